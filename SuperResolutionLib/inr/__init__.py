@@ -1,0 +1,1 @@
+"""The two-factor implicit neural representation, fitted to each subject."""

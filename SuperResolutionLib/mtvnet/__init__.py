@@ -1,0 +1,1 @@
+"""MTVNet: a tiled 3D transformer with several levels of context."""

@@ -1,0 +1,122 @@
+"""The one road from volumes and a request to a sharper volume, shared by the panel, the command line and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib import import_module
+
+import numpy as np
+
+from .acquisition import Acquisition, AxisSampling
+from .errors import SuperResolutionError
+from .grid import Grid, as_box
+from .intensity import IntensityScale
+from .job import Job, Outcome, Scan, StackReport
+from .plan import make_plan
+from .progress import Progress, part_of, silent
+from .request import Request
+from .resample import resample
+from .survey import survey
+from .volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    volume: Volume
+    method: str
+    weights: str | None
+    device: str
+    stacks: list[StackReport]
+    """One for each input."""
+    difference: Volume
+    """The first input minus the result scanned again, in the input's units, as float32."""
+    notes: list[str]
+
+
+def run(
+    volumes: Sequence[Volume],
+    request: Request,
+    progress: Progress = silent,
+    *,
+    mask: Volume | None = None,
+    intensity: IntensityScale | None = None,
+) -> Result:
+    """Enlarge one volume, or merge several. `intensity` puts the frames of a series on one scale."""
+    plan = make_plan([volume.grid for volume in volumes], volumes[0].voxels.dtype if volumes else float, request)
+    plan.check_memory()
+    progress(0.0, "Preparing")
+    scans = [_within(scan, plan.computed) for scan in survey_inputs(volumes, plan.computed, request, intensity)]
+    if len(scans) == 1:
+        scans = [_no_finer_than(scans[0], plan.computed)]
+
+    from .device import choose_device  # torch takes seconds to import, so refusals come first
+
+    device, notes = choose_device(request.device)
+    method = import_module(f".{plan.method}.method", __package__)
+    job = Job(tuple(scans), plan.computed, request, device, mask)
+    outcome: Outcome = method.enlarge(job, part_of(progress, 0.02, 0.98))
+
+    progress(0.98, "Finishing")
+    difference, misfit = _disagreement(scans[0], outcome.voxels, plan.computed)
+    voxels = finish(np.ascontiguousarray(outcome.voxels[plan.kept]), plan.grid, volumes[0], scans[0].intensity)
+    progress(1.0, "Finishing")
+    return Result(
+        Volume(voxels, plan.grid, volumes[0].name),
+        plan.method,
+        outcome.weights,
+        str(device),
+        outcome.stacks or [StackReport(scans[0].name, misfit)],
+        difference,
+        notes + outcome.notes,
+    )
+
+
+def survey_inputs(
+    volumes: Sequence[Volume], target: Grid, request: Request, intensity: IntensityScale | None = None
+) -> list[Scan]:
+    """Whole volumes are surveyed, so that a region comes out as it would within the whole result."""
+    told = zip(volumes, request.profiles_for(len(volumes)), request.thicknesses_for(len(volumes)), strict=True)
+    return [survey(volume, target, profile, thickness, intensity) for volume, profile, thickness in told]
+
+
+def finish(normalised: np.ndarray, grid: Grid, source: Volume, intensity: IntensityScale) -> np.ndarray:
+    """A method's voxels on `grid`, in the source's units and type and with its padding put back."""
+    voxels = intensity.restore(normalised, source.voxels.dtype)
+    if intensity.padding is not None:
+        nearest = [
+            np.floor(axis.fine_positions + 0.5).astype(int).clip(0, axis.coarse_count - 1)
+            for axis in AxisSampling.between(source.grid, grid)
+        ]
+        box = as_box((index[0] for index in nearest), (index[-1] + 1 for index in nearest))
+        padded = np.asarray(source.voxels[box]) == intensity.padding
+        for axis in (2, 1, 0):
+            padded = padded.take(nearest[axis] - nearest[axis][0], axis)
+        voxels[padded] = intensity.padding
+    return voxels
+
+
+def _within(scan: Scan, target: Grid) -> Scan:
+    """The part of the scan that bears on the target, in memory."""
+    box = scan.grid.box_around(target.corners_lps())
+    if box is None:
+        raise SuperResolutionError(f"{scan.name} does not overlap the first input or the region; leave it out")
+    return scan.cropped(box)
+
+
+def _no_finer_than(scan: Scan, target: Grid) -> Scan:
+    """Axes asked to be coarser are shrunk first, so that methods only ever enlarge."""
+    shrunk = scan.grid.spacing < target.spacing * (1 - 1e-6)
+    if not shrunk.any():
+        return scan
+    to_scan = np.where(np.append(shrunk, False)[:, None], target.index_map_to(scan.grid), np.eye(4))
+    grid = Grid(tuple(np.where(shrunk, target.shape, scan.grid.shape)), scan.grid.index_to_lps @ to_scan)
+    noise = scan.noise * float(np.sqrt(scan.grid.spacing.prod() / grid.spacing.prod()))
+    voxels = resample(scan.voxels, scan.grid, grid)
+    return replace(scan, voxels=voxels, acquisition=Acquisition(grid, scan.acquisition.profiles), noise=noise)
+
+
+def _disagreement(scan: Scan, result: np.ndarray, grid: Grid) -> tuple[Volume, float]:
+    difference = scan.voxels - scan.acquisition.observe(result, grid)
+    misfit = float(np.sqrt(np.mean(np.square(difference), dtype=np.float64)))
+    return Volume(difference * np.float32(scan.intensity.span), scan.grid, scan.name), misfit

@@ -1,0 +1,107 @@
+"""What the user asks for, as plain validated data. Importing this costs nothing, so bad options are refused at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from .errors import SuperResolutionError
+
+METHODS = ("auto", "mtvnet", "inr")
+PROFILES = ("auto", "gaussian", "box", "sinc")
+DEVICES = ("auto", "cpu", "cuda", "mps")
+INR_PRESETS = ("default", "paper")
+INR_PARTS = ("basis", "coefficients", "sawtooth", "one-blob")
+MAX_INPUTS = 6
+
+
+@dataclass(frozen=True)
+class Request:
+    """Survives `Request(**json.loads(json.dumps(dataclasses.asdict(request))))`. Single values stand for 1-tuples."""
+
+    method: str = "auto"
+    scale: float | None = None
+    spacing: tuple[float, ...] = ()
+    """Output spacing in mm: none, one for all axes, or (i, j, k) of the first input."""
+    profile: tuple[str, ...] = ("auto",)
+    """One for all inputs, or one an input."""
+    thickness: tuple[float, ...] = ()
+    """Slice thickness in mm: none, one for all inputs, or one an input."""
+    weights: str | None = None
+    device: str = "auto"
+    region: tuple[tuple[float, ...], ...] = ()
+    """Points in LPS mm. The output is the part of the whole output that bounds them."""
+    adapt_minutes: float = 0.0
+    """Time for fine-tuning MTVNet on the scan itself."""
+    inr_preset: str = "default"
+    inr_without: tuple[str, ...] = ()
+    """Parts of the field to leave out, for ablations."""
+
+    def __post_init__(self) -> None:
+        for name in ("spacing", "profile", "thickness", "inr_without"):
+            object.__setattr__(self, name, _as_tuple(getattr(self, name)))
+        object.__setattr__(self, "region", tuple(tuple(map(float, point)) for point in self.region))
+        if self.weights is not None:
+            object.__setattr__(self, "weights", str(self.weights))
+
+        _check_choices("method", [self.method], METHODS)
+        _check_choices("device", [self.device], DEVICES)
+        _check_choices("profile", self.profile, PROFILES)
+        _check_choices("INR preset", [self.inr_preset], INR_PRESETS)
+        _check_choices("INR part", self.inr_without, INR_PARTS)
+        _check_positive("scale", _as_tuple(self.scale))
+        _check_positive("spacing", self.spacing)
+        _check_positive("thickness", self.thickness)
+        _check_positive("the time for adapting", [self.adapt_minutes] if self.adapt_minutes else [])
+        if self.scale is not None and self.spacing:
+            raise SuperResolutionError("give a scale or a spacing, not both")
+        if len(self.spacing) not in (0, 1, 3):
+            raise SuperResolutionError("spacing takes one value or three (I,J,K)")
+        if any(len(point) != 3 or not all(map(math.isfinite, point)) for point in self.region):
+            raise SuperResolutionError("a region is given by points of three finite coordinates")
+        if self.method == "inr" and self.needs_mtvnet:
+            raise SuperResolutionError("weights and adapting belong to the mtvnet method, not to inr")
+        if (self.method == "mtvnet" or self.needs_mtvnet) and self.needs_inr:
+            raise SuperResolutionError("INR presets and ablations belong to the inr method, not to mtvnet")
+        if {"basis", "coefficients"} <= set(self.inr_without):
+            raise SuperResolutionError("the field needs its basis or its coefficients; leave out only one")
+
+    @property
+    def needs_mtvnet(self) -> bool:
+        return self.weights is not None or self.adapt_minutes > 0
+
+    @property
+    def needs_inr(self) -> bool:
+        return self.inr_preset != "default" or bool(self.inr_without)
+
+    def profiles_for(self, input_count: int) -> tuple[str, ...]:
+        return _one_an_input("profile", self.profile or ("auto",), input_count)
+
+    def thicknesses_for(self, input_count: int) -> tuple[float | None, ...]:
+        return _one_an_input("thickness", self.thickness or (None,), input_count)
+
+
+def _as_tuple(value: Any) -> tuple:
+    values = () if value is None else (value,) if isinstance(value, str | Real) else value
+    return tuple(float(item) if isinstance(item, Real) else item for item in values)
+
+
+def _one_an_input(name: str, values: tuple, count: int) -> tuple:
+    if len(values) not in (1, count):
+        raise SuperResolutionError(f"{name} is given {len(values)} times for {count} input(s); give one, or one each")
+    return values * count if len(values) == 1 else values
+
+
+def _check_choices(name: str, values: Iterable[str], choices: tuple[str, ...]) -> None:
+    for value in values:
+        if value not in choices:
+            raise SuperResolutionError(f"unknown {name} {value!r}; choose from {', '.join(choices)}")
+
+
+def _check_positive(name: str, values: Iterable[float]) -> None:
+    for value in values:
+        if not (isinstance(value, int | float) and math.isfinite(value) and value > 0):
+            raise SuperResolutionError(f"{name} must be a positive number, not {value!r}")

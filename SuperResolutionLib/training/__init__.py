@@ -1,0 +1,1 @@
+"""Learning MTVNet weights from scans."""

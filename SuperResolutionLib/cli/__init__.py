@@ -1,0 +1,1 @@
+"""The `superres` command. Modules here import nothing heavy until a command runs."""

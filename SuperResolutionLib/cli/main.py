@@ -1,0 +1,86 @@
+"""Super-resolution of coarse CT and MRI volumes."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import SuperResolutionError
+
+COMMANDS = {
+    "run": "enlarge a scan or a cohort, or merge several scans of one subject",
+    "demo": "enlarge a generated phantom and draw it before and after",
+    "doctor": "check the installation and the GPU",
+    "train": "train MTVNet on your own volumes",
+    "degrade": "make a coarse scan from a fine volume",
+    "evaluate": "score results against fine volumes",
+    "explain": "show which input voxels a result depends on",
+}
+USER_ERRORS = (SuperResolutionError, OSError, MemoryError)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = _Parser(prog="superres", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    parsers = {name: commands.add_parser(name, help=summary) for name, summary in COMMANDS.items()}
+    try:
+        if not words or words[0] not in COMMANDS:
+            parser.parse_args(words or ["--help"])
+            parser.error("the command comes first")
+        command = import_module(f".{words[0]}", __package__)
+        parsers[words[0]].description = command.__doc__
+        command.add_arguments(parsers[words[0]])
+        arguments = parsers[words[0]].parse_intermixed_args(words[1:])
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    try:
+        with _termination_as_interrupt():
+            return command.run(arguments)
+    except USER_ERRORS as error:
+        print(f"superres: {describe_error(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("superres: interrupted", file=sys.stderr)
+        return 130
+
+
+def describe_error(error: BaseException) -> str:
+    """One line."""
+    text = str(error)
+    if isinstance(error, MemoryError):
+        text = "the computer ran out of memory; choose a coarser spacing or a smaller region"
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+    return " ".join(text.split())
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """A scheduler's SIGTERM unwinds like Ctrl-C, so that partial files and worker processes are cleared away."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

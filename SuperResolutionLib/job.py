@@ -25,13 +25,15 @@ class Scan:
     """float32 [k, j, i]. Only MTVNet's block-wise path is ever given one that is read lazily, by slicing with a box."""
     acquisition: Acquisition
     profile_known: bool
-    """False when the profiles are estimates."""
+    """False when the profiles are cautious guesses."""
     noise: float
     """Standard deviation of the voxels' white noise, on their scale."""
     damping: float
     """For `resample.restoration_matrices`."""
     intensity: IntensityScale
     name: str
+    texture: np.ndarray = field(default_factory=lambda: np.zeros((3, 7)))
+    """[axis, frequency]: how fine the detail along each array axis is; see `survey`."""
 
     @property
     def grid(self) -> Grid:

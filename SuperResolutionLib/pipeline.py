@@ -46,7 +46,7 @@ def run(
     plan = make_plan([volume.grid for volume in volumes], volumes[0].voxels.dtype if volumes else float, request)
     plan.check_memory()
     progress(0.0, "Preparing")
-    scans = [_within(scan, plan.computed) for scan in survey_inputs(volumes, plan.computed, request, intensity)]
+    scans = [_within(scan, plan.computed) for scan in survey_inputs(volumes, request, intensity)]
     if len(scans) == 1:
         scans = [_no_finer_than(scans[0], plan.computed)]
 
@@ -72,12 +72,10 @@ def run(
     )
 
 
-def survey_inputs(
-    volumes: Sequence[Volume], target: Grid, request: Request, intensity: IntensityScale | None = None
-) -> list[Scan]:
+def survey_inputs(volumes: Sequence[Volume], request: Request, intensity: IntensityScale | None = None) -> list[Scan]:
     """Whole volumes are surveyed, so that a region comes out as it would within the whole result."""
     told = zip(volumes, request.profiles_for(len(volumes)), request.thicknesses_for(len(volumes)), strict=True)
-    return [survey(volume, target, profile, thickness, intensity) for volume, profile, thickness in told]
+    return [survey(volume, profile, thickness, intensity) for volume, profile, thickness in told]
 
 
 def finish(normalised: np.ndarray, grid: Grid, source: Volume, intensity: IntensityScale) -> np.ndarray:

@@ -26,7 +26,9 @@ class Volume:
         if tuple(self.voxels.shape) != self.grid.shape:
             raise ValueError(f"voxels of shape {self.voxels.shape} on a grid of shape {self.grid.shape}")
         if np.dtype(self.voxels.dtype).kind not in "iuf":
-            raise SuperResolutionError(f"{self.name} holds {self.voxels.dtype} voxels; only real numbers can be enlarged")
+            raise SuperResolutionError(
+                f"{self.name} holds {self.voxels.dtype} voxels; only real numbers can be enlarged"
+            )
 
     def cropped(self, box: Box) -> Volume:
         return replace(self, voxels=np.asarray(self.voxels[box]), grid=self.grid.cropped(box))

@@ -1,0 +1,69 @@
+"""What the any-ratio network is shown: a linear estimate on the output grid, and how the scan was made."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..acquisition import AxisSampling, along_axes
+from ..grid import Box, Grid, as_box
+from ..job import Scan
+from ..resample import restoration_matrices
+
+
+class AnyRatioInputs:
+    """Sliced with a box of `target`, it gives the scan's damped deconvolution there."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, scan: Scan, target: Grid) -> None:
+        self.scan = scan
+        self.shape = target.shape
+        self._target = target
+        self._axes = AxisSampling.between(scan.grid, target)
+        self._restore = restoration_matrices(scan.acquisition, target, scan.damping)
+
+    def __getitem__(self, box: Box) -> Any:
+        starts, stops, matrices = [], [], []
+        for side, matrix in zip(box, self._restore, strict=True):
+            used = np.arange(side.start, side.stop) if matrix is None else np.flatnonzero(matrix[side].any(axis=0))
+            starts.append(used[0])
+            stops.append(used[-1] + 1)
+            matrices.append(None if matrix is None else matrix[side, used[0] : used[-1] + 1])
+        return along_axes(matrices, self.scan.voxels[as_box(starts, stops)])
+
+    def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:
+        """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""
+        count = len(core_starts)
+        per_axis = [
+            [axis.ratio, profile.gaussian, profile.box, profile.fill, *texture]
+            for axis, profile, texture in zip(
+                self._axes, self.scan.acquisition.profiles, self.scan.texture, strict=True
+            )
+        ]
+        arrays = {
+            "sampling": np.broadcast_to(per_axis, (count, *np.shape(per_axis))),
+            "knowledge": np.broadcast_to([self.scan.profile_known, self.scan.noise, self.scan.damping], (count, 3)),
+            "phase": (core_starts - [axis.first for axis in self._axes]) / [axis.ratio for axis in self._axes] % 1,
+            "observed": [[self._observed(a, int(start), core) for a, start in enumerate(row)] for row in core_starts],
+        }
+        return {name: torch.from_numpy(np.array(array, np.float32)) for name, array in arrays.items()}
+
+    @cached_property
+    def _observe(self) -> list[np.ndarray | None]:
+        return self.scan.acquisition.matrices(self._target)
+
+    def _observed(self, axis: int, start: int, core: int) -> np.ndarray:
+        """[core, core]: takes a change to the core to the part of it that the scan would have seen."""
+        restore, observe = self._restore[axis], self._observe[axis]
+        if restore is None or observe is None:
+            return np.eye(core)
+        inside = slice(max(start, 0), min(start + core, self.shape[axis]))
+        local = slice(inside.start - start, inside.stop - start)
+        matrix = np.zeros((core, core))
+        matrix[local, local] = restore[inside] @ observe[:, inside]
+        return matrix

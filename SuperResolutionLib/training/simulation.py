@@ -1,0 +1,70 @@
+"""Scanners drawn at random: ratios, profiles, gaps, overlaps and noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..acquisition import Profile
+
+MAX_RATIO = 8.0
+
+
+@dataclass(frozen=True)
+class Simulation:
+    scale: float | None = None
+    """One ratio for all axes, or None for any from 1 to 8 on each."""
+    profile: str | None = None
+    """A profile's name, or None for any shape."""
+    synthetic_share: float = 0.0
+    """The share of examples cut from generated phantoms."""
+
+    def ratios(self, rng: np.random.Generator) -> np.ndarray:
+        """Coarse spacing over fine spacing on each axis, largest first."""
+        if self.scale is not None:
+            return np.full(3, float(self.scale))
+        kind = rng.random()
+        if kind < 0.47:
+            return np.array([_ratio(rng, 1.7, MAX_RATIO), 1, 1])
+        if kind < 0.87:
+            return np.full(3, 2.0 if rng.random() < 0.45 else _ratio(rng, 1.3, 6.0))
+        in_plane = _ratio(rng, 1.0, 3.0)
+        return np.sort(
+            [_ratio(rng, 1.2, MAX_RATIO), _ratio(rng, 1.0, MAX_RATIO) if kind > 0.96 else in_plane, in_plane]
+        )[::-1]
+
+    def profiles(self, rng: np.random.Generator, ratios: np.ndarray) -> tuple[Profile, ...]:
+        """One shape on all axes; only a thick axis, the first, has gaps or overlaps."""
+        if self.profile is not None:
+            return (Profile.named(self.profile),) * 3
+        sliced = ratios[0] > 1.4 * ratios[1]
+        shape = random_profile(rng, truncated_share=0.08 if sliced else 0.3)
+        fill = 1.0
+        if sliced and rng.random() < 0.45:
+            fill = rng.uniform(0.6, 1.25) if rng.random() < 0.85 else rng.uniform(1.25, 2.0)
+        return replace(shape, fill=max(fill, 1.0) if shape.sinc > 0.9 else fill), shape, shape
+
+
+def random_profile(rng: np.random.Generator, truncated_share: float = 0.25) -> Profile:
+    """k-space truncation, a Gaussian, a box, or anything between them."""
+    if rng.random() < truncated_share:
+        return Profile()
+    if rng.random() < 0.7:
+        return Profile.named("gaussian" if rng.random() < 0.5 else "box")
+    gaussian, box, _ = rng.dirichlet([1, 1, 0.5])
+    return Profile(float(gaussian), float(box))
+
+
+def random_noise(rng: np.random.Generator) -> float:
+    """A standard deviation, as a share of the intensity range. Real volumes bring noise of their own besides."""
+    return 0.0 if rng.random() < 0.6 else log_uniform(rng, 0.002, 0.03 if rng.random() < 0.93 else 0.2)
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def _ratio(rng: np.random.Generator, low: float, high: float) -> float:
+    ratio = log_uniform(rng, low, high)
+    return float(max(round(ratio), np.ceil(low))) if rng.random() < 0.5 else ratio

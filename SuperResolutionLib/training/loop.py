@@ -1,0 +1,172 @@
+"""The training loop: one for every network, every source of examples and any number of processes."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..device import fast_dtype
+from ..errors import SuperResolutionError
+from ..mtvnet.weights import WeightsInfo, config_of, save_weights
+from ..progress import Progress
+from .any_ratio_optimiser import Muon
+from .examples import Batch
+from .logbook import Logbook
+from .recipe import Recipe
+from .run_folder import RunFolder
+from .sources import Examples
+from .team import Team
+from .update import LOSSES, gain_over_spline, learning_rate, update
+
+_CHECKPOINT_SECONDS = 20.0
+_CHECKPOINT_SHARE = 0.02
+"""Validating, saving and drawing are spaced out to take this share of the time."""
+_MAX_FAILURES = 25
+"""Steps in a row without a finite loss. Fewer are normal while float16's gradient scale settles."""
+
+
+@dataclass
+class Standing:
+    """How far a run has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+    gain: float = math.nan
+    """Decibels over B-spline interpolation at the last validation."""
+
+
+class Trainer:
+    def __init__(self, model: nn.Module, recipe: Recipe, run: RunFolder, team: Team) -> None:
+        self.recipe, self.run, self.team = recipe, run, team
+        self.model = model.to(team.device).train()
+        for module in model.modules():
+            if isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and team.device.type != "mps":
+                module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+            if hasattr(module, "gradient_checkpointing"):
+                module.gradient_checkpointing = recipe.gradient_checkpointing  # type: ignore[assignment]
+        optimiser = Muon if recipe.optimiser == "muon" else torch.optim.Adam
+        self.optimiser = optimiser(self.model.parameters(), recipe.learning_rate)
+        self.dtype = fast_dtype(team.device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
+        if self.dtype == torch.float16 and team.device.type != "cuda":
+            raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
+        self.scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
+        self.standing = Standing()
+        self._shares = team.share(recipe.batch_size, recipe.accumulate)
+        self._wrapped = team.wrap(self.model)
+
+    @property
+    def fraction(self) -> float:
+        return self.recipe.fraction_done(self.standing.step, self.standing.seconds)
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        self.model.load_state_dict(checkpoint["model"])
+        self.optimiser.load_state_dict(checkpoint["optimiser"])
+        if self.scaler and checkpoint["scaler"]:
+            self.scaler.load_state_dict(checkpoint["scaler"])
+        self.standing = Standing(**checkpoint["standing"])
+
+    def train(
+        self, examples: Examples, validation: list[Batch], progress: Progress, say: Callable[[str], None]
+    ) -> None:
+        """Go on to the recipe's end. Only the leading process needs validation examples."""
+        standing = self.standing
+        if self.fraction >= 1 and self.team.leads:
+            self._save_weights()  # a kill may have come between the last checkpoint and its weights
+        logbook = Logbook(self.run, standing.step) if self.team.leads else None
+        origin = time.monotonic() - standing.seconds
+        next_checkpoint, failures = standing.seconds + _CHECKPOINT_SECONDS, 0
+        with closing(self._batches(examples)) as batches, closing(logbook) if logbook else nullcontext():
+            while self.fraction < 1:
+                rate = learning_rate(self.recipe.schedule, self.recipe.learning_rate, self.fraction)
+                # Sharing the clock too makes every process follow one schedule and stop at one step.
+                loss, standing.seconds = self.team.mean(self.learn(next(batches), rate), time.monotonic() - origin)
+                standing.step += 1
+                failures = 0 if math.isfinite(loss) else failures + 1
+                if failures >= min(_MAX_FAILURES, standing.step if self.fraction >= 1 else _MAX_FAILURES):
+                    raise self._diverged()
+                every = self.recipe.checkpoint_steps
+                due = self.fraction >= 1 or (
+                    standing.step % every == 0 if every else standing.seconds >= next_checkpoint
+                )
+                began = time.monotonic()
+                gain = self.team.by_leader(lambda: self._checkpoint(validation)) if due else None
+                if logbook:
+                    logbook.add(standing.step, standing.seconds, loss, rate, gain)
+                    if due:
+                        logbook.draw()
+                        say(f"Step {standing.step}, {standing.seconds / 60:.1f} min: {gain:+.2f} dB over B-spline")
+                    progress(self.fraction, f"Step {standing.step}, loss {loss:.4g}")
+                if due:
+                    (cost,) = self.team.mean(time.monotonic() - began)
+                    next_checkpoint = standing.seconds + max(_CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
+
+    def learn(self, parts: list[Batch], rate: float) -> float:
+        """One step on this process's parts of a batch."""
+        recipe = self.recipe
+        # Stochastic depth draws from torch's generator, which must not depend on where a run was resumed.
+        torch.manual_seed(hash((recipe.seed, self.standing.step, self.team.rank)) % 2**32)
+        return update(
+            self._wrapped,
+            self.optimiser,
+            parts,
+            loss=LOSSES[recipe.loss],
+            rate=rate,
+            clip=recipe.clip,
+            dtype=self.dtype,
+            scaler=self.scaler,
+            examples=recipe.batch_size / self.team.size,
+        )
+
+    def _batches(self, examples: Examples) -> Generator[list[Batch], None, None]:
+        def make(step: int) -> list[Batch]:
+            return [examples.batch(step, share, self.recipe.batch_size) for share in self._shares]
+
+        if self.team.device.type == "cpu":
+            yield from map(make, count(self.standing.step))
+            return
+        # A thread, not a process, so that this also works inside Slicer. It reads while the GPU computes.
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(make, self.standing.step)
+            for step in count(self.standing.step + 1):
+                ready, coming = coming, reader.submit(make, step)
+                yield ready.result()
+
+    def _checkpoint(self, validation: list[Batch]) -> float:
+        gain = gain_over_spline(self.model, validation, self.dtype)
+        if not (math.isfinite(gain) and all(parameter.isfinite().all() for parameter in self.model.parameters())):
+            raise self._diverged()
+        self.standing.gain = gain
+        self.run.write_checkpoint(
+            {
+                "config": asdict(config_of(self.model)),
+                "model": self.model.state_dict(),
+                "optimiser": self.optimiser.state_dict(),
+                "scaler": self.scaler and self.scaler.state_dict(),
+                "standing": asdict(self.standing),
+            }
+        )
+        self._save_weights()
+        return gain
+
+    def _save_weights(self) -> None:
+        recipe = self.recipe
+        origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
+        description = recipe.description or f"{origin} for {self.standing.step} steps of {recipe.batch_size} examples"
+        save_weights(self.model, self.run.weights, WeightsInfo(training=description))
+
+    def _diverged(self) -> SuperResolutionError:
+        kept = f"; {self.run.weights} keeps the last good weights" if self.run.weights.exists() else ""
+        return SuperResolutionError(
+            f"training diverged: the loss is not finite at step {self.standing.step}{kept}; "
+            "train again in a new folder with a lower learning rate"
+        )

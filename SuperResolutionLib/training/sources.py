@@ -1,0 +1,52 @@
+"""Which source of examples suits a network and a data set."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Protocol
+
+import torch
+
+from ..errors import SuperResolutionError
+from ..mtvnet.config import Config
+from .cache import Entry
+from .examples import Batch
+from .recipe import Recipe
+from .simulation import Simulation
+
+_VALIDATION_VOXELS = 2**22
+"""Fine voxels in all the validation examples, within the bounds below."""
+_VALIDATION_EXAMPLES = (8, 64)
+_VALIDATION_SEED = 2**31  # no recipe's
+
+
+class Examples(Protocol):
+    def batch(self, step: int, indices: range, batch_size: int) -> Batch:
+        """Some examples of a step's batch. Each depends on the seed, the step and its index alone."""
+
+
+def make_examples(entries: list[Entry], config: Config, recipe: Recipe, device: torch.device, seed: int) -> Examples:
+    paired = entries[0].coarse is not None
+    if recipe.synthetic_share and (paired or not config.any_ratio):
+        raise SuperResolutionError("generated phantoms serve the compact network only, and not together with pairs")
+    if paired:
+        from .paired_examples import PairedExamples
+
+        return PairedExamples(entries, config, recipe.profile, seed, device)
+    if config.any_ratio:
+        from .any_ratio_examples import AnyRatioExamples
+
+        simulation = Simulation(recipe.scale, recipe.profile, recipe.synthetic_share)
+        return AnyRatioExamples([entry.fine for entry in entries], config, simulation, seed, device)
+    from .fixed_scale_examples import FixedScaleExamples
+
+    return FixedScaleExamples(entries, config, recipe.profile, seed, device)
+
+
+def validation_batches(entries: list[Entry], config: Config, recipe: Recipe, device: torch.device) -> list[Batch]:
+    """The same real examples for every seed, in batches no larger than those that training holds at once."""
+    examples = make_examples(entries, config, replace(recipe, synthetic_share=0.0), device, _VALIDATION_SEED)
+    fewest, most = _VALIDATION_EXAMPLES
+    total = min(max(_VALIDATION_VOXELS // (config.core * config.scale) ** 3, fewest), most)
+    size = max(1, min(recipe.batch_size // recipe.accumulate, 4))
+    return [examples.batch(step, range(size), size) for step in range(-(-total // size))]

@@ -1,0 +1,110 @@
+"""From a folder of scans and a recipe to `RUN/model.safetensors`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..device import choose_device, is_out_of_memory
+from ..errors import SuperResolutionError
+from ..mtvnet.config import Config, preset
+from ..mtvnet.loading import build_model, load_model
+from ..mtvnet.weights import config_of
+from ..progress import Progress, silent
+from .loop import Standing, Trainer
+from .preparation import Sources, prepare_cache, split_by_subject
+from .recipe import SHIPPED, Recipe
+from .run_folder import RunFolder
+from .sources import make_examples, validation_batches
+from .team import join_team
+
+PAPER_SCALE = 4
+
+
+def train(
+    sources: Sources,
+    folder: Path,
+    fields: dict[str, Any],
+    *,
+    resume: bool = False,
+    cache: Path | None = None,
+    device: str = "auto",
+    preparing: Progress = silent,
+    progress: Progress = silent,
+    say: Callable[[str], None] = print,
+) -> Standing:
+    """Train with the `Recipe` fields given. Under torchrun, every process calls this with the same arguments."""
+    run = RunFolder(folder)
+    chosen, notes = choose_device(device)
+    with join_team(chosen) as team:
+        fields = team.by_leader(lambda: run.recipe_fields(fields, resume))
+        checkpoint = team.by_leader(run.read_checkpoint) if resume else None
+        model = build_model(Config(**checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
+        config = config_of(model)
+        recipe = Recipe.complete(fields, config.any_ratio)
+        trainer = Trainer(model, recipe, run, team)
+        if checkpoint:
+            trainer.restore(checkpoint)
+            del checkpoint
+
+        scale = recipe.scale if config.any_ratio else config.scale
+        entries = team.by_leader(lambda: prepare_cache(sources, cache or run.cache, scale, preparing))
+        training, held_out = split_by_subject(entries, recipe.held_out, recipe.seed)
+        examples = make_examples(training, config, recipe, team.device, recipe.seed)
+        names = [[entry.fine.name for entry in part] for part in (training, held_out)]
+        team.by_leader(lambda: run.begin(asdict(recipe), *names))
+        if team.leads:
+            for sentence in [*notes, *_introduction(trainer, *names)]:
+                say(sentence)
+        try:
+            validation = validation_batches(held_out or training, config, recipe, team.device) if team.leads else []
+            trainer.train(examples, validation, progress, say)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise SuperResolutionError(
+                "a batch does not fit in the GPU's memory; add --gradient-checkpointing or a larger --accumulate, "
+                "with --resume"
+            ) from error
+        if team.leads:
+            say(f"Wrote {run.weights}")
+        return trainer.standing
+
+
+def first_model(recipe: Recipe) -> nn.Module:
+    """The weights to fine-tune, or the preset's network with its initial values."""
+    if recipe.weights is not None:
+        model = load_model(None if recipe.weights == SHIPPED else recipe.weights)
+        config = config_of(model)
+        if not config.any_ratio and (config.scale == 1 or recipe.scale not in (None, config.scale)):
+            raise SuperResolutionError(f"{recipe.weights} enlarges {config.scale} times and can learn no other scale")
+        return model
+    if recipe.preset in (None, "compact"):
+        from ..mtvnet.any_ratio import COMPACT
+
+        config = COMPACT
+    elif recipe.scale in (None, 2, 3, 4):
+        config = preset(str(recipe.preset), int(recipe.scale or PAPER_SCALE))
+    else:
+        raise SuperResolutionError(f"{recipe.preset} enlarges 2, 3 or 4 times; only compact learns other scales")
+    torch.manual_seed(recipe.seed)
+    return build_model(config)
+
+
+def _introduction(trainer: Trainer, training: list[str], held_out: list[str]) -> list[str]:
+    parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
+    processes = f" in {trainer.team.size} processes" if trainer.team.size > 1 else ""
+    precision = str(trainer.dtype).removeprefix("torch.")
+    sentences = [
+        f"Training {parameters:,} parameters on {len(training)} volume(s), "
+        f"on {trainer.team.device.type} in {precision}{processes}.",
+        f"Validating on {len(held_out)} volume(s) of other subjects."
+        if held_out
+        else "No subject is held out: validation uses the training volumes, so it overstates the gain.",
+    ]
+    return [*sentences, f"Resuming after step {trainer.standing.step}."] if trainer.standing.step else sentences

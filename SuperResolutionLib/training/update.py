@@ -1,0 +1,96 @@
+"""One step of learning: losses, learning-rate schedules and the update itself."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from .examples import Batch
+
+Loss = Callable[[Tensor, Batch], Tensor]
+
+_HALVINGS = (0.5, 0.7, 0.85, 0.95)
+_WARM_UP = 0.02
+
+
+def l1_loss(prediction: Tensor, batch: Batch) -> Tensor:
+    return (prediction - batch.truth).abs().mean()
+
+
+def relative_loss(prediction: Tensor, batch: Batch) -> Tensor:
+    """Squared error, weighted so that easy and hard examples count alike, as they do in decibels."""
+    return (batch.weight * (prediction - batch.truth).square().flatten(1).mean(1)).mean()
+
+
+LOSSES: dict[str, Loss] = {"l1": l1_loss, "relative": relative_loss}
+
+
+def learning_rate(schedule: str, peak: float, fraction: float) -> float:
+    """The rate once `fraction` of the training is done."""
+    if schedule == "halving":
+        return peak * 0.5 ** sum(fraction >= point for point in _HALVINGS)
+    return peak * min(1.0, 0.05 + fraction / _WARM_UP) * (1 + math.cos(math.pi * fraction)) / 2
+
+
+def predict(model: nn.Module, batch: Batch, dtype: torch.dtype = torch.float32) -> Tensor:
+    narrow = dtype != torch.float32
+    with torch.autocast(batch.cubes.device.type, dtype) if narrow else nullcontext():
+        return model(batch.cubes, **batch.conditions).float()
+
+
+def update(
+    model: nn.Module,
+    optimiser: torch.optim.Optimizer,
+    parts: Sequence[Batch],
+    *,
+    loss: Loss,
+    rate: float,
+    clip: float,
+    dtype: torch.dtype = torch.float32,
+    scaler: Any = None,
+    examples: float | None = None,
+) -> float:
+    """Learn from one batch, given in parts, and return its loss: NaN if it was not finite and nothing was learnt.
+
+    `scaler` is the gradient scaler that float16 needs. Among several processes, `examples` is their mean number of
+    examples, so that every example weighs the same however unevenly they are shared out.
+    """
+    examples = examples or sum(len(part.cubes) for part in parts)
+    optimiser.zero_grad(set_to_none=True)
+    total = parts[0].truth.new_zeros(())
+    for part in parts:
+        waits = isinstance(model, DistributedDataParallel) and part is not parts[-1]
+        with model.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            share = loss(predict(model, part, dtype), part) * (len(part.cubes) / examples)
+            (scaler.scale(share) if scaler else share).backward()
+        total += share.detach()
+    if scaler:
+        scaler.unscale_(optimiser)
+    # Gradients are the same in every process, so all of them take the step or none does.
+    finite = bool(nn.utils.clip_grad_norm_(model.parameters(), clip).isfinite())
+    if finite:
+        for group in optimiser.param_groups:
+            group["lr"] = rate
+        optimiser.step()
+    if scaler:
+        scaler.update()
+    return total.item() if finite else math.nan
+
+
+@torch.no_grad()
+def gain_over_spline(model: nn.Module, batches: Iterable[Batch], dtype: torch.dtype = torch.float32) -> float:
+    """Decibels by which the model's weighted squared error is below B-spline interpolation's."""
+    was_training = model.training
+    model.eval()
+    ours = spline = torch.tensor(1e-20)
+    for batch in batches:
+        ours = ours + relative_loss(predict(model, batch, dtype), batch).cpu() * len(batch.cubes)
+        spline = spline + (batch.weight * batch.spline_error).sum().cpu()
+    model.train(was_training)
+    return float(10 * torch.log10(spline / ours))

@@ -12,6 +12,7 @@ import torch
 
 from .errors import SuperResolutionError
 
+_OUT_OF_MEMORY = ("out of memory", "alloc_failed", "allocate memory", "not enough memory")
 _REINSTALL = "reinstall PyTorch with CUDA support (in Slicer, use the PyTorch Utils module; elsewhere, see pytorch.org)"
 
 
@@ -92,9 +93,9 @@ def describe_devices() -> DeviceReport:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA's allocator has an exception of its own; cuDNN, cuBLAS and MPS say it in a RuntimeError."""
+    """Only CUDA's allocator has an exception of its own; the CPU's, cuDNN, cuBLAS and MPS raise a RuntimeError."""
     text = str(error).lower()
-    return isinstance(error, RuntimeError) and ("out of memory" in text or "alloc_failed" in text)
+    return isinstance(error, RuntimeError) and any(sign in text for sign in _OUT_OF_MEMORY)
 
 
 def _cpu_has_bfloat16() -> bool:

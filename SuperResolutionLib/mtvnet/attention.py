@@ -32,10 +32,14 @@ class Attention(nn.Module):
     def forward(self, seekers: Tensor, sources: Tensor, bias: Tensor | None = None) -> Tensor:
         """Both [batch, windows, size, channels]; `bias` is [windows or 1, heads, seekers, sources]."""
         query, key, value = self.project(seekers, sources)
+        return self.output(self.attend(query, key, value, None if bias is None else bias.to(query.dtype)).flatten(-2))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> Tensor:
         # The CPU's fused kernel has no gradient for a bias, and its backward pass is slower than plain products.
         learning_on_cpu = self.training and query.requires_grad and query.device.type == "cpu"
-        attend = fused_attention if self.fused and not learning_on_cpu else spelled_out_attention
-        return self.output(attend(query, key, value, None if bias is None else bias.to(query.dtype)).flatten(-2))
+        return (fused_attention if self.fused and not learning_on_cpu else spelled_out_attention)(
+            query, key, value, bias
+        )
 
     def project(self, seekers: Tensor, sources: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each [..., heads, channels of a head]. Keys have length 1, and queries their head's temperature."""

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
+from ..device import is_out_of_memory
 from ..errors import SuperResolutionError
 from ..memory import describe_bytes
 from .checkpoints import read_checkpoint
@@ -88,6 +89,6 @@ def _build_within(config: Config, stored_count: int) -> nn.Module:
         with register_module_parameter_registration_hook(count), torch.random.fork_rng(devices=[]):
             return build_model(config)
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "memory" not in str(error):
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
             raise
         raise SuperResolutionError("it describes a far larger network than it holds") from error

@@ -1,0 +1,149 @@
+"""MTVNet as a method: any weights, any target, whole or a block at a time."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from dataclasses import replace
+from functools import lru_cache
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..acquisition import AxisSampling
+from ..device import is_out_of_memory
+from ..errors import SuperResolutionError, TooLargeError
+from ..grid import Box, Shape, box_shape, whole_box
+from ..job import Job, Outcome
+from ..progress import Progress, part_of, silent
+from .any_ratio_inputs import AnyRatioInputs
+from .engine import STAGE, Engine, Savings
+from .lattice import core_starts
+from .loading import SHIPPED_WEIGHTS, load_model
+from .placement import Placement, Rescaled, network_grid
+from .transfers import download
+from .weights import config_of, info_of
+
+LARGEST_CORE = 64
+_TILE_OVERHEAD_VOXELS = 32**3
+"""What starting a tile of the any-ratio network costs, in the time of its voxels."""
+
+
+def enlarge(job: Job, progress: Progress) -> Outcome:
+    model, notes = _model_for(job), []
+    if job.request.adapt_minutes and not _changes_nothing(job):
+        from .adapt import adapt_to_scan
+
+        model, note = adapt_to_scan(model, job, part_of(progress, 0.0, 0.8))
+        notes, progress = [note], part_of(progress, 0.8, 1.0)
+    enlarger = Enlarger(model, job)
+    voxels = enlarger.block(whole_box(job.target.shape), progress)
+    return Outcome(voxels, notes + enlarger.notes, weights=enlarger.weights_name)
+
+
+def prepare(job: Job) -> Enlarger:
+    return Enlarger(_model_for(job), job)
+
+
+class Enlarger:
+    """Computes any box of a job's target, the same as that box of the whole result."""
+
+    def __init__(self, model: nn.Module, job: Job, savings: Savings | None = None) -> None:
+        self._job, self._scan = job, job.scans[0]
+        self._device = job.device
+        self._savings = savings or (Savings.none() if getattr(job.request, "exact", False) else Savings())
+        self._engine: Engine | None = None
+        self.notes: list[str] = []
+        """Sentences for the user. More may be added while blocks are computed."""
+        self.weights_name = Path(job.request.weights or SHIPPED_WEIGHTS).name
+
+        config, info = config_of(model), info_of(model)
+        self._source: Any
+        if config.any_ratio:
+            self._model, self._source = _retiled_for(model, job.target.shape), AnyRatioInputs(self._scan, job.target)
+            self._made = job.target
+        else:
+            self._model, self._source = model, Rescaled.to(info.normalisation, self._scan)
+            self._made = network_grid(self._scan.grid, config.scale, info.grid)
+            if not np.allclose(self._scan.grid.spacing / job.target.spacing, config.scale, rtol=1e-3):
+                self.notes.append(
+                    f"These weights enlarge every axis {config.scale} times, so their result was resampled to the "
+                    "spacing asked for. The built-in weights serve any spacing directly."
+                )
+        if _changes_nothing(job):
+            self.notes = ["No axis is made finer, so the network was not needed."]
+
+    def block(self, box: Box, progress: Progress = silent) -> np.ndarray:
+        """float32, on the scan's normalised scale."""
+        if _changes_nothing(self._job):
+            return np.array(self._scan.voxels[box], np.float32)
+        while True:
+            try:
+                voxels = self._compute(box, progress)
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            else:
+                if np.isfinite([voxels.min(), voxels.max()]).all():
+                    progress(1.0, STAGE)
+                    return voxels
+                self._use_full_precision()
+                continue
+            self._use_less_memory()  # only here, where the exception no longer holds the tensors that filled it
+
+    def _compute(self, box: Box, progress: Progress) -> np.ndarray:
+        engine = self._engine = self._engine or Engine(self._model, self._source, self._device, self._savings)
+        placement = Placement(box)
+        if self._made is not self._job.target:
+            placement = Placement.between(self._made, self._job.target.cropped(box), self._scan.grid)
+        voxels = np.zeros(box_shape(box), np.float32)
+        with engine.exclusive, torch.inference_mode(), closing(engine.pieces(placement.needed, progress)) as pieces:
+            for place, share in download(placement.share(*piece) for piece in pieces):
+                torch.from_numpy(voxels)[place].add_(torch.from_numpy(share))  # on all cores, unlike numpy
+        if isinstance(self._source, Rescaled):
+            self._source.undo(voxels)
+        return voxels
+
+    def _use_less_memory(self) -> None:
+        if not (self._engine and self._engine.shrink()):
+            if self._device.type == "cpu":
+                raise TooLargeError("there is too little free memory for this network; close other programs")
+            self._engine, self._device = None, torch.device("cpu")
+            self.notes.append("The graphics card ran out of memory, so the CPU was used instead.")
+        torch.cuda.empty_cache()
+
+    def _use_full_precision(self) -> None:
+        if self._engine is None or self._engine.dtype != torch.float16:  # only its range is narrower than float32's
+            raise SuperResolutionError(f"the weights {self.weights_name} give values that are not finite on this scan")
+        self._engine, self._savings = None, replace(self._savings, half_precision=False)
+
+
+def _changes_nothing(job: Job) -> bool:
+    return all(axis.is_identity for axis in AxisSampling.between(job.scans[0].grid, job.target))
+
+
+def _model_for(job: Job) -> nn.Module:
+    if job.request.weights is not None or not SHIPPED_WEIGHTS.is_file():
+        return load_model(job.request.weights)
+    status = SHIPPED_WEIGHTS.stat()
+    return _shipped_model(SHIPPED_WEIGHTS, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=1)
+def _shipped_model(path: Path, *identity: int) -> nn.Module:
+    """Shared by all jobs of a process, so nothing may change it."""
+    return load_model(path)
+
+
+def _retiled_for(model: Any, shape: Shape) -> nn.Module:
+    """The any-ratio model with the core that covers the target most cheaply."""
+
+    def cost(core: int) -> int:
+        return prod(len(core_starts(size, core, min(8, core // 2))) for size in shape) * (
+            core**3 + _TILE_OVERHEAD_VOXELS
+        )
+
+    return model.retiled(min(range(model.core_step, max(LARGEST_CORE, model.core_step) + 1, model.core_step), key=cost))

@@ -1,0 +1,127 @@
+"""What the panel says before Apply: sizes, memory, time, device, cautions, and ways out when the job will not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
+from SuperResolutionLib.memory import describe_bytes
+from SuperResolutionLib.plan import Plan, output_grid
+from SuperResolutionLib.request import Request
+
+from . import dicom, geometry, proposals, views, wording
+from .form import Form
+from .logic import Logic
+from .selection import SCALAR_VOLUME, Selection
+from .settings import REGION_ROLE, SPACING_DECIMALS, chosen_job, chosen_volumes
+
+TRAINED_RATIO = 8
+TRAINED_MODALITIES = ("CT", "MR")
+
+
+class Forecast:
+    def __init__(self, ui: Any, logic: Logic, form: Form) -> None:
+        self._ui, self._logic, self._form = ui, logic, form
+        self.plan: Plan | None = None
+        self.can_apply = False
+        self.can_try = False
+        """Whether Preview and the check can run. They are small, so they can even when the whole job does not fit."""
+        ui.fitSpacingButton.connect("clicked()", self._use_fitting_spacing)
+        ui.fitRegionButton.connect("clicked()", self._use_fitting_region)
+
+    def show(self) -> None:
+        ui, parameters = self._ui, self._logic.getParameterNode()
+        self.plan, self.can_apply, self.can_try = None, False, False
+        ui.inputLabel.text = ui.outputLabel.text = ui.needsLabel.text = "\N{EN DASH}"
+        problem, notes, spacing, region = "", [], None, None
+        try:
+            selection, request = chosen_job(parameters)
+            ui.inputLabel.text = _describe_input(selection)
+            self.plan = selection.plan(selection.within_roi(request))
+            self._show_plan(self.plan, selection, request)
+            notes = list(_cautions(self.plan, selection, request))
+            if request.weights and not Path(request.weights).is_file():
+                raise SuperResolutionError(_("the weights file is not there; choose it again under Advanced"))
+            self.can_try = True
+            self.plan.check_memory()
+            self.can_apply = True
+        except SuperResolutionError as error:
+            problem = _("Cannot start: {reason}").format(reason=wording.failure(error))
+            if isinstance(error, TooLargeError):
+                spacing = proposals.fitting_spacing(selection, selection.within_roi(request))
+                region = proposals.fitting_region(selection, request, views.crossing(selection.first))
+        if chosen_volumes(parameters) == (None,):
+            problem = ""  # the empty selector says it already
+        set_text(ui.problemLabel, problem)
+        set_text(ui.notesLabel, "\n".join(notes))
+        set_text(ui.fitSpacingButton, _("Use {spacing}").format(spacing=wording.spacing(spacing)) if spacing else "")
+        ui.fitRegionButton.visible = region is not None
+        ui.notOfferedLabel.visible = any(
+            node.GetClassName() != SCALAR_VOLUME for node in slicer.util.getNodesByClass("vtkMRMLVolumeNode")
+        )
+
+    def automatic_spacing(self) -> tuple[float, ...] | None:
+        """(i, j, k), if there is a usable input."""
+        try:
+            selection = chosen_job(self._logic.getParameterNode())[0]
+            return tuple(output_grid(selection.grid, Request()).spacing_ijk.round(SPACING_DECIMALS).tolist())
+        except SuperResolutionError:
+            return None
+
+    def _show_plan(self, plan: Plan, selection: Selection, request: Request) -> None:
+        self._ui.outputLabel.text = wording.grid(plan.grid)
+        self._ui.needsLabel.text = _("about {time} and {memory} of memory, with {method}").format(
+            time=wording.duration(plan.seconds(self._logic.uses_gpu(request))),
+            memory=describe_bytes(plan.peak_bytes),
+            method=wording.method(plan.method, len(selection.volumes)),
+        )
+
+    def _use_fitting_spacing(self) -> None:
+        selection, request = chosen_job(self._logic.getParameterNode())
+        if spacing := proposals.fitting_spacing(selection, selection.within_roi(request)):
+            self._form.change(resolution="spacing", spacing_i=spacing[0], spacing_j=spacing[1], spacing_k=spacing[2])
+
+    def _use_fitting_region(self) -> None:
+        selection, request = chosen_job(self._logic.getParameterNode())
+        if cube := proposals.fitting_region(selection, request, views.crossing(selection.first)):
+            name = slicer.mrmlScene.GenerateUniqueName(_("Region that fits"))
+            roi = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsROINode", name)
+            roi.CreateDefaultDisplayNodes()
+            geometry.place_roi(roi, cube, selection.first)
+            self._form.choose(REGION_ROLE, roi)
+            self._ui.regionSection.collapsed = False
+
+
+def set_text(widget: Any, text: str) -> None:
+    """A widget with nothing to say takes no room."""
+    widget.text = text
+    widget.visible = bool(text)
+
+
+def _describe_input(selection: Selection) -> str:
+    text = wording.grid(selection.grid)
+    if thickness := dicom.slice_thickness(selection.first):
+        text += "\n" + _("slices {thickness:.3g} mm thick, according to DICOM").format(thickness=thickness)
+    return text
+
+
+def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[str]:
+    ratio = (selection.grid.spacing / plan.grid.spacing).max()
+    if plan.method == "mtvnet" and request.weights is None:
+        if ratio > TRAINED_RATIO * 1.001:
+            text = _("The weights were trained for enlarging up to {limit} times; this is {ratio:.3g} times.")
+            yield text.format(limit=TRAINED_RATIO, ratio=ratio) + " " + _("Expect a smoother result.")
+        if (modality := dicom.modality(selection.first)) and modality not in TRAINED_MODALITIES:
+            text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
+            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the INR method.")
+    if ratio < 1.001 and len(selection.volumes) == 1:
+        yield _("No axis gets finer with these settings.")
+    if geometry.is_warped(selection.first):
+        yield _("The input has a non-linear transform, such as a gantry-tilt correction. The result will have it too.")
+    if selection.output is not None and selection.output.GetImageData() is not None:
+        yield _("{name} will be replaced.").format(name=selection.output.GetName())

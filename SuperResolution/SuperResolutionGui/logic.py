@@ -1,0 +1,188 @@
+"""The module's jobs, free of widgets. The panel and scripts both go through this class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.progress import Progress, part_of
+from SuperResolutionLib.request import Request
+
+from . import install, proposals, transfer
+from .results import Record, put_overlay, put_volume
+from .selection import Selection
+from .task import AGAIN, Steps, Task
+from .worker_process import shared_worker
+
+T = TypeVar("T")
+PREVIEW_ROLE, OVERLAY_ROLE = "Preview", "Overlay"
+_DIFFERENCE_COLOURS, _ATTRIBUTION_COLOURS = "vtkMRMLColorTableNodefMRI", "vtkMRMLColorTableNodeIron"
+
+
+@dataclass(frozen=True, eq=False)
+class _Difference:
+    image: transfer.Image
+    limit: float
+
+
+class Logic(ScriptedLoadableModuleLogic):
+    def __init__(self) -> None:
+        super().__init__()
+        self.devices: dict[str, Any] | None = None
+        """The fields of `device.DeviceReport`, once `start_device_report` has finished."""
+        self._differences: dict[Any, _Difference] = {}
+
+    def process(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Any:
+        """Enlarge a volume node, or merge a list of them, and return the result's node. Slicer stays responsive.
+
+        `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
+        alignment. `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
+        Failures raise `SuperResolutionError` and leave the scene as it was.
+        """
+        return self.start(inputs, output, roi=roi, mask=mask, **options).wait()
+
+    def start(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Task:
+        """Like `process`, but return at once with a task to watch, wait for or cancel."""
+        volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
+        return self.start_apply(Selection(volumes, roi, mask, output), Request(**options))
+
+    def install_packages(self) -> None:
+        """Ask for and install torch and safetensors if they are missing. Jobs started by scripts never install."""
+        install.ensure_packages()
+
+    def start_apply(self, selection: Selection, request: Request) -> Task:
+        name = _("{name} sharp").format(name=selection.first.GetName())
+        return self._start_enlarging(selection, selection.within_roi(request), name)
+
+    def start_preview(self, selection: Selection, request: Request, centre_lps: np.ndarray) -> Task:
+        """A block around a point of the first input's own frame. Each preview replaces the one before."""
+        block = proposals.preview_request(selection, request, centre_lps, self.uses_gpu(request))
+        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.volumes))
+        return self._start_enlarging(selection, block, _("Super Resolution preview"), PREVIEW_ROLE)
+
+    def start_check(self, selection: Selection, request: Request) -> Task[dict[str, Any]]:
+        """The task's result has the fields of `selfcheck.Verdict`."""
+        if len(selection.volumes) > 1:
+            raise SuperResolutionError(_("the check tries one scan; merged series each report their misfit instead"))
+        return self._start("check", selection, selection.within_roi(request), _as_it_is)
+
+    def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:
+        """An overlay of the input voxels that MTVNet drew on, at a point of the result's own frame."""
+        record = Record.of(result)
+        if record.report["method"] != "mtvnet" or record.source is None:
+            raise SuperResolutionError(_("an attribution map needs a result of MTVNet, and its input in the scene"))
+
+        def publish(reply: dict[str, Any]) -> Steps[Any]:
+            image = yield from transfer.receive(reply["volume"])
+            peak = image.data.GetScalarRange()[1] or 1.0
+            name = _("Super Resolution attribution")
+            return self._put_overlay(image, record.source, name, _ATTRIBUTION_COLOURS, (0.02 * peak, peak))
+
+        request = replace(record.request, region=(), adapt_minutes=0)
+        return self._start("attribute", Selection((record.source,)), request, publish, point_lps=list(point_lps))
+
+    def start_device_report(self) -> Task[None]:
+        """Fill `devices`. This starts torch in the worker, so the first job finds it warm."""
+
+        def work(progress: Progress) -> Steps[None]:
+            self.devices = yield from shared_worker().call("devices", None, {}, progress)
+
+        self.devices = None
+        return Task(work)
+
+    def uses_gpu(self, request: Request) -> bool:
+        return request.device != "cpu" and self.devices is not None and self.devices["device"] != "cpu"
+
+    def has_difference(self, result: Any) -> bool:
+        self.forget_removed_nodes()
+        return result in self._differences
+
+    def make_difference_overlay(self, result: Any) -> Any:
+        """The input minus the result scanned again. It is kept in memory, not in saved scenes, until it is shown."""
+        difference, name = self._differences[result], _("Super Resolution difference")
+        limits = (-difference.limit, difference.limit)
+        return self._put_overlay(difference.image, result, name, _DIFFERENCE_COLOURS, limits)
+
+    def forget_removed_nodes(self) -> None:
+        self._differences = {node: kept for node, kept in self._differences.items() if node.GetScene() is not None}
+
+    def is_preview(self, node: Any) -> bool:
+        return node is self._scratch_node(PREVIEW_ROLE, ())
+
+    def remove_preview(self, unless_among: Sequence[Any]) -> None:
+        if (preview := self._scratch_node(PREVIEW_ROLE, unless_among)) is not None:
+            slicer.mrmlScene.RemoveNode(preview)
+
+    def _start_enlarging(self, selection: Selection, request: Request, name: str, role: str | None = None) -> Task:
+        plan = selection.plan(request)
+        plan.check_memory()
+
+        def publish(reply: dict[str, Any]) -> Steps[Any]:
+            difference = yield from transfer.receive(reply["difference"])
+            image = yield from transfer.receive(reply["volume"])
+            node = put_volume(image, selection.first, name, selection.output)
+            Record(request, reply["report"], selection.first).attach(node)
+            self.forget_removed_nodes()
+            self._differences[node] = _Difference(difference, reply["difference_limit"] or 1.0)
+            if role:
+                self._mark_scratch(role, node)
+            return node
+
+        return self._start("enlarge", selection, request, publish, plan.seconds(self.uses_gpu(request)))
+
+    def _start(
+        self,
+        task: str,
+        selection: Selection,
+        request: Request,
+        publish: Callable[[dict[str, Any]], Steps[T]],
+        expected_seconds: float = 0,
+        **arguments: Any,
+    ) -> Task[T]:
+        """Send the selection to the worker, and hand its reply to `publish` while its files are still there."""
+
+        def work(progress: Progress) -> Steps[T]:
+            with TemporaryDirectory(prefix="SuperResolution-", dir=slicer.app.temporaryPath) as name:
+                progress(0.0, _("Handing over the voxels"))
+                folder, inputs = Path(name), []
+                for number, volume in enumerate(selection.volumes):
+                    inputs.append((yield from transfer.send_volume(volume, selection.first, folder / f"{number}.raw")))
+                if selection.mask is not None and len(inputs) > 1:
+                    arguments["mask"] = yield from transfer.send_mask(selection.mask, selection.first, folder / "mask")
+                arguments.update(inputs=inputs, request=asdict(request))
+                reply = yield from shared_worker().call(task, folder, arguments, part_of(progress, 0, 0.99))
+                progress(0.99, _("Loading the result"))
+                return (yield from publish(reply))
+
+        return Task(work, selection.volumes, expected_seconds)
+
+    def _put_overlay(self, image: transfer.Image, beside: Any, name: str, colours: str, limits: Sequence[float]) -> Any:
+        node = put_overlay(image, beside, name, self._scratch_node(OVERLAY_ROLE, [beside]), colours, limits)
+        node.SetName(name)
+        self._mark_scratch(OVERLAY_ROLE, node)
+        return node
+
+    def _mark_scratch(self, role: str, node: Any) -> None:
+        self.getParameterNode().SetParameter(role + "Name", node.GetName())
+        self.getParameterNode().SetNodeReferenceID(role, node.GetID())
+
+    def _scratch_node(self, role: str, unless_among: Sequence[Any]) -> Any:
+        """The last preview or overlay, which may be replaced unless the user has kept it by renaming it."""
+        parameters = self.getParameterNode()
+        node = parameters.GetNodeReference(role)
+        is_scratch = node is not None and node.GetName() == parameters.GetParameter(role + "Name")
+        return node if is_scratch and node not in unless_among else None
+
+
+def _as_it_is(reply: dict[str, Any]) -> Steps[dict[str, Any]]:
+    yield AGAIN
+    return reply

@@ -1,0 +1,263 @@
+"""The module's panel: it follows the scene, starts jobs, and shows how they go."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import slicer
+import vtk
+from slicer.i18n import tr as _
+from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
+from slicer.util import VTKObservationMixin
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.grid import as_box
+
+from . import ROOT, geometry, install, views, wording
+from .device_line import DeviceLine
+from .forecast import Forecast, set_text
+from .form import Form
+from .logic import Logic
+from .result_section import ResultSection
+from .selection import SCALAR_VOLUME
+from .settings import INPUT_ROLES, OUTPUT_ROLE, REGION_ROLE, RESOLUTIONS, RESULT_ROLE, chosen_job, chosen_volumes
+from .task import Cancelled, Task
+from .worker_process import shared_worker
+
+
+class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
+    logic_class = Logic
+
+    def __init__(self, parent: Any = None) -> None:
+        VTKObservationMixin.__init__(self)
+        self.task: Task | None = None
+        """The job that was started last."""
+        self._installing = False
+        self._refreshing = False
+        self._watched: list[Any] = []
+        ScriptedLoadableModuleWidget.__init__(self, parent)  # without a parent, this calls setup
+
+    def resourcePath(self, filename: str) -> str:
+        return str(ROOT / "Resources" / filename)
+
+    def setup(self) -> None:
+        super().setup()
+        page = slicer.util.loadUI(self.resourcePath("UI/SuperResolution.ui"))
+        self.layout.addWidget(page)
+        self.ui = ui = slicer.util.childWidgetVariables(page)
+        self.logic = self.logic_class()
+        self.form = Form(ui, self.logic.getParameterNode)
+        self._forecast = Forecast(ui, self.logic, self.form)
+        self._device = DeviceLine(ui, self.logic, self._refresh)
+        self._results = ResultSection(ui, self.logic, self._run)
+
+        ui.applyButton.connect("clicked()", self._apply)
+        ui.previewButton.connect("clicked()", self._preview)
+        ui.checkButton.connect("clicked()", self._check)
+        ui.cancelButton.connect("clicked()", self._cancel)
+        ui.fixCardButton.connect("clicked()", self._fix_card)
+        ui.defaultsButton.connect("clicked()", self.form.restore_defaults)
+        ui.logButton.connect("toggled(bool)", self._show_log)
+        ui.resolutionBox.connect("activated(int)", self._suggest_spacing)
+        ui.regionSelector.connect("nodeAddedByUser(vtkMRMLNode*)", self._place_new_region)
+
+        scene = slicer.mrmlScene
+        self.addObserver(scene, scene.StartCloseEvent, self._on_scene_closing)
+        self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._on_node_leaving)
+        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
+            self.addObserver(scene, event, self._refresh, priority=-1.0)  # after the selectors have caught up
+        self._show_log(False)
+        self._set_status("")
+        self._refresh()
+
+    def enter(self) -> None:
+        if chosen_volumes(self.logic.getParameterNode())[0] is None:
+            candidates = [views.shown_volume(), *slicer.util.getNodesByClass(SCALAR_VOLUME)]
+            offered = (node for node in candidates if node and node.GetClassName() == SCALAR_VOLUME)
+            self.form.choose(INPUT_ROLES[0], next((node for node in offered if not node.GetHideFromEditors()), None))
+        self._device.find()
+        self._refresh()
+
+    def cleanup(self) -> None:
+        self._cancel()
+        self._device.forget()
+        self._results.stop_comparing()
+        self.removeObservers()
+        shared_worker().release()
+
+    @property
+    def busy(self) -> bool:
+        return self._installing or (self.task is not None and not self.task.done)
+
+    # Following the scene
+
+    def _refresh(self, *_event: Any) -> None:
+        if self._refreshing or slicer.mrmlScene.IsBatchProcessing():
+            return
+        self._refreshing = True
+        try:
+            ui, parameters = self.ui, self.logic.getParameterNode()
+            volumes = chosen_volumes(parameters)
+            self._watch([parameters, *volumes, *map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))])
+            self.form.show()
+            self._forecast.show()
+            self._device.show(self.busy)
+            self._results.show(self.busy)
+            ui.applyButton.enabled = self._forecast.can_apply and not self.busy
+            ui.previewButton.enabled = self._forecast.can_try and not self.busy
+            ui.checkButton.enabled = self._forecast.can_try and not self.busy and len(volumes) == 1
+            ui.progressRow.visible = self.busy and not self._installing
+        finally:
+            self._refreshing = False
+
+    def _watch(self, nodes: list[Any]) -> None:
+        nodes = list(dict.fromkeys(node for node in nodes if node is not None))
+        if nodes != self._watched:
+            self._watched = nodes
+            self.removeObservers(self._on_node_changed)
+            events = (
+                vtk.vtkCommand.ModifiedEvent,
+                slicer.vtkMRMLTransformableNode.TransformModifiedEvent,
+                slicer.vtkMRMLVolumeNode.ImageDataModifiedEvent,
+            )
+            for node in nodes:
+                for event in events:
+                    self.addObserver(node, event, self._on_node_changed)
+
+    def _on_node_changed(self, *_event: Any) -> None:
+        self._refresh()
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _on_node_leaving(self, scene: Any, _event: str, node: Any) -> None:
+        if not scene.IsBatchProcessing():
+            self.form.let_go_of(node)
+
+    def _on_scene_closing(self, *_event: Any) -> None:
+        self._cancel()
+        self._results.stop_comparing()
+        self._set_status("")
+
+    # Small helps with the form
+
+    def _suggest_spacing(self, index: int) -> None:
+        """A user who turns to typing a spacing starts from the automatic one, not from another scan's."""
+        if RESOLUTIONS[index] in ("isotropic", "spacing") and (spacing := self._forecast.automatic_spacing()):
+            self.form.change(isotropic=min(spacing), spacing_i=spacing[0], spacing_j=spacing[1], spacing_k=spacing[2])
+
+    def _place_new_region(self, roi: Any) -> None:
+        volume = chosen_volumes(self.logic.getParameterNode())[0]
+        roi.CreateDefaultDisplayNodes()
+        if volume is not None and volume.GetImageData() is not None:
+            grid = geometry.own_grid(volume)
+            middle = as_box((size // 4 for size in grid.shape), (size - size // 4 for size in grid.shape))
+            geometry.place_roi(roi, grid.cropped(middle), volume)
+
+    # Jobs
+
+    def _apply(self) -> None:
+        self._run(lambda: self.logic.start_apply(*chosen_job(self.logic.getParameterNode())), self._show_result)
+
+    def _preview(self) -> None:
+        def start() -> Task:
+            selection, request = chosen_job(self.logic.getParameterNode())
+            return self.logic.start_preview(selection, request, views.crossing(selection.first))
+
+        self._run(start, self._show_preview)
+
+    def _check(self) -> None:
+        self._run(lambda: self.logic.start_check(*chosen_job(self.logic.getParameterNode())), wording.verdict)
+
+    def _cancel(self) -> None:
+        if self.task:
+            self.task.cancel()
+
+    def _fix_card(self) -> None:
+        if self._install(install.reinstall_for_nvidia):
+            self._set_status(_("PyTorch was reinstalled."))
+            self._device.find_again()
+
+    def _run(self, start: Callable[[], Task], finish: Callable[[Any], str]) -> None:
+        """Start a task, once its packages are there. `finish` takes its result and returns a word on it."""
+        if not self._install(install.ensure_packages):
+            return
+        try:
+            self.task = start()
+        except SuperResolutionError as error:
+            self._show_failure(error)
+            return
+        self.task.on_progress = self._show_progress
+        self.task.on_done = lambda task: self._finish(task, finish)
+        self._show_progress(self.task)
+        self._refresh()
+
+    def _install(self, installer: Callable[[], None]) -> bool:
+        self._installing = True  # Slicer handles clicks while pip runs
+        self._refresh()
+        try:
+            installer()
+        except SuperResolutionError as error:
+            self._show_failure(error)
+            return False
+        finally:
+            self._installing = False
+            self._refresh()
+        return True
+
+    def _finish(self, task: Task, finish: Callable[[Any], str]) -> None:
+        if task.error:
+            self._show_failure(task.error)
+        else:
+            self._set_status(finish(task.result))
+            self._device.find()
+        self._refresh()
+
+    def _show_result(self, node: Any) -> str:
+        self._put_in_views(node)
+        self.logic.remove_preview(unless_among=[node, *chosen_volumes(self.logic.getParameterNode())])
+        seconds = self.task.seconds if self.task else 0
+        return _("Made {name} in {time}.").format(name=node.GetName(), time=wording.duration(seconds))
+
+    def _show_preview(self, node: Any) -> str:
+        self._put_in_views(node)
+        text = _("The preview lies over the input, where the slice views cross.")
+        adapting = self.ui.adaptBox.enabled and self.ui.adaptBox.checked
+        return text + " " + _("It is made without adapting.") if adapting else text
+
+    def _put_in_views(self, node: Any) -> None:
+        self.form.choose(RESULT_ROLE, node)
+        self._refresh()
+        self._results.put_in_views()
+        self.ui.resultSection.collapsed = False
+
+    # Status and log
+
+    def _show_progress(self, task: Task) -> None:
+        self.ui.progressBar.value = round(100 * task.fraction)
+        text = task.stage or _("Starting")
+        if (left := task.seconds_left) is not None:
+            text = _("{stage}: about {time} left").format(stage=text, time=wording.duration(left))
+        self._set_status(text)
+
+    def _show_failure(self, error: Exception) -> None:
+        if isinstance(error, Cancelled):
+            self._set_status(_("Stopped: {reason}").format(reason=wording.failure(error)))
+            return
+        if not isinstance(error, SuperResolutionError):
+            shared_worker().log.append("".join(traceback.format_exception(error)))
+        message = _("Failed: {reason}").format(reason=wording.failure(error))
+        shared_worker().log.append(message)
+        self._set_status("", message)
+
+    def _set_status(self, status: str, failure: str = "") -> None:
+        set_text(self.ui.statusLabel, status)
+        set_text(self.ui.failureLabel, failure)
+        self.ui.failureRow.visible = bool(failure)
+        self._show_log(self.ui.logButton.checked)
+
+    def _show_log(self, shown: bool) -> None:
+        self.ui.logView.visible = shown
+        if shown and self.ui.logView.plainText != (text := "\n".join(shared_worker().log)):
+            self.ui.logView.clear()
+            self.ui.logView.appendPlainText(text)  # unlike setting it, this scrolls to the end

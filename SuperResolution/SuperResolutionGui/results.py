@@ -1,0 +1,106 @@
+"""Finished voxels as nodes of the scene, with a record of how they were made."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import slicer
+from slicer.i18n import tr as _
+
+from SuperResolutionLib import __version__
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.request import Request
+
+from .geometry import ijk_to_ras
+from .selection import SCALAR_VOLUME
+from .transfer import Image
+
+FORMAT = 1
+METHOD_ATTRIBUTE = "SuperResolution.Method"
+_PREFIX = "SuperResolution."
+_INPUT_ROLE = "SuperResolutionInput"
+
+
+@dataclass(frozen=True)
+class Record:
+    """Kept in the result's attributes, and so saved with the scene."""
+
+    request: Request
+    report: dict[str, Any]
+    """`method`, `weights`, `device`, `stacks` and `notes`, as in `pipeline.Result`."""
+    source: Any
+    """The first input, or None if it has left the scene."""
+
+    def attach(self, node: Any) -> None:
+        attributes = {
+            "Format": FORMAT,
+            "Version": __version__,
+            "Method": self.report["method"],
+            "Weights": self.report["weights"] or "none",
+            "Settings": json.dumps(asdict(self.request)),
+            "Report": json.dumps(self.report),
+        }
+        for name, value in attributes.items():
+            node.SetAttribute(_PREFIX + name, str(value))
+        node.SetNodeReferenceID(_INPUT_ROLE, self.source.GetID())
+
+    @classmethod
+    def of(cls, node: Any) -> Record:
+        if node.GetAttribute(_PREFIX + "Format") != str(FORMAT):
+            message = _("{name} was not made by this version of Super Resolution; update the extension")
+            raise SuperResolutionError(message.format(name=node.GetName()))
+        settings, report = (json.loads(node.GetAttribute(_PREFIX + name)) for name in ("Settings", "Report"))
+        return cls(Request(**settings), report, node.GetNodeReference(_INPUT_ROLE))
+
+
+def put_volume(image: Image, source: Any, name: str, node: Any = None) -> Any:
+    """Make `node`, or a new volume called `name`, hold `image` beside `source` and look like it."""
+    node = _display_ready(node, name)
+    with slicer.util.NodeModify(node):
+        if (shown := source.GetDisplayNode()) is not None:
+            node.GetDisplayNode().SetAndObserveColorNodeID(shown.GetColorNodeID())
+            node.GetDisplayNode().SetWindowLevel(shown.GetWindow(), shown.GetLevel())
+        node.GetDisplayNode().SetAutoWindowLevel(shown is None)
+        node.SetVoxelValueQuantity(source.GetVoxelValueQuantity())
+        node.SetVoxelValueUnits(source.GetVoxelValueUnits())
+        _fill(node, image, source)
+    return node
+
+
+def put_overlay(image: Image, source: Any, name: str, node: Any, colours: str, limits: Sequence[float]) -> Any:
+    """Likewise, coloured from `limits[0]` to `limits[1]`. If the lower is above 0, what lies below it is transparent."""
+    node = _display_ready(node, name)
+    with slicer.util.NodeModify(node):
+        display = node.GetDisplayNode()
+        display.SetAndObserveColorNodeID(colours)
+        display.SetWindowLevelMinMax(*limits)
+        display.SetThreshold(limits[0], 1e30)
+        display.SetApplyThreshold(limits[0] > 0)
+        _fill(node, image, source)
+    return node
+
+
+def _display_ready(node: Any, name: str) -> Any:
+    scene = slicer.mrmlScene
+    if node is None or node.GetScene() is None:
+        node = scene.AddNewNodeByClass(SCALAR_VOLUME, scene.GenerateUniqueName(name))
+    node.CreateDefaultDisplayNodes()
+    # Before the voxels arrive, or Slicer would stall over their histogram.
+    node.GetDisplayNode().AutoWindowLevelOff()
+    node.GetDisplayNode().AutoThresholdOff()
+    node.GetDisplayNode().ApplyThresholdOff()
+    return node
+
+
+def _fill(node: Any, image: Image, source: Any) -> None:
+    node.RemoveAttribute("DICOM.instanceUIDs")  # a replaced volume is no longer that series
+    node.SetIJKToRASMatrix(ijk_to_ras(image.grid))
+    node.SetAndObserveImageData(image.data)
+    node.SetAndObserveTransformNodeID(source.GetTransformNodeID())
+    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
+    item, sibling = hierarchy.GetItemByDataNode(node), hierarchy.GetItemByDataNode(source)
+    if item and sibling:  # hidden nodes have none
+        hierarchy.SetItemParent(item, hierarchy.GetItemParent(sibling))

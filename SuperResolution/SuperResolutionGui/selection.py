@@ -1,0 +1,72 @@
+"""The nodes that a job reads and writes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from slicer.i18n import tr as _
+from vtk.util import numpy_support
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.plan import Plan, make_plan
+from SuperResolutionLib.request import Request
+
+from .geometry import own_grid, roi_points
+
+SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Checked when it is made, so make it when it is about to be used."""
+
+    volumes: tuple[Any, ...]
+    """The first gives the result its axes, its units and its place."""
+    roi: Any = None
+    mask: Any = None
+    """A label map or segmentation that marks what drives the alignment of several volumes."""
+    output: Any = None
+    """The volume to replace; None for a new one."""
+
+    def __post_init__(self) -> None:
+        if not self.volumes or any(volume is None for volume in self.volumes):
+            raise SuperResolutionError(_("choose an input volume"))
+        for number, volume in enumerate(self.volumes):
+            image = volume.GetImageData() if volume.GetClassName() == SCALAR_VOLUME else None
+            if volume.GetClassName() != SCALAR_VOLUME or (image and image.GetNumberOfScalarComponents() > 1):
+                message = _("{name} holds labels, colours or vectors; choose a grey-value scan")
+            elif image is None or image.GetPointData().GetScalars() is None:
+                message = _("{name} has no voxels; choose another volume")
+            elif volume in self.volumes[:number]:
+                message = _("{name} is chosen twice; choose each series once")
+            elif volume is self.output:
+                message = _("the output would replace the input {name}; choose another output, or a new volume")
+            else:
+                continue
+            raise SuperResolutionError(message.format(name=volume.GetName()))
+        if self.output is not None and self.output.GetClassName() != SCALAR_VOLUME:
+            raise SuperResolutionError(_("the output has to be a scalar volume"))
+        if self.roi is not None and min(self.roi.GetSize()) <= 0:
+            raise SuperResolutionError(_("the region is empty; draw it in a slice view, or choose the whole volume"))
+
+    @property
+    def first(self) -> Any:
+        return self.volumes[0]
+
+    @property
+    def grid(self) -> Grid:
+        return own_grid(self.first)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(numpy_support.get_numpy_array_type(self.first.GetImageData().GetScalarType()))
+
+    def within_roi(self, request: Request) -> Request:
+        return request if self.roi is None else replace(request, region=roi_points(self.roi, self.first).tolist())
+
+    def plan(self, request: Request) -> Plan:
+        """For `request` as it is, whatever the ROI."""
+        return make_plan([own_grid(volume) for volume in self.volumes], self.dtype, request)

@@ -1,0 +1,95 @@
+"""The panel's choices as the parameter node stores them, and the job that they ask for."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+import numpy as np
+import slicer
+from slicer.i18n import tr as _
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.request import MAX_INPUTS, Request
+
+from .selection import Selection
+
+FORMAT = 1
+RESOLUTIONS = ("auto", "scale", "isotropic", "spacing")
+SPACING_DECIMALS = 4
+
+INPUT_ROLES = tuple(f"Input{number}" for number in range(1, MAX_INPUTS + 1))
+REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is one parameter, in JSON. Nodes are the parameter node's references, under the roles above."""
+
+    resolution: str = "auto"
+    scale: float = 2.0
+    isotropic: float = 1.0
+    spacing_i: float = 1.0
+    spacing_j: float = 1.0
+    spacing_k: float = 1.0
+    method: str = "auto"
+    profile: str = "auto"
+    thickness: float = 0.0
+    """0 takes it from DICOM, or else from the spacing."""
+    weights: str = ""
+    adapt: bool = False
+    adapt_minutes: float = 2.0
+    device: str = "auto"
+
+    @classmethod
+    def load(cls, parameters: Any) -> Settings:
+        if parameters.GetParameter("Format") not in ("", str(FORMAT)):
+            raise SuperResolutionError(
+                _("this scene's settings are from a newer Super Resolution; update it, or press Restore defaults")
+            )
+        stored = {field.name: parameters.GetParameter(field.name) for field in fields(cls)}
+        return cls(**{name: json.loads(text) for name, text in stored.items() if text})
+
+    def store(self, parameters: Any) -> None:
+        with slicer.util.NodeModify(parameters):
+            parameters.SetParameter("Format", str(FORMAT))
+            for name, value in asdict(self).items():
+                parameters.SetParameter(name, json.dumps(value))
+
+    def uses_mtvnet(self, input_count: int) -> bool:
+        return self.method != "inr" and input_count <= 1
+
+    def request(self, selection: Selection) -> Request:
+        mtvnet = self.uses_mtvnet(len(selection.volumes))
+        spacing: tuple[float, ...] = ()
+        if self.resolution in ("isotropic", "spacing"):
+            per_axis = [self.spacing_i, self.spacing_j, self.spacing_k]
+            typed = np.array(per_axis if self.resolution == "spacing" else [self.isotropic] * 3)
+            # Typing the input's spacing as far as the box shows it means "leave this axis alone".
+            scanned = selection.grid.spacing_ijk
+            same = np.abs(typed - scanned) <= 0.51 * 10**-SPACING_DECIMALS
+            spacing = tuple(np.where(same, scanned, typed).tolist())
+        return Request(
+            method=self.method,
+            scale=self.scale if self.resolution == "scale" else None,
+            spacing=spacing,
+            profile=(self.profile,),
+            thickness=(self.thickness,) if self.thickness else (),
+            weights=(self.weights.strip() or None) if mtvnet else None,
+            device=self.device,
+            adapt_minutes=self.adapt_minutes if mtvnet and self.adapt else 0,
+        )
+
+
+def chosen_volumes(parameters: Any) -> tuple[Any, ...]:
+    """The first input, be it None, and the further ones that are chosen."""
+    first, *further = (parameters.GetNodeReference(role) for role in INPUT_ROLES)
+    return (first, *(volume for volume in further if volume is not None))
+
+
+def chosen_job(parameters: Any) -> tuple[Selection, Request]:
+    settings = Settings.load(parameters)
+    roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
+    selection = Selection(chosen_volumes(parameters), roi, mask, output)
+    return selection, settings.request(selection)

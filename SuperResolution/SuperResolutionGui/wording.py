@@ -1,0 +1,95 @@
+"""Numbers and reports as sentences. All of it is shown as plain text, since it holds names that users chose."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slicer.i18n import tr as _
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.grid import Grid
+
+_TIMES = " \N{MULTIPLICATION SIGN} "
+_WORTHWHILE_DB = 0.3
+
+
+def failure(error: Exception) -> str:
+    """What happened and what to do, to follow a word such as "Failed:"."""
+    if isinstance(error, SuperResolutionError):
+        return str(error).removesuffix(".") + "."
+    if isinstance(error, OSError):
+        return _("{error}; free some disk space, or choose another temporary folder in Slicer's settings.").format(
+            error=error
+        )
+    if isinstance(error, MemoryError):
+        return _("Slicer ran out of memory; choose a coarser spacing or a region.")
+    return _("an unexpected error occurred ({error!r}); please report it with the log.").format(error=error)
+
+
+def spacing(values: Any) -> str:
+    return _TIMES.join(f"{value:.3g}" for value in values) + " mm"
+
+
+def grid(described: Grid) -> str:
+    size = _TIMES.join(map(str, described.size_ijk))
+    return _("{size} voxels of {spacing}").format(size=size, spacing=spacing(described.spacing_ijk))
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return _("{seconds} s").format(seconds=max(round(seconds), 1) if seconds < 20 else 5 * round(seconds / 5))
+    if seconds < 5400:
+        return _("{minutes} min").format(minutes=round(seconds / 60))
+    return _("{hours} h").format(hours=round(seconds / 3600, 1))
+
+
+def method(name: str, input_count: int = 1) -> str:
+    if input_count > 1:
+        return _("INR, merging {count} series").format(count=input_count)
+    return "MTVNet" if name == "mtvnet" else "INR"
+
+
+def device(report: dict[str, Any], asked: str) -> str:
+    """`report` has the fields of `device.DeviceReport`."""
+    if asked not in ("auto", "cpu", report["device"]):
+        return _("the chosen device cannot be used; choose Automatic under Advanced")
+    if asked == "cpu" or report["device"] == "cpu":
+        return _("CPU, {count} thread(s)").format(count=report["cpu_threads"])
+    return report["device_name"]
+
+
+def result(report: dict[str, Any]) -> str:
+    """`report` is that of a `results.Record`."""
+    stacks = report["stacks"]
+    made = (
+        _("Made by {method} on {device}.") if not report["weights"] else _("Made by {method} ({weights}) on {device}.")
+    )
+    name = method(report["method"], len(stacks))
+    lines = [made.format(method=name, weights=report["weights"], device=report["device"].upper())]
+    if len(stacks) == 1:
+        text = _("Scanned again, it matches the input to {misfit:.2%} of the intensity range (root mean square).")
+        lines.append(text.format(misfit=stacks[0]["misfit"]))
+    else:
+        lines.append(_("Each series' misfit to the result, as a share of its intensity range, and its motion:"))
+        text = _("{name}: {misfit:.2%}; turned {rotation_degrees:.1f} degrees, moved {translation_mm:.1f} mm")
+        lines += ["\N{BULLET} " + text.format(**stack) for stack in stacks]
+    return "\n".join(lines + report["notes"])
+
+
+def verdict(checked: dict[str, Any]) -> str:
+    """`checked` has the fields of `selfcheck.Verdict`."""
+    gains = list(checked["gains_db"].values())
+    if not gains:
+        return _("This scan is too smooth to tell: making it coarser loses almost nothing that could be restored.")
+    mean = sum(gains) / len(gains)
+    text = _("A block of this scan was made coarser and restored by {method}: {gain:+.1f} dB against interpolation")
+    text = text.format(method=method(checked["method"]), gain=mean)
+    if len(gains) > 1:
+        text += _(" ({low:+.1f} to {high:+.1f} dB, depending on the slice profile)").format(
+            low=min(gains), high=max(gains)
+        )
+    if mean < _WORTHWHILE_DB:
+        return text + ". " + _("That is no real gain; try the other method, or plain interpolation.")
+    if min(gains) < 0:
+        return text + ". " + _("It helps only with some profiles; choose yours under Advanced if you know it.")
+    return text + ". " + _("The method suits this data.")

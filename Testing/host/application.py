@@ -1,0 +1,183 @@
+"""The application around the scene: `slicer.app`, the module loader, the launcher, dialogs and pip."""
+
+import importlib.util
+import os
+import shlex
+import sys
+import time
+import traceback
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+
+import slicer
+import vtk
+from PySide6 import QtCore, QtWidgets
+
+from . import scripted
+from .pythonqt import make_qt_module, native, wrap
+from .widgets import LayoutManager, qMRMLNodeComboBox
+
+CHECKOUT_MODULE = Path(__file__).resolve().parents[2] / "SuperResolution" / "SuperResolution.py"
+
+# Like CTK's launcher: Python is a child that shares the streams, gets no signals, and fails with code 1 however it dies.
+_LAUNCHER = '#!/bin/sh\nSTARTED_BY_LAUNCHER=1 PYTHONNOUSERSITE=1 {python} "$@" || exit 1\n'
+
+
+class Host:
+    """One for a process, as there is one application. What the module asks of the user or of pip is recorded here."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.temporary = self.folder / "temporary files"
+        self.temporary.mkdir()
+        self.exceptions = []
+        """Raised in slots and observers, where Slicer would only print them."""
+        self.questions, self.accepts = [], True
+        self.pip_calls, self.on_pip = [], lambda arguments: None
+        self.requested_extensions = []
+        self.dicom_values = {}
+        """(instance UID, tag) to text."""
+        self._qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["host"])
+        self._vtk_output = vtk.vtkStringOutputWindow()
+        vtk.vtkOutputWindow.SetInstance(self._vtk_output)
+        self._vtk_output_read = 0
+        self._make_scene()
+        self._make_modules()
+        slicer.app = _Application(self, LayoutManager(self._application_logic))
+        launcher = self.folder / "bin" / "PythonSlicer"
+        launcher.parent.mkdir()
+        launcher.write_text(_LAUNCHER.format(python=shlex.quote(sys.executable)), encoding="utf-8")
+        launcher.chmod(0o755)
+        os.environ["PATH"] = f"{launcher.parent}{os.pathsep}{os.environ['PATH']}"
+        os.environ["SET_BY_SLICER"] = "1"
+        sys.excepthook = lambda *error: self.exceptions.append("".join(traceback.format_exception(*error)))
+
+    def load_module(self, path=CHECKOUT_MODULE):
+        """Only the module's own folder joins the path (qSlicerScriptedLoadableModuleFactory.cxx)."""
+        sys.path.insert(0, str(path.parent))
+        specification = importlib.util.spec_from_file_location(path.stem, path)
+        self.module = sys.modules[path.stem] = importlib.util.module_from_spec(specification)
+        specification.loader.exec_module(self.module)
+        self.description = scripted.ModuleDescription()
+        getattr(self.module, path.stem)(self.description)
+        return self.module
+
+    def open_panel(self):
+        window = QtWidgets.QWidget()
+        QtWidgets.QVBoxLayout(window).setContentsMargins(0, 0, 0, 0)
+        panel = self.module.SuperResolutionWidget(wrap(window))
+        panel.setup()
+        window.resize(480, 100)
+        window.show()
+        panel.enter()
+        return panel
+
+    def close_panel(self, panel):
+        panel.cleanup()
+        window = native(panel.parent)
+        for selector in window.findChildren(qMRMLNodeComboBox):
+            selector.setMRMLScene(None)
+        window.deleteLater()
+        self._qt.sendPostedEvents(None, QtCore.QEvent.Type.DeferredDelete)
+
+    def run_until(self, condition, timeout=300):
+        """Turn the event loop, as the application does."""
+        deadline = time.monotonic() + timeout
+        while not condition():
+            assert time.monotonic() < deadline, "timed out"
+            loop = QtCore.QEventLoop()
+            QtCore.QTimer.singleShot(10, loop.quit)
+            loop.exec()
+
+    def take_complaints(self):
+        """Exceptions, and VTK's errors and warnings, since the last call."""
+        output = self._vtk_output.GetOutput()
+        complaints = [*self.exceptions, *filter(None, [output[self._vtk_output_read :].strip()])]
+        self.exceptions, self._vtk_output_read = [], len(output)
+        return complaints
+
+    def _make_scene(self):
+        scene = slicer.mrmlScene = slicer.vtkMRMLScene()
+        application = self._application_logic = slicer.vtkSlicerApplicationLogic()
+        application.SetMRMLScene(scene)
+        application.SetTemporaryPath(str(self.folder))
+        cache, io = slicer.vtkCacheManager(), slicer.vtkDataIOManager()
+        cache.SetRemoteCacheDirectory(str(self.folder / "cache"))
+        io.SetCacheManager(cache)
+        scene.SetCacheManager(cache)
+        scene.SetDataIOManager(io)
+        slicer.vtkMRMLSliceNode.AddDefaultSliceOrientationPresets(scene)
+        self.logics = {
+            "Colors": slicer.vtkMRMLColorLogic(),
+            "Volumes": slicer.vtkSlicerVolumesLogic(),
+            "Markups": slicer.vtkSlicerMarkupsLogic(),
+            "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
+        }
+        for name, logic in self.logics.items():
+            logic.SetMRMLApplicationLogic(application)
+            logic.SetMRMLScene(scene)
+            application.SetModuleLogic(name, logic)
+        scene.AddObserver(scene.NodeAddedEvent, _add_to_hierarchy)
+
+    def _make_modules(self):
+        def module(name, **members):
+            made = sys.modules[name] = ModuleType(name)
+            vars(made).update(members)
+
+        def pip_install(requirements):
+            self.pip_calls.append(requirements)
+            self.on_pip(requirements)
+
+        sys.modules["qt"] = make_qt_module()
+        sys.modules["slicer.ScriptedLoadableModule"] = scripted
+        module("ctk", ctkMessageBox=lambda parent: _MessageBox(self))
+        module("slicer.i18n", tr=lambda text: text, translate=lambda context, text: text)
+        module("slicer.packaging", pip_install=pip_install)  # behind slicer.util.pip_install, which 5.10 has too
+
+
+@vtk.calldata_type(vtk.VTK_OBJECT)
+def _add_to_hierarchy(scene, event, node):
+    """As qSlicerSubjectHierarchyPluginLogic::onNodeAdded does."""
+    if node.IsA("vtkMRMLVolumeNode") and not node.GetHideFromEditors() and not scene.IsImporting():
+        hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(scene)
+        hierarchy.CreateItem(hierarchy.GetSceneItemID(), node)
+
+
+class _Application:
+    """Base/QTCore/qSlicerCoreApplication.h and Base/QTGUI/qSlicerApplication.h."""
+
+    applicationName = "Slicer"
+
+    def __init__(self, host, layout_manager):
+        self.temporaryPath = str(host.temporary)
+        self.slicerUserSettingsFilePath = str(host.folder / "settings" / "Slicer.ini")
+        settings = wrap(QtCore.QSettings(self.slicerUserSettingsFilePath, QtCore.QSettings.Format.IniFormat))
+        module_manager = wrap(QtCore.QObject())
+        environment = QtCore.QProcessEnvironment.systemEnvironment()
+        # CTK, Libs/DICOM/Core/ctkDICOMDatabase.h; Slicer, Base/QTCore/qSlicerExtensionsManagerModel.h
+        database = SimpleNamespace(isOpen=True, instanceValue=lambda uid, tag: host.dicom_values.get((uid, tag), ""))
+        extensions = SimpleNamespace(installExtensionFromServer=lambda name: host.requested_extensions.append(name))
+        self.userSettings = lambda: settings
+        self.moduleManager = lambda: module_manager
+        self.layoutManager = lambda: layout_manager
+        self.startupEnvironment = lambda: wrap(QtCore.QProcessEnvironment(environment))
+        self.dicomDatabase = lambda: database
+        self.extensionsManagerModel = lambda: extensions
+        self.processEvents = lambda: QtWidgets.QApplication.processEvents()
+        self.testingEnabled = lambda: False
+        self.topLevelWidgets = lambda: ()
+        self.overrideCursor = lambda: None
+
+
+class _MessageBox:
+    def __init__(self, host):
+        self._host = host
+        self.text = ""
+
+    def deleteLater(self):
+        """There is no window to delete."""
+
+    def exec_(self):
+        self._host.questions.append(self.text)
+        buttons = QtWidgets.QMessageBox.StandardButton
+        return buttons.Ok if self._host.accepts else buttons.Cancel

@@ -64,7 +64,7 @@ class FixedScaleExamples:
         return Patch(cube, truth, self._spline(cube)).turned(rng.permutation(3).tolist(), random_flips(rng))
 
     def _stored(self, number: int, starts: list[int], stops: list[int]) -> Tensor:
-        """A box of a volume's stored numbers, as floats on the device. They travel as 16 bits, once if there is room."""
+        """A box of stored numbers, as floats on the device. They travel as 16 bits, and once if they fit."""
         stored, box = self._entries[number].fine.voxels.stored, as_box(starts, stops)
         if number not in self._resident and stored.size * BYTES_PER_VOXEL <= self._room:
             self._room -= stored.size * BYTES_PER_VOXEL

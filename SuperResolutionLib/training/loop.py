@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -85,30 +86,27 @@ class Trainer:
         logbook = Logbook(self.run, standing.step) if self.team.leads else None
         origin = time.monotonic() - standing.seconds
         next_checkpoint, failures = standing.seconds + _CHECKPOINT_SECONDS, 0
+        every = self.recipe.checkpoint_steps
         with closing(self._batches(examples)) as batches, closing(logbook) if logbook else nullcontext():
             while self.fraction < 1:
                 rate = learning_rate(self.recipe.schedule, self.recipe.learning_rate, self.fraction)
                 # Sharing the clock too makes every process follow one schedule and stop at one step.
                 loss, standing.seconds = self.team.mean(self.learn(next(batches), rate), time.monotonic() - origin)
                 standing.step += 1
+                finished = self.fraction >= 1
                 failures = 0 if math.isfinite(loss) else failures + 1
-                if failures >= min(_MAX_FAILURES, standing.step if self.fraction >= 1 else _MAX_FAILURES):
+                if failures == _MAX_FAILURES or (finished and failures == standing.step):
                     raise self._diverged()
-                every = self.recipe.checkpoint_steps
-                due = self.fraction >= 1 or (
-                    standing.step % every == 0 if every else standing.seconds >= next_checkpoint
-                )
-                began = time.monotonic()
-                gain = self.team.by_leader(lambda: self._checkpoint(validation)) if due else None
-                if logbook:
-                    logbook.add(standing.step, standing.seconds, loss, rate, gain)
-                    if due:
-                        logbook.draw()
-                        say(f"Step {standing.step}, {standing.seconds / 60:.1f} min: {gain:+.2f} dB over B-spline")
-                    progress(self.fraction, f"Step {standing.step}, loss {loss:.4g}")
-                if due:
+
+                if finished or (standing.step % every == 0 if every else standing.seconds >= next_checkpoint):
+                    began = time.monotonic()
+                    self.team.by_leader(partial(self._checkpoint, validation, logbook, loss, rate))
                     (cost,) = self.team.mean(time.monotonic() - began)
                     next_checkpoint = standing.seconds + max(_CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
+                    say(self._summary())
+                elif logbook:
+                    logbook.add(standing.step, standing.seconds, loss, rate)
+                progress(self.fraction, f"Step {standing.step}, loss {loss:.4g}")
 
     def learn(self, parts: list[Batch], rate: float) -> float:
         """One step on this process's parts of a batch."""
@@ -141,11 +139,14 @@ class Trainer:
                 ready, coming = coming, reader.submit(make, step)
                 yield ready.result()
 
-    def _checkpoint(self, validation: list[Batch]) -> float:
+    def _checkpoint(self, validation: list[Batch], logbook: Logbook | None, loss: float, rate: float) -> None:
+        assert logbook is not None
         gain = gain_over_spline(self.model, validation, self.dtype)
         if not (math.isfinite(gain) and all(parameter.isfinite().all() for parameter in self.model.parameters())):
             raise self._diverged()
         self.standing.gain = gain
+        # The row comes first: resuming can drop a row that is ahead of the checkpoint, but not invent a missing one.
+        logbook.add(self.standing.step, self.standing.seconds, loss, rate, gain)
         self.run.write_checkpoint(
             {
                 "config": asdict(config_of(self.model)),
@@ -156,7 +157,12 @@ class Trainer:
             }
         )
         self._save_weights()
-        return gain
+        logbook.draw()
+
+    def _summary(self) -> str:
+        standing, minutes = self.standing, self.standing.seconds / 60
+        left = f", {minutes / self.fraction - minutes:.1f} left" if self.fraction < 1 else ""
+        return f"Step {standing.step}: {standing.gain:+.2f} dB over B-spline after {minutes:.1f} minutes{left}"
 
     def _save_weights(self) -> None:
         recipe = self.recipe

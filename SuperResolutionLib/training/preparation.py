@@ -87,10 +87,10 @@ def split_by_subject(entries: list[Entry], held_out: float, seed: int) -> tuple[
 
 def _find_files(sources: Sources) -> dict[str, list[Path]]:
     """By name: the fine volume and, for a pair, the coarse one."""
-    fine = _volumes_by_name(sources.data)
+    fine = volumes_by_name(sources.data)
     if sources.coarse is None:
         return {name: [path] for name, path in fine.items()}
-    partners = {_without_suffix(name): path for name, path in _volumes_by_name(sources.coarse).items()}
+    partners = {_without_suffix(name): path for name, path in volumes_by_name(sources.coarse).items()}
     if sources.data.is_file() and len(partners) == 1:
         return {name: [path, *partners.values()] for name, path in fine.items()}
     if single := sorted(set(map(_without_suffix, fine)) ^ set(partners)):
@@ -100,7 +100,7 @@ def _find_files(sources: Sources) -> dict[str, list[Path]]:
     return {name: [path, partners[_without_suffix(name)]] for name, path in fine.items()}
 
 
-def _volumes_by_name(data: Path) -> dict[str, Path]:
+def volumes_by_name(data: Path) -> dict[str, Path]:
     from ..io import find_volumes  # needs SimpleITK, which training from a cache does not
 
     if not data.exists():

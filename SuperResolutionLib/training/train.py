@@ -42,6 +42,8 @@ def train(
     run = RunFolder(folder)
     chosen, notes = choose_device(device)
     with join_team(chosen) as team:
+        if not team.leads:
+            progress, say = silent, lambda sentence: None
         fields = team.by_leader(lambda: run.recipe_fields(fields, resume))
         checkpoint = team.by_leader(run.read_checkpoint) if resume else None
         model = build_model(Config(**checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
@@ -58,9 +60,8 @@ def train(
         examples = make_examples(training, config, recipe, team.device, recipe.seed)
         names = [[entry.fine.name for entry in part] for part in (training, held_out)]
         team.by_leader(lambda: run.begin(asdict(recipe), *names))
-        if team.leads:
-            for sentence in [*notes, *_introduction(trainer, *names)]:
-                say(sentence)
+        for sentence in [*notes, *_introduction(trainer, *names)]:
+            say(sentence)
         try:
             validation = validation_batches(held_out or training, config, recipe, team.device) if team.leads else []
             trainer.train(examples, validation, progress, say)
@@ -71,8 +72,7 @@ def train(
                 "a batch does not fit in the GPU's memory; add --gradient-checkpointing or a larger --accumulate, "
                 "with --resume"
             ) from error
-        if team.leads:
-            say(f"Wrote {run.weights}")
+        say(f"Wrote {run.weights}")
         return trainer.standing
 
 

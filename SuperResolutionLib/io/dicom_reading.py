@@ -1,0 +1,144 @@
+"""DICOM in: folders, zip archives, enhanced multi-frame files, or one file that stands for its series."""
+
+from __future__ import annotations
+
+import tempfile
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pydicom
+
+from ..errors import SuperResolutionError
+from .dicom_geometry import Layout, lay_out
+from .dicom_stacks import Slice, Stack, damaged_file, find_stacks
+from .finding import visible_files
+from .formats import suffix_of
+from .lazy import failures_as_messages, frames_read_whole
+from .source import Reading, Source
+
+# JPEG extended and lossless, for which pydicom has no decoder without further packages.
+_DECODED_BY_ITK = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
+_PIXEL_FORMAT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
+
+
+def open_dicom(path: Path, reading: Reading) -> Source:
+    stacks, notes = _stacks_at(path)
+    if not stacks:
+        raise SuperResolutionError(
+            f"{reading.name} holds no series of DICOM or TIFF slices; name a volume file, or use --each for a folder of them"
+            if path.is_dir()
+            else f"{reading.name} holds no series of DICOM slices; a single 2D image cannot be enlarged"
+        )
+    stack = reading.one_series({label: (stack.description, stack) for label, stack in stacks.items()})
+    name = reading.name if reading.series is None else f"{reading.name} (series {reading.series})"
+    header = stack.header
+    _check_supported(stack, name)
+    layout = lay_out(stack, name)
+    shape = (layout.depth, int(header.Rows), int(header.Columns))
+    reading.check_size(shape, len(layout.frames))
+    channel_count = int(header.get("SamplesPerPixel", 1))
+    dtype = reading.voxel_type(_rescaled_type(stack), channel_count)
+    grid = reading.grid(shape, layout.ijk_to_lps)
+    whole = (len(layout.frames), *shape)
+    frames = frames_read_whole(lambda: _load(layout, dtype, reading), whole, dtype, name, channel_count)
+    # A stated thickness is the blur along the thickest axis, so it is of use only if that is the slice axis.
+    thickness = layout.thickness if grid.thick_axis == 0 and reading.spacing_ijk is None else None
+    frame_step = 1.0 if len(frames) > 1 else None
+    return Source.of(frames, grid, name, thickness, frame_step=frame_step, dicom=header, notes=notes + layout.notes)
+
+
+def _stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
+    if path.is_dir():
+        return find_stacks(visible_files(path)) or find_stacks(visible_files(path, below=True)), ()
+    if suffix_of(path) == ".zip":
+        return find_stacks(visible_files(zipfile.Path(path), below=True)), ()
+    if path.name.upper() == "DICOMDIR":
+        return find_stacks(visible_files(path.parent, below=True)), ()
+    if stacks := find_stacks([path]):
+        return stacks, ()
+    beside = find_stacks(visible_files(path.parent)).items()
+    stacks = {label: stack for label, stack in beside if any(piece.file == path for piece in stack.slices)}
+    return stacks, (f"{path.name} is one slice; its whole series is read from the same folder.",)
+
+
+def _check_supported(stack: Stack, name: str) -> None:
+    if stack.damaged:
+        raise damaged_file(stack.damaged[0])
+    if "MOSAIC" in stack.header.get("ImageType", ()):
+        raise SuperResolutionError(f"{name} is a Siemens mosaic; convert it to NIfTI first, for example with dcm2niix")
+    if stack.header.get("PhotometricInterpretation") == "PALETTE COLOR" or "ModalityLUTSequence" in stack.header:
+        raise SuperResolutionError(
+            f"{name} stores its colours or values through a look-up table; export it as grey values"
+        )
+
+
+def _rescale(piece: Slice) -> tuple[float, float]:
+    return float(piece.get("RescaleSlope", 1)) or 1.0, float(piece.get("RescaleIntercept", 0))
+
+
+def _rescaled_type(stack: Stack) -> np.dtype:
+    """The narrowest integer type that holds every value that the stored bits allow, or float32 for fractions."""
+    header, rescales = stack.header, np.array([_rescale(piece) for piece in stack.slices])
+    if "BitsStored" not in header or (rescales % 1).any():
+        return np.dtype(np.float32)
+    count = 2 ** int(header.BitsStored)
+    stored = np.array([0, count - 1]) - (count // 2 if header.PixelRepresentation else 0)
+    values = rescales[:, :1] * stored + rescales[:, 1:]
+    for kind in (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32):
+        if np.iinfo(kind).min <= values.min() and values.max() <= np.iinfo(kind).max:
+            return np.dtype(kind)
+    return np.dtype(np.float64)
+
+
+def _load(layout: Layout, dtype: np.dtype, reading: Reading) -> np.ndarray:
+    header = layout.frames[0][0].header
+    voxels = np.empty((len(layout.frames), len(layout.frames[0]), header.Rows, header.Columns), dtype)
+    by_file = defaultdict(list)
+    for frame, slices in zip(voxels, layout.frames, strict=True):
+        for plane, piece in zip(frame, slices, strict=True):
+            by_file[id(piece.header)].append((plane, piece))
+    for planes in by_file.values():
+        file = planes[0][1].file
+        with failures_as_messages(f"the DICOM file {file.name}"):
+            stored = _stored_values(file).reshape(-1, header.Rows, header.Columns, header.get("SamplesPerPixel", 1))
+            for plane, piece in planes:
+                slope, intercept = _rescale(piece)
+                plane[:] = reading.one_channel(stored[piece.frame]) * np.float64(slope) + intercept
+    if layout.uneven_k is None:
+        return voxels
+    from .regrid import evenly_sliced  # brings scipy
+
+    return np.stack([evenly_sliced(frame, layout.uneven_k, layout.depth) for frame in voxels])
+
+
+def _stored_values(file: Any) -> np.ndarray:
+    with file.open("rb") as handle:
+        dataset = pydicom.dcmread(handle, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:  # old files have no file header
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    if dataset.file_meta.TransferSyntaxUID in _DECODED_BY_ITK and dataset.SamplesPerPixel == 1:
+        return _decoded_by_itk(dataset)
+    return np.asarray(dataset.pixel_array)
+
+
+def _decoded_by_itk(dataset: Any) -> np.ndarray:
+    """ITK gets the pixels alone, so that it neither rescales nor inverts them and no patient's details reach the disk."""
+    import SimpleITK as sitk
+
+    from .dicom_writing import save_dataset
+    from .itk_files import native_errors
+
+    bare = pydicom.Dataset()
+    for keyword in (*_PIXEL_FORMAT, "PixelData"):
+        bare.add(dataset[keyword])
+    bare.NumberOfFrames = dataset.get("NumberOfFrames") or 1
+    bare.PhotometricInterpretation = "MONOCHROME2"
+    bare.SOPClassUID = pydicom.uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage
+    bare.SOPInstanceUID = pydicom.uid.generate_uid()
+    with tempfile.TemporaryDirectory() as folder:
+        save_dataset(bare, Path(folder, "pixels.dcm"), dataset.file_meta.TransferSyntaxUID)
+        with native_errors():
+            return sitk.GetArrayFromImage(sitk.ReadImage(str(Path(folder, "pixels.dcm")), imageIO="GDCMImageIO"))

@@ -1,0 +1,92 @@
+"""Opening a file or folder with the reader for its format."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import SuperResolutionError
+from ..volume import Volume
+from .finding import is_dicom
+from .formats import format_of, is_zarr
+from .lazy import failures_as_messages
+from .source import Reading, Source
+from .tiff_folder import open_tiff_folder, slice_stacks, tiff_reader
+
+
+def open_source(
+    path: str | os.PathLike[str],
+    *,
+    input_spacing: float | Sequence[float] | None = None,
+    series: str | int | None = None,
+    channel: str | int | None = None,
+) -> Source:
+    """Read the header and leave the voxels on disk.
+
+    `input_spacing` is in mm, one value or (i, j, k), and replaces what the file states. `series` chooses among several
+    in a folder, and `channel` ('grey', or a number from 0) among the values of a colour image.
+    """
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    spacing = np.ravel(() if input_spacing is None else input_spacing).astype(float)
+    if spacing.size not in (0, 1, 3) or not (np.isfinite(spacing) & (spacing > 0)).all():
+        raise SuperResolutionError("the input spacing takes one positive number of millimetres, or three (I,J,K)")
+    reading = Reading(
+        path.name or path.resolve().name,
+        tuple(np.broadcast_to(spacing, 3).tolist()) if spacing.size else None,
+        None if series is None else str(series),
+        None if channel is None else str(channel),
+    )
+    if not (path.is_dir() or (path.is_file() and path.stat().st_size)):
+        raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
+    with failures_as_messages(reading.name):
+        return _open(path, reading)
+
+
+def read_volume(
+    path: str | os.PathLike[str],
+    *,
+    input_spacing: float | Sequence[float] | None = None,
+    series: str | int | None = None,
+    channel: str | int | None = None,
+) -> Volume:
+    """One 3D volume, in memory. The options are those of `open_source`."""
+    source = open_source(path, input_spacing=input_spacing, series=series, channel=channel)
+    if len(source.frames) > 1:
+        raise SuperResolutionError(f"{source.name} is 4D, with {len(source.frames)} frames; give a single 3D volume")
+    return source.in_memory().frames[0]
+
+
+def _open(path: Path, reading: Reading) -> Source:
+    kind = format_of(path)
+    if path.is_dir():
+        if is_zarr(path) or kind == "OME-Zarr":
+            from .ome_zarr import open_ome_zarr
+
+            return open_ome_zarr(path, reading)
+        stacks = slice_stacks(path)
+        if stacks and not any(map(is_dicom, (file for file in path.iterdir() if format_of(file) != "TIFF"))):
+            return open_tiff_folder(stacks, reading)
+    elif kind == "TIFF":
+        return tiff_reader().open_tiff(path, reading)
+    elif kind in ("MGH", "MINC") or (kind == "NIfTI" and find_spec("nibabel")):
+        from .nibabel_files import open_nibabel
+
+        return open_nibabel(path, reading)
+    elif kind in ("NIfTI", "NRRD", "MetaImage"):
+        from .itk_files import open_itk
+
+        return open_itk(path, reading)
+    elif kind != "DICOM" and not is_dicom(path):
+        raise SuperResolutionError(
+            f"{reading.name} is in no known format; give NIfTI, NRRD, MHA, MGZ, MINC, TIFF, DICOM or OME-Zarr"
+        )
+    from .dicom_reading import open_dicom
+
+    return open_dicom(path, reading)

@@ -1,0 +1,137 @@
+"""What a file holds, and the choices that settle an ambiguous one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..errors import SuperResolutionError, TooLargeError
+from ..grid import Grid, whole_box
+from ..plan import MAX_AXIS_VOXELS
+from ..volume import Volume
+
+MAX_FRAMES = 10_000
+_LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)  # ITU-R BT.709
+_MILLIMETRES = {
+    **dict.fromkeys(("nm", "nanometer"), 1e-6),
+    **dict.fromkeys(("um", "\u00b5m", "\u03bcm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3),
+    **dict.fromkeys(("mm", "millimeter"), 1.0),
+    **dict.fromkeys(("cm", "centimeter"), 10.0),
+    **dict.fromkeys(("m", "meter"), 1e3),
+}
+_Choice = TypeVar("_Choice")
+
+
+class MissingSpacingError(SuperResolutionError):
+    """The file does not say how large its voxels are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One scan: a volume, or the frames of a 4D series on one grid. The voxels may still be on disk."""
+
+    frames: tuple[Volume, ...]
+    frame_step: float | None = None
+    """Seconds between frames (1 if the file does not say); None for a 3D file."""
+    dicom: Any = None
+    """A pydicom header of the source, from which a derived series takes its patient and study."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, frames: Sequence[Any], grid: Grid, name: str, thickness: float | None = None, **rest: Any) -> Source:
+        return cls(tuple(Volume(voxels, grid, name, thickness) for voxels in frames), **rest)
+
+    @property
+    def grid(self) -> Grid:
+        return self.frames[0].grid
+
+    @property
+    def name(self) -> str:
+        return self.frames[0].name
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.frames[0].voxels.dtype)
+
+    def in_memory(self) -> Source:
+        return replace(self, frames=tuple(frame.cropped(whole_box(self.grid.shape)) for frame in self.frames))
+
+    def stacked(self) -> np.ndarray:
+        """[frame, k, j, i]. A single frame in memory is not copied."""
+        frames = [frame.voxels for frame in self.in_memory().frames]
+        return frames[0][None] if len(frames) == 1 else np.stack(frames)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's choices for one input."""
+
+    name: str
+    spacing_ijk: tuple[float, ...] | None = None
+    series: str | None = None
+    channel: str | None = None
+    """'grey', or a channel's number from 0."""
+
+    def check_size(self, shape: Sequence[int], frame_count: int = 1) -> None:
+        """Refuse what a header declares, before anything is allocated for it."""
+        if len(shape) < 3:
+            raise SuperResolutionError(f"{self.name} is a single 2D image; give a volume, or the folder of its slices")
+        if min(*shape, frame_count) < 1:
+            raise SuperResolutionError(f"{self.name} is damaged: its header declares no voxels")
+        if max(shape) > MAX_AXIS_VOXELS or frame_count > MAX_FRAMES:
+            raise TooLargeError(
+                f"{self.name} declares {' x '.join(map(str, shape[::-1]))} voxels in {frame_count} frame(s); "
+                f"the limits are {MAX_AXIS_VOXELS} voxels an axis and {MAX_FRAMES} frames"
+            )
+
+    def grid(self, shape: Sequence[int], ijk_to_lps: np.ndarray | None) -> Grid:
+        """The grid that the file states, if it states one, at the user's spacing, if one is given."""
+        if ijk_to_lps is None and self.spacing_ijk is None:
+            raise MissingSpacingError(
+                f"{self.name} does not state its voxel size; give it in millimetres with --input-spacing MM or I,J,K"
+            )
+        matrix = np.eye(4) if ijk_to_lps is None else np.array(ijk_to_lps, np.float64)
+        if self.spacing_ijk is not None:
+            matrix[:3, :3] *= np.divide(self.spacing_ijk, np.linalg.norm(matrix[:3, :3], axis=0))
+        try:
+            return Grid.from_ijk(shape[::-1], matrix)
+        except SuperResolutionError as error:
+            raise SuperResolutionError(f"{self.name}: {error}") from None
+
+    def voxel_type(self, stored: DTypeLike, channel_count: int = 1) -> np.dtype:
+        """The type of the voxels that `one_channel` gives. Refuses several channels unless the user chose."""
+        stored = np.dtype(np.uint8 if np.dtype(stored) == bool else stored).newbyteorder("=")
+        if channel_count == 1:
+            return stored
+        choices = [*(["grey"] if channel_count in (3, 4) else []), *map(str, range(channel_count))]
+        if self.channel not in choices:
+            raise SuperResolutionError(
+                f"{self.name} is a colour or multi-channel image, with {channel_count} values a voxel; choose one with "
+                f"--channel 0 to {channel_count - 1}" + (", or --channel grey" if "grey" in choices else "")
+            )
+        return np.dtype(np.float32) if self.channel == "grey" else stored
+
+    def one_channel(self, values: np.ndarray) -> np.ndarray:
+        """From [..., channel] to [...]."""
+        if values.shape[-1] == 1:
+            return values[..., 0]
+        return values[..., :3] @ _LUMINANCE if self.channel == "grey" else values[..., int(self.channel or 0)]
+
+    def one_series(self, found: Mapping[str, tuple[str, _Choice]]) -> _Choice:
+        """The only series, or the chosen one, of {label: (description, series)}."""
+        if self.series is None and len(found) == 1:
+            return next(iter(found.values()))[1]
+        if self.series in found:
+            return found[self.series][1]
+        listing = "; ".join(f"{label} ({description})" for label, (description, _) in found.items())
+        cause = f"holds {len(found)} series" if self.series is None else f"has no series {self.series}"
+        raise SuperResolutionError(f"{self.name} {cause}; choose with --series from: {listing}")
+
+
+def millimetres_per(unit: object) -> float | None:
+    """For the units of length that ImageJ, OME and NIfTI name."""
+    return _MILLIMETRES.get(str(unit).strip().lower())

@@ -1,0 +1,42 @@
+"""Writing a result, atomically, in the format that its name asks for."""
+
+from __future__ import annotations
+
+from ..atomic import atomic_path
+from ..volume import Volume
+from .destination import PathLike, check_capacity, check_destination, output_format
+from .lazy import missing_package
+from .source import Source
+
+
+def write_volume(volume: Volume, path: PathLike, *, overwrite: bool = False) -> None:
+    """A name that ends in a slash gives a DICOM folder; pass it as a string, since a Path drops the slash."""
+    write_source(Source((volume,)), path, overwrite=overwrite)
+
+
+def write_source(source: Source, path: PathLike, *, overwrite: bool = False, modality: str | None = None) -> None:
+    """`modality` labels a DICOM series whose source is not DICOM."""
+    check_destination(path, overwrite=overwrite)
+    check_capacity(path, source.grid, source.dtype, len(source.frames))
+    kind = output_format(path)
+    try:
+        with atomic_path(path) as partial:
+            if kind == "DICOM":
+                from .dicom_writing import write_dicom
+
+                write_dicom(source, partial, modality)
+            elif kind == "TIFF":
+                from .tiff import write_tiff
+
+                write_tiff(source, partial)
+            elif kind == "OME-Zarr":
+                from .ome_zarr import write_ome_zarr
+
+                write_ome_zarr(source, partial)
+            else:
+                from .itk_files import write_itk
+
+                write_itk(source, partial)
+            check_destination(path, overwrite=overwrite)  # something may have appeared there meanwhile
+    except ModuleNotFoundError as error:
+        raise missing_package(error, f"writing {kind}") from error

@@ -6,6 +6,7 @@ Writes RUN/model.safetensors, which `superres run --weights` and the Slicer pane
 from __future__ import annotations
 
 import argparse
+import os
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ..errors import SuperResolutionError
 from ..request import DEVICES
 from ..training.recipe import CHOICES, SHIPPED, Recipe, overridden, read_recipe
 from ..training.run_folder import RunFolder
+from .console import progress_bar, say
 from .options import spacing
 
 _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
@@ -76,23 +78,16 @@ def run(arguments: argparse.Namespace) -> int:
 
     max_bytes = arguments.cache_gb and max(1, int(arguments.cache_gb * 1e9))
     sources = Sources(arguments.data, arguments.coarse, max_bytes, arguments.input_spacing)
-    if arguments.prepare_only:
-        cache = arguments.cache or folder.cache
-        entries = prepare_cache(sources, cache, recipe.scale)
-        print(f"Prepared {len(entries)} volume(s) in {cache}")
-        return 0
+    with progress_bar(shown=os.environ.get("RANK", "0") == "0") as bar:
+        if arguments.prepare_only:
+            cache = arguments.cache or folder.cache
+            say(f"Prepared {len(prepare_cache(sources, cache, recipe.scale, bar))} volume(s) in {cache}")
+            return 0
 
-    from ..training.train import train
+        from ..training.train import train
 
-    train(
-        sources,
-        folder.path,
-        given,
-        resume=arguments.resume,
-        cache=arguments.cache,
-        device=arguments.device,
-        say=lambda line: print(line, flush=True),
-    )
+        where = {"resume": arguments.resume, "cache": arguments.cache, "device": arguments.device}
+        train(sources, folder.path, given, **where, preparing=bar, progress=bar, say=say)
     return 0
 
 

@@ -14,9 +14,9 @@ from .examples import Batch
 from .recipe import Recipe
 from .simulation import Simulation
 
-_VALIDATION_VOXELS = 2**22
-"""Fine voxels in all the validation examples, within the bounds below."""
-_VALIDATION_EXAMPLES = (8, 64)
+_VALIDATION_EXAMPLES = 64
+_CPU_VALIDATION_VOXELS = 2**21
+"""A CPU takes seconds for each example of the paper's networks, so there it gets only this many fine voxels."""
 _VALIDATION_SEED = 2**31  # no recipe's
 
 
@@ -46,7 +46,8 @@ def make_examples(entries: list[Entry], config: Config, recipe: Recipe, device: 
 def validation_batches(entries: list[Entry], config: Config, recipe: Recipe, device: torch.device) -> list[Batch]:
     """The same real examples for every seed, in batches no larger than those that training holds at once."""
     examples = make_examples(entries, config, replace(recipe, synthetic_share=0.0), device, _VALIDATION_SEED)
-    fewest, most = _VALIDATION_EXAMPLES
-    total = min(max(_VALIDATION_VOXELS // (config.core * config.scale) ** 3, fewest), most)
+    total = _VALIDATION_EXAMPLES
+    if device.type == "cpu":
+        total = min(total, max(_CPU_VALIDATION_VOXELS // (config.core * config.scale) ** 3, 4))
     size = max(1, min(recipe.batch_size // recipe.accumulate, 4))
     return [examples.batch(step, range(size), size) for step in range(-(-total // size))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from .run_folder import RunFolder
 from .sources import make_examples, validation_batches
 from .team import join_team
 
-PAPER_SCALE = 4
+_PAPER_SCALE = 4
+_PAPER_CORE = 32
 
 
 def train(
@@ -49,6 +50,9 @@ def train(
         model = build_model(Config(**checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
         config = config_of(model)
         recipe = Recipe.complete(fields, config.any_ratio)
+        if "accumulate" not in fields and chosen.type == "cpu" and not config.any_ratio and config.core >= _PAPER_CORE:
+            # One such example keeps a CPU busy, and several at once can exhaust its memory.
+            recipe = replace(recipe, accumulate=max(recipe.batch_size // team.size, 1))
         trainer = Trainer(model, recipe, run, team)
         if checkpoint:
             trainer.restore(checkpoint)
@@ -89,7 +93,7 @@ def first_model(recipe: Recipe) -> nn.Module:
 
         config = COMPACT
     elif recipe.scale in (None, 2, 3, 4):
-        config = preset(str(recipe.preset), int(recipe.scale or PAPER_SCALE))
+        config = preset(str(recipe.preset), int(recipe.scale or _PAPER_SCALE))
     else:
         raise SuperResolutionError(f"{recipe.preset} enlarges 2, 3 or 4 times; only compact learns other scales")
     torch.manual_seed(recipe.seed)

@@ -93,7 +93,8 @@ def test_sharing_out_a_batch_changes_nothing(learn, cache, untrained, distance, 
     assert distance(alone, frugal) < tolerance
 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    options = ["--steps=3", "--batch-size=5", "--accumulate=2", "--precision=float32", "--learning-rate=2e-3", "--device=cpu"]
+    options = ["--steps=3", "--batch-size=5", "--accumulate=2", "--precision=float32", "--learning-rate=2e-3"]
+    options += ["--device=cpu"]
     words = [ROOT / "train.py", cache, "-o", tmp_path / "team", "--weights", untrained["steady"], *options]
     done = subprocess.run([*torchrun, *words], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr

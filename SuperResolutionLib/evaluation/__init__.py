@@ -1,0 +1,1 @@
+"""Whether a method helps, and why it did what it did."""

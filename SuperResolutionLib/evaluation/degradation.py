@@ -1,0 +1,80 @@
+"""A coarse scan, simulated from a fine volume."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..acquisition import Acquisition
+from ..errors import SuperResolutionError
+from ..grid import Grid, as_box
+from ..intensity import IntensityScale
+from ..pipeline import finish
+from ..volume import Volume
+
+
+@dataclass(frozen=True)
+class Degradation:
+    """A scanner. Triples are (i, j, k), and one value stands for all three."""
+
+    scale: tuple[float, ...] = ()
+    """Coarse spacing over fine spacing; 2 if neither it nor `spacing` is given."""
+    spacing: tuple[float, ...] = ()
+    """Coarse spacing in mm."""
+    profile: str = "gaussian"
+    thickness: float | None = None
+    """The profile's full width at half maximum on the thick axis, in mm; the spacing if None."""
+    noise: float = 0.0
+    """Standard deviation, as a share of the intensity range."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.scale and self.spacing:
+            raise SuperResolutionError("give a scale or a spacing, not both")
+        if len(self.scale or self.spacing) not in (0, 1, 3):
+            raise SuperResolutionError("a scale or a spacing takes one value or three (I,J,K)")
+        if self.thickness is not None and not 0 < self.thickness < math.inf:
+            raise SuperResolutionError(f"thickness must be a positive number, not {self.thickness:g}")
+        if not (0 <= self.noise <= 1 and self.seed >= 0):
+            raise SuperResolutionError("noise is a share of the intensity range, from 0 to 1, and a seed is 0 or more")
+
+    def ratios(self, fine: Volume) -> np.ndarray:
+        """Coarse spacing over fine spacing on each array axis."""
+        ratios = np.broadcast_to((self.spacing or self.scale or (2.0,))[::-1], 3)
+        ratios = ratios / fine.grid.spacing if self.spacing else ratios
+        ratios = np.where(np.abs(ratios - 1) < 1e-3, 1, ratios)  # a spacing typed with few digits keeps its axis
+        if ratios.min() < 1 or ratios.max() == 1:
+            spacing = ", ".join(f"{step:.4g}" for step in fine.grid.spacing_ijk)
+            raise SuperResolutionError(
+                f"a simulated scan must be coarser than {fine.name} ({spacing} mm) on one axis and finer on none"
+            )
+        if (ratios > fine.grid.shape).any():
+            raise SuperResolutionError(f"{fine.name} is thinner than one coarse voxel; choose a smaller scale")
+        return ratios
+
+    def coarse_grid(self, fine: Volume) -> Grid:
+        return fine.grid.with_spacing(fine.grid.spacing * self.ratios(fine))
+
+    def restorable_part(self, fine: Volume) -> Volume:
+        """The largest part whose scan, enlarged again, lands exactly on its grid."""
+        ratios = self.ratios(fine)
+        shape = np.floor(np.floor(fine.grid.shape / ratios + 1e-6) * ratios + 0.5 + 1e-6)
+        return fine.cropped(as_box((0, 0, 0), shape))
+
+    def scan(self, fine: Volume) -> Volume:
+        """In the fine volume's units and voxel type, with its CT padding."""
+        grid = self.coarse_grid(fine)
+        intensity = IntensityScale.measure(fine)
+        anatomy = intensity.normalise(np.asarray(fine.voxels))
+        voxels = Acquisition.named(grid, self.profile, self.thickness).observe(anatomy, fine.grid)
+        if self.noise:
+            voxels += self.noise * np.random.default_rng(self.seed).standard_normal(grid.shape, np.float32)
+        return Volume(finish(voxels, grid, fine, intensity), grid, fine.name, self.thickness)
+
+    def __str__(self) -> str:
+        sizes = " x ".join(f"{value:g}" for value in self.spacing or self.scale or (2,))
+        parts = [f"spacing {sizes} mm" if self.spacing else f"{sizes} times coarser", f"{self.profile} profile"]
+        parts += [f"slices {self.thickness:g} mm thick"] if self.thickness else []
+        return ", ".join([*parts, f"noise {self.noise:.2%} of the range" if self.noise else "no added noise"])

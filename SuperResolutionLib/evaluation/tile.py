@@ -1,0 +1,77 @@
+"""One tile of MTVNet's work, as a differentiable function of the scan's own voxels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..acquisition import along_axes, mirrored
+from ..grid import Box, Grid, as_box
+from ..mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..mtvnet.placement import Rescaled, network_grid
+from ..mtvnet.weights import config_of, info_of
+from ..pipeline import survey_inputs
+from ..plan import output_grid
+from ..request import Request
+from ..resample import restoration_matrices
+from ..volume import Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    read: Box
+    """The part of the scan that the tile depends on."""
+    voxels: np.ndarray
+    """That part, on the network's intensity scale."""
+    predict: Callable[[Tensor], Tensor]
+    """From those voxels to the output within `region`."""
+    region: Grid
+
+
+def tile_around(
+    model: nn.Module, volume: Volume, request: Request, point_lps: np.ndarray, region_edge: int, device: torch.device
+) -> Tile:
+    """The tile centred on a point, as far as the volume allows. The region is at most the tile's core."""
+    config, info = config_of(model), info_of(model)
+    (scan,) = survey_inputs([volume], request)
+    # Cubes are cut from the linear estimate on the output grid, or from the scan itself.
+    if config.any_ratio:
+        spacing = np.minimum(output_grid(scan.grid, request).spacing, scan.grid.spacing)
+        cut_from = made = scan.grid.with_spacing(spacing)
+        from_scan = restoration_matrices(scan.acquisition, made, scan.damping)
+    else:
+        cut_from, made = scan.grid, network_grid(scan.grid, config.scale, info.grid)
+        from_scan = [None, None, None]
+
+    core_start, core_stop = np.array([(s.start, s.stop) for s in _cube_around(point_lps, config.core, cut_from)]).T
+    in_volume = made.cropped(as_box(core_start * config.scale, core_stop * config.scale))
+    region = _cube_around(point_lps, region_edge, in_volume)
+    conditions = {}
+    if config.any_ratio:
+        conditions = AnyRatioInputs(scan, made).conditions(core_start[None], config.core)
+        conditions = {name: value.to(device) for name, value in conditions.items()}
+
+    matrices = []
+    for start, size, matrix in zip(core_start, cut_from.shape, from_scan, strict=True):
+        wanted = start - (config.context - config.core) // 2 + np.arange(config.context)
+        rows = mirrored(wanted, size)
+        matrix = rows[:, None] == np.arange(size) if matrix is None else matrix[rows]
+        matrices.append(matrix * ((rows == wanted) | (info.context == "mirror"))[:, None])
+    used = [np.flatnonzero(matrix.any(axis=0)) for matrix in matrices]
+    read = as_box(map(min, used), (max(columns) + 1 for columns in used))
+    to_cube = [matrix[:, side].astype(np.float32) for matrix, side in zip(matrices, read, strict=True)]
+
+    def predict(voxels: Tensor) -> Tensor:
+        return model(along_axes(to_cube, voxels)[None, None], **conditions)[0, 0][region]
+
+    return Tile(read, Rescaled.to(info.normalisation, scan)[read], predict, in_volume.cropped(region))
+
+
+def _cube_around(point_lps: np.ndarray, edge: int, grid: Grid) -> Box:
+    """Moved, and if need be cut, to lie within the grid."""
+    starts = np.floor(grid.to_index(point_lps) - edge / 2 + 1).clip(0, np.maximum(np.subtract(grid.shape, edge), 0))
+    return as_box(starts, np.minimum(starts + edge, grid.shape))

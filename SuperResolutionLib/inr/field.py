@@ -10,13 +10,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from ..acquisition import along_axes
-from ..grid import Shape, as_shape
+from ..grid import Shape
 from .encoding import ONE_BLOB_BINS, cell_centres, lookup_matrix, one_blob, sawtooth
 
 GRID_RATE = 2e-2
@@ -110,15 +109,15 @@ class Lattice:
         ]
         self._planes = max(1, _BLOCK_CELLS // (cells[1] * cells[2])) if device.type == "cpu" else cells[0]
 
-    def render(self) -> Tensor:
-        """The field's voxels, `layout.cell` for each cell along each axis."""
+    def render(self, gain: float = 1.0) -> Tensor:
+        """`gain` times the field, with `layout.cell` voxels for each cell along each axis."""
         side = self.field.layout.cell
         blocks = [
-            block.view(side, side, side, -1, *self.cells[1:]).permute(3, 0, 4, 1, 5, 2) for block in self._blocks()
+            block.view(side, side, side, -1, *self.cells[1:]).permute(3, 0, 4, 1, 5, 2) for block in self._blocks(gain)
         ]
         return torch.cat(blocks).reshape([side * count for count in self.cells])
 
-    def _blocks(self) -> Iterator[Tensor]:
+    def _blocks(self, gain: float) -> Iterator[Tensor]:
         """[cell ** 3, cells] for each run of planes."""
         field = self.field
         basis = [along_axes(lookup, grid) for lookup, grid in zip(self._basis_lookups, field.basis, strict=False)]
@@ -131,8 +130,8 @@ class Lattice:
             k, j, i = ((blob @ weight).T for blob, weight in zip(self._blobs, field.blob_weight, strict=True))
             by_plane, in_plane = by_plane + k, (j[:, :, None] + i[:, None]).flatten(1)[:, None]
         for block, bias in zip(features.split(self._planes, 1), by_plane.split(self._planes, 1), strict=True):
-            hidden = (field.feature_weight @ block.flatten(1)).view(*bias.shape, -1) + bias[..., None] + in_plane
-            yield field.output_weight @ hidden.relu_().flatten(1)
+            hidden = (field.feature_weight @ block.flatten(1)).view(*bias.shape, -1) + in_plane
+            yield (gain * field.output_weight) @ hidden.add_(bias[..., None]).relu_().flatten(1)
 
 
 def _product(basis: Sequence[Tensor], coefficients: Tensor | None) -> Tensor:
@@ -144,30 +143,7 @@ def _product(basis: Sequence[Tensor], coefficients: Tensor | None) -> Tensor:
 def _cosine_patterns(level: Level) -> nn.Parameter:
     """A basis grid's start: the lowest-order cosines, one a channel."""
     orders = sorted(product(range(3), repeat=3), key=sum)[: level.channels]
-    waves = [[torch.cos(math.pi * n * cell_centres(size)) for n, size in zip(o, level.nodes, strict=True)] for o in orders]
+    waves = [
+        [torch.cos(math.pi * n * cell_centres(size)) for n, size in zip(o, level.nodes, strict=True)] for o in orders
+    ]
     return nn.Parameter(torch.stack([k[:, None, None] * j[:, None] * i for k, j, i in waves]))
-
-
-def remainder_field(shape: Shape, without: Collection[str] = ()) -> Lattice:
-    """A field sized for a volume of `shape` that starts at zero, to be added to a first estimate."""
-    cells = as_shape(-(-size // 2) for size in shape)
-
-    def nodes(cells_a_node: float) -> Shape:
-        return as_shape(np.ceil(np.divide(cells, cells_a_node)) + 1)
-
-    levels = [Level(nodes(r * step), 1, r) for r, step in zip(LEVEL_REPEATS, (4, 2.8, 2, 1.4, 1), strict=False)]
-    field = TwoFactorField(Layout((Level(cells, 8, 1), *levels), nodes(4), hidden=24, cell=2), without)
-    with torch.no_grad():
-        for grid in field.basis:
-            grid *= 0.1
-        if field.basis:
-            field.basis[0].zero_()
-        for weight in field.mlp():
-            weight[..., :16] *= weight is field.feature_weight
-        field.output_weight.zero_()
-        if field.basis:
-            pairs = torch.cat([torch.eye(8), -torch.eye(8)])
-            field.feature_weight[:16] = functional.pad(pairs, (0, len(levels)))
-            field.output_weight[:, :16] = pairs.T
-            field.basis[0] += 1e-9
-    return Lattice(field, cells)

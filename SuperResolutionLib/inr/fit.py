@@ -1,0 +1,80 @@
+"""Fit a remainder over a first estimate, so that the sum agrees with the scans and is smooth along its edges."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .adam import Adam
+from .remainder import Remainder
+from .smoothness import Smoothness
+from .view import View
+
+_STEPS_AN_EDGE_UPDATE = 4
+_FULL_RATE_SHARE = 0.7
+"""The rates hold for this share of the steps, then fall to zero."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    gain: float
+    """The remainder's scale, and so the size of a step in intensity."""
+    shield: float
+    """The larger, the more of a step is let into what the scans determine."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    view: View
+    slack: float
+    """The weight of smoothness against agreement with this view."""
+    outlier: float = float("inf")
+    """A misfit beyond this pulls no harder (Huber's loss)."""
+
+
+class Fit:
+    """The loss's gradient with respect to the voxels is written out by hand; autograd sees only the field."""
+
+    def __init__(self, start: Tensor, evidence: Sequence[Evidence], remainder: Remainder, schedule: Schedule) -> None:
+        self.evidence = list(evidence)
+        self._start, self._remainder, self._schedule = start, remainder, schedule
+        self._smoothness = Smoothness(start)
+        self._adam = Adam(remainder)
+        self._shields = [(item.view, min(1.0, schedule.shield * item.slack**0.5)) for item in evidence]
+
+    @torch.enable_grad()
+    def step(self, number: int) -> None:
+        rendered = self._remainder.render()
+        volume = self._volume(rendered.detach())
+        if number % _STEPS_AN_EDGE_UPDATE == 0:
+            self._smoothness.follow(volume)
+        gradient = torch.zeros_like(volume)
+        for item in self.evidence:
+            pull = item.view.misfit(volume).clamp_(-item.outlier, item.outlier).mul_(item.view.trust)
+            gradient.sub_(item.view.transpose(pull), alpha=item.view.voxels_a_sample / item.slack)
+        self._smoothness.add_gradient(volume, gradient)
+        rendered.backward(self._shielded(gradient, self._shields[::-1]))
+        self._adam.step(min(1.0, (1 - number / self._schedule.steps) / (1 - _FULL_RATE_SHARE)))
+
+    @torch.no_grad()
+    def volume(self) -> Tensor:
+        return self._volume(self._remainder.render())
+
+    def _volume(self, rendered: Tensor) -> Tensor:
+        return torch.add(self._start, self._shielded(rendered, self._shields), alpha=self._schedule.gain)
+
+    @staticmethod
+    def _shielded(change: Tensor, shields: Sequence[tuple[View, float]]) -> Tensor:
+        """Shrink the part of a change that the scans can see.
+
+        The loss is hundreds of times stiffer there than in the detail that they miss. Evening that out leaves its
+        minimum where it is, and reaches it in tens of steps instead of hundreds.
+        """
+        for view, kept in shields:
+            if kept < 1 and (seen := view.visible(change)) is not None:
+                change = torch.sub(change, seen, alpha=1 - kept)
+        return change

@@ -1,0 +1,51 @@
+"""The default fit of one scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from ..grid import Box
+from ..job import Job
+from ..progress import Progress
+from .fit import Evidence, Fit, Schedule
+from .remainder import Remainder
+from .stack import Stack
+from .tiles import fit_in_tiles
+from .view import ParallelView, samples_within
+
+SCHEDULE = Schedule(steps=24, gain=1.0, shield=0.7)
+_LEAST_SLACK = 3e-3
+_SLACK_A_VARIANCE = 200.0
+
+
+def slack_for(noise: float) -> float:
+    """The weight of smoothness against a scan whose noise has this standard deviation."""
+    return _LEAST_SLACK + _SLACK_A_VARIANCE * noise**2
+
+
+def fit_scan(job: Job, make_remainder: Callable[[Tensor], Remainder], progress: Progress) -> np.ndarray:
+    stack = Stack.of(job.scans[0], job.target)
+
+    def fit_tile(box: Box, progress: Progress) -> np.ndarray:
+        return fitted_tile(job, stack, box, make_remainder, progress).cpu().numpy()
+
+    return fit_in_tiles(job.target.shape, stack.grid.spacing / job.target.spacing, fit_tile, progress)
+
+
+def fitted_tile(
+    job: Job, stack: Stack, box: Box, make_remainder: Callable[[Tensor], Remainder], progress: Progress
+) -> Tensor:
+    tile = job.target.cropped(box)
+    inside = samples_within(stack.grid, tile)
+    view = ParallelView(stack, inside, tile, job.device)
+    start = view.spread(view.samples)
+    if view.voxels_a_sample < 1.001 or not np.ptp(stack.voxels[inside]):
+        return start  # nothing is enlarged, or there is nothing to see
+    fit = Fit(start, [Evidence(view, slack_for(stack.noise))], make_remainder(start), SCHEDULE)
+    for number in range(SCHEDULE.steps):
+        progress(number / SCHEDULE.steps, "Fitting")
+        fit.step(number)
+    return fit.volume()

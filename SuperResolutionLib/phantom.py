@@ -37,9 +37,9 @@ def make_phantom(shape: Iterable[int] = (96, 112, 96), spacing: float = 1.0, see
 
     # Sulci follow the zero crossings of a sum of waves of one wavelength.
     waves = rng.normal(size=(12, 3)).astype(np.float32)
-    waves *= 13 / np.linalg.norm(waves, axis=1, keepdims=True)
+    waves *= 20 / np.linalg.norm(waves, axis=1, keepdims=True)
     folds = sum(np.sin(a * z + b * y + c * x + rng.uniform(0, 2 * np.pi)) for a, b, c in waves)
-    from_sulcus = np.abs(folds) / 22 + 0.6 * np.maximum(head - 0.32, 0)
+    from_sulcus = np.abs(folds) / 30 + 0.5 * np.maximum(head - 0.38, 0)
     from_fissure = np.abs(x) + np.maximum(0.15 - z, 0) * (head > 0.3)
     brain = np.minimum(head - 0.14, np.minimum(from_sulcus, from_fissure) - 0.012)
     paint(brain, _GREY)

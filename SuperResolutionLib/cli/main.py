@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SuperResolutionError
+from .console import printable
 
 COMMANDS = {
     "run": "enlarge a scan or a cohort, or merge several scans of one subject",
@@ -52,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _termination_as_interrupt():
             return command.run(arguments)
     except USER_ERRORS as error:
-        print(f"superres: {describe_error(error)}", file=sys.stderr)
+        print(printable(f"superres: {describe_error(error)}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("superres: interrupted", file=sys.stderr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import re
 
 
 def numbers(text: str) -> tuple[float, ...]:
@@ -23,3 +24,28 @@ def spacing(text: str) -> tuple[float, ...]:
     if len(values) not in (1, 3) or min(values) <= 0:
         raise argparse.ArgumentTypeError(f"give one positive number of millimetres, or three (I,J,K), not {text!r}")
     return values
+
+
+def count(text: str) -> int:
+    """An argparse type: 1, 2, 3..."""
+    if not (text.isdecimal() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"give a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def block_edge(text: str) -> int:
+    if count(text) % 32:
+        raise argparse.ArgumentTypeError(f"give a multiple of 32, not {text}")
+    return int(text)
+
+
+def region(text: str) -> str | tuple[tuple[int | None, int | None], ...]:
+    """An argparse type: the name of a Slicer ROI file, or (start, stop) along i, j and k, with None for an open end."""
+    if text.lower().endswith(".json"):
+        return text
+    ranges = [re.fullmatch(r"\s*(\d*):(\d*)\s*", part) for part in text.split(",")]
+    if len(ranges) != 3 or not all(ranges):
+        raise argparse.ArgumentTypeError(
+            f"give voxel ranges such as 100:200,80:160,: or a .mrk.json file, not {text!r}"
+        )
+    return tuple((int(ends[1]) if ends[1] else None, int(ends[2]) if ends[2] else None) for ends in ranges if ends)

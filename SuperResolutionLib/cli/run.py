@@ -1,39 +1,108 @@
-"""Enlarge a scan, or merge several scans of one subject."""
+"""Enlarge a scan, merge several scans of one subject, or with --each enlarge many scans one by one."""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import errno
+import os
+from pathlib import Path
 
+from ..errors import SuperResolutionError
 from ..request import DEVICES, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
 from . import options
 
+_COHORT_FORMATS = ("nii.gz", "nii", "nrrd", "mha", "tif", "ome.zarr", "dicom")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+")
-    parser.add_argument("-o", "--output", required=True)
-    parser.add_argument("--overwrite", action="store_true")
-    parser.add_argument("--method", choices=METHODS, default="auto")
-    parser.add_argument("--scale", type=float)
-    parser.add_argument("--spacing", type=options.spacing, default=())
-    parser.add_argument("--profile", choices=PROFILES, action="append", default=[])
-    parser.add_argument("--thickness", type=float, action="append", default=[])
-    parser.add_argument("--weights")
-    parser.add_argument("--mask")
-    parser.add_argument("--device", choices=DEVICES, default="auto")
-    parser.add_argument("--adapt-minutes", type=float, default=0.0)
-    parser.add_argument("--inr-preset", choices=INR_PRESETS, default="default")
-    parser.add_argument("--inr-without", choices=INR_PARTS, action="append", default=[])
+    add = parser.add_argument
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="NIfTI, NRRD, MHA, MGZ, MINC, TIFF, OME-Zarr, or a DICOM folder or zip",
+    )
+    add("-o", "--output", required=True, help=".nii.gz, .nii, .nrrd, .mha, .tif, .ome.zarr, or NAME/ for DICOM")
+    add("--overwrite", action="store_true", help="replace an existing output")
+    add("-q", "--quiet", action="store_true", help="show only errors")
+
+    add = parser.add_argument_group(
+        "target", "By default thick slices become isotropic and other scans double."
+    ).add_argument
+    add("--scale", type=float, metavar="N", help="make every axis N times finer")
+    add("--spacing", type=options.spacing, default=(), metavar="MM|I,J,K", help="the output's spacing")
+    add(
+        "--region",
+        type=options.region,
+        metavar="I:I,J:J,K:K|FILE",
+        help="only these input voxels, or a Slicer ROI (.mrk.json)",
+    )
+
+    add = parser.add_argument_group("method").add_argument
+    add("--method", choices=METHODS, default="auto", help="auto is mtvnet for one scan and inr for several")
+    add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
+    add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
+    add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
+    add("--mask", metavar="FILE", help="align several scans by the part where this volume is not zero")
+    add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
+    add(
+        "--inr-without",
+        choices=INR_PARTS,
+        action="append",
+        default=[],
+        help="leave a part out of the field; repeatable",
+    )
+
+    add = parser.add_argument_group("inputs", "Give each of these once for all inputs, or once an input.").add_argument
+    each = {"action": "append", "default": []}
+    add("--profile", choices=PROFILES, help="the scan's blur along the axes being enlarged", **each)
+    add(
+        "--thickness",
+        type=float,
+        metavar="MM",
+        help="slice thickness, if not the DICOM header's or the spacing",
+        **each,
+    )
+    add("--input-spacing", type=options.spacing, metavar="MM|I,J,K", help="replaces the input's own spacing", **each)
+    add("--series", metavar="N", help="which series of a folder; several of one folder are merged", **each)
+    add("--channel", metavar="N|grey", help="which value of a colour image, from 0", **each)
+
+    add = parser.add_argument_group("output").add_argument
+    add("--straighten", action="store_true", help="resample a tilted scan to a rectangular grid, as NIfTI needs")
+    add("--modality", choices=("CT", "MR"), help="label for DICOM made from other formats")
+
+    add = parser.add_argument_group("cohorts").add_argument
+    add("--each", action="store_true", help="enlarge every scan in the INPUT files and folders into the folder OUTPUT")
+    add("--format", choices=_COHORT_FORMATS, help="of the outputs (default nii.gz, and nrrd for a tilted scan)")
+
+    add = parser.add_argument_group(
+        "larger than memory", "MTVNet writes .ome.zarr block by block, and resumes."
+    ).add_argument
+    add("--workers", type=options.count, metavar="N", help="worker processes on this computer (default: one a GPU)")
+    add("--scheduler", metavar="ADDRESS", help="run the blocks on this Dask cluster, which must share the files")
+    add("--block-size", type=options.block_edge, metavar="N", help="a block's edge in output voxels (default 384)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    request = Request(
-        **{name: value for name, value in vars(arguments).items() if name in Request.__dataclass_fields__}
-    )
+    # The region is filled in later, because it depends on the input's geometry.
+    names = {field.name for field in dataclasses.fields(Request)} - {"region"}
+    request = Request(**{name: value for name, value in vars(arguments).items() if name in names})
+    if arguments.format and not arguments.each:
+        raise SuperResolutionError("--format belongs to --each; a single output's format follows from its name")
+    if arguments.workers and arguments.scheduler:
+        raise SuperResolutionError("give --workers or --scheduler, not both")
+    if arguments.each and arguments.mask:
+        raise SuperResolutionError("--mask guides the merging of scans, and --each merges none")
+    for file in (arguments.weights, arguments.mask):
+        if file and not Path(file).exists():
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 
-    from .. import io, pipeline
+    if arguments.each:
+        from .cohort import run_cohort
 
-    mask = io.read_volume(arguments.mask) if arguments.mask else None
-    result = pipeline.run([io.read_volume(path) for path in arguments.inputs], request, mask=mask)
-    io.write_volume(result.volume, arguments.output, overwrite=arguments.overwrite)
-    print(*result.notes, *result.stacks, sep="\n")
+        return run_cohort(arguments, request)
+    from .task import Task
+
+    Task(arguments.inputs, arguments.output, arguments, request).run()
     return 0

@@ -103,18 +103,14 @@ class _BoxReader:
 
 def create_pyramid(
     path: Path, grid: Grid, dtype: DTypeLike, chunk_edge: int = CHUNK_EDGE, frames: tuple[int, float] | None = None
-) -> int:
-    """Empty arrays '0', '1', ..., each half the one before, down to one chunk. `frames` is (count, step).
-
-    Returns the number of levels.
-    """
+) -> None:
+    """Empty arrays '0', '1', ..., each half the one before, down to one chunk. `frames` is (count, step)."""
     group = zarr.create_group(path)
     counts, steps = ([], []) if frames is None else ([frames[0]], [frames[1]])
     axes = [Axis(name="t", type="time", unit="second")] * len(counts)
     axes += [Axis(name=name, type="space", unit="millimeter") for name in "zyx"]
-    level_count = 1 + max(0, math.ceil(math.log2(max(grid.shape) / chunk_edge)))
     datasets = []
-    for level in range(level_count):
+    for level in range(level_count(grid.shape, chunk_edge)):
         shape = [math.ceil(size / 2**level) for size in grid.shape]
         group.create_array(
             str(level),
@@ -131,7 +127,10 @@ def create_pyramid(
     own = {"format_version": FORMAT_VERSION, "ijk_to_lps": grid.ijk_to_lps.tolist()}
     own["chunk_count"] = open_level(path, 0).nchunks
     group.attrs.update({"ome": image.model_dump(mode="json", exclude_none=True), _OWN_KEY: own})
-    return level_count
+
+
+def level_count(shape: tuple[int, ...], chunk_edge: int = CHUNK_EDGE) -> int:
+    return 1 + max(0, math.ceil(math.log2(max(shape) / chunk_edge)))
 
 
 def open_level(path: Path, level: int) -> Any:
@@ -162,11 +161,11 @@ def fill_from_finer(path: Path, level: int, box: Box) -> None:
 
 def write_ome_zarr(source: Source, path: Path) -> None:
     frames = (len(source.frames), source.frame_step or 1.0) if len(source.frames) > 1 else None
-    level_count = create_pyramid(path, source.grid, source.dtype, frames=frames)
+    create_pyramid(path, source.grid, source.dtype, frames=frames)
     finest = open_level(path, 0)
     for number, frame in enumerate(source.frames):
         for box in boxes(source.grid.shape, 2 * CHUNK_EDGE):
             finest[(number, *box) if frames else box] = frame.voxels[box]
-    for level in range(1, level_count):
+    for level in range(1, level_count(source.grid.shape)):
         for box in boxes(open_level(path, level).shape, CHUNK_EDGE):
             fill_from_finer(path, level, box)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy.interpolate import CubicHermiteSpline
 
 from ..acquisition import along_axes, spline_matrix
 from ..errors import SuperResolutionError
@@ -16,6 +15,8 @@ from ..volume import Volume
 
 def evenly_sliced(voxels: np.ndarray, positions: np.ndarray, depth: int) -> np.ndarray:
     """Slices 0 to depth - 1, from slices at the continuous, rising indices `positions`."""
+    from scipy.interpolate import CubicHermiteSpline  # slow to import, and rarely needed
+
     count = len(positions)
     before, after = np.maximum(np.arange(count) - 1, 0), np.minimum(np.arange(count) + 1, count - 1)
     # Slopes span both neighbours: a smoother spline would swing wildly around two slices that nearly coincide.

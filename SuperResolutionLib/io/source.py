@@ -57,6 +57,11 @@ class Source:
     def dtype(self) -> np.dtype:
         return np.dtype(self.frames[0].voxels.dtype)
 
+    @property
+    def random_access(self) -> bool:
+        """Whether a part can be read without decoding the rest."""
+        return bool(getattr(self.frames[0].voxels, "random_access", False))
+
     def in_memory(self) -> Source:
         return replace(self, frames=tuple(frame.cropped(whole_box(self.grid.shape)) for frame in self.frames))
 

@@ -1,0 +1,106 @@
+"""What a worker does. Each task writes whole chunks and then a marker, so running it twice does no harm."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import SuperResolutionError
+from ..grid import Box, Shape, as_box, box_shape
+from ..io.ome_zarr import fill_from_finer, open_level
+from ..job import Job, Scan
+from ..pipeline import finish
+from ..plan import Plan
+from ..progress import Progress, silent
+from ..request import Request
+from ..volume import Volume
+
+_ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU, that its process has
+
+
+@dataclass(frozen=True)
+class Block:
+    level: int
+    box: Box
+    image: Path
+    marker: Path
+
+
+@dataclass(frozen=True)
+class BlockReport:
+    device: str
+    weights: str
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BlockJob:
+    """Small enough to send with every task: the voxels stay on disk."""
+
+    source: Volume = field(compare=False)
+    scan: Scan = field(compare=False)
+    plan: Plan = field(compare=False)
+    request: Request = field(compare=False)
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+    """Copies of one job are equal, so a process prepares its network once."""
+
+
+def run_block(job: BlockJob, block: Block, progress: Progress = silent) -> BlockReport | None:
+    if not block.marker.parent.is_dir():
+        raise SuperResolutionError(
+            f"a worker cannot see {block.image.parent}; workers must share the files, at the same paths"
+        )
+    report = None
+    if block.level:
+        fill_from_finer(block.image, block.level, block.box)
+    else:
+        with _ONE_AT_A_TIME:
+            enlarger, device, notes = _prepared(job)
+            normalised = enlarger.block(_shifted(block.box, job.plan.kept), progress)
+        voxels = finish(normalised, job.plan.grid.cropped(block.box), job.source, job.scan.intensity)
+        open_level(block.image, 0)[block.box] = voxels
+        report = BlockReport(device, enlarger.weights_name, (*notes, *enlarger.notes))
+    block.marker.touch()
+    return report
+
+
+@lru_cache(maxsize=1)
+def _prepared(job: BlockJob) -> tuple[Any, str, list[str]]:
+    from ..device import choose_device  # the process that only hands out blocks to a cluster needs no torch
+    from ..mtvnet.method import prepare
+
+    device, notes = choose_device(job.request.device)
+    # The same part of the scan as the pipeline takes for a region, so that the results agree.
+    box = job.scan.grid.box_around(job.plan.computed.corners_lps())
+    assert box is not None
+    acquisition = replace(job.scan.acquisition, grid=job.scan.grid.cropped(box))
+    scan = replace(job.scan, voxels=_Window(job.scan.voxels, box), acquisition=acquisition)
+    return prepare(Job((scan,), job.plan.computed, job.request, device)), str(device), notes
+
+
+@dataclass(frozen=True, eq=False)
+class _Window:
+    """A box of lazy voxels, still lazy."""
+
+    voxels: Any
+    box: Box
+    dtype = np.dtype(np.float32)
+
+    @property
+    def shape(self) -> Shape:
+        return box_shape(self.box)
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return np.asarray(self.voxels[_shifted(box, self.box)])
+
+
+def _shifted(inner: Box, outer: Box) -> Box:
+    """`inner`, which is counted from the first voxel of `outer`, in the indices that `outer` uses."""
+    starts = np.array([a.start + b.start for a, b in zip(inner, outer, strict=True)])
+    return as_box(starts, starts + box_shape(inner))

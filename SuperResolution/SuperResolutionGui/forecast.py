@@ -27,28 +27,28 @@ TRAINED_MODALITIES = ("CT", "MR")
 class Forecast:
     def __init__(self, ui: Any, logic: Logic, form: Form) -> None:
         self._ui, self._logic, self._form = ui, logic, form
-        self.plan: Plan | None = None
         self.can_apply = False
         self.can_try = False
         """Whether Preview and the check can run. They are small, so they can even when the whole job does not fit."""
         ui.fitSpacingButton.connect("clicked()", self._use_fitting_spacing)
         ui.fitRegionButton.connect("clicked()", self._use_fitting_region)
 
-    def show(self) -> None:
+    def show(self, busy: bool) -> None:
         ui, parameters = self._ui, self._logic.getParameterNode()
-        self.plan, self.can_apply, self.can_try = None, False, False
+        self.can_apply = self.can_try = False
         ui.inputLabel.text = ui.outputLabel.text = ui.needsLabel.text = "\N{EN DASH}"
         problem, notes, spacing, region = "", [], None, None
         try:
             selection, request = chosen_job(parameters)
             ui.inputLabel.text = _describe_input(selection)
-            self.plan = selection.plan(selection.within_roi(request))
-            self._show_plan(self.plan, selection, request)
-            notes = list(_cautions(self.plan, selection, request))
+            plan = selection.plan(selection.within_roi(request))
+            self._show_plan(plan, selection, request)
+            notes = list(_cautions(plan, selection, request))
             if request.weights and not Path(request.weights).is_file():
                 raise SuperResolutionError(_("the weights file is not there; choose it again under Advanced"))
             self.can_try = True
-            self.plan.check_memory()
+            if not busy:  # the running job may be what fills the memory
+                plan.check_memory()
             self.can_apply = True
         except SuperResolutionError as error:
             problem = _("Cannot start: {reason}").format(reason=wording.failure(error))

@@ -83,9 +83,8 @@ class Logic(ScriptedLoadableModuleLogic):
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             image = yield from transfer.receive(reply["volume"])
-            peak = image.data.GetScalarRange()[1] or 1.0
             name = _("Super Resolution attribution")
-            return self._put_overlay(image, record.source, name, _ATTRIBUTION_COLOURS, (0.02 * peak, peak))
+            return self._put_overlay(image, record.source, name, _ATTRIBUTION_COLOURS, (0.02, 1.0))
 
         request = replace(record.request, region=(), adapt_minutes=0)
         return self._start("attribute", Selection((record.source,)), request, publish, point_lps=list(point_lps))

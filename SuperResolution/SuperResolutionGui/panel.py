@@ -23,8 +23,10 @@ from .logic import Logic
 from .result_section import ResultSection
 from .selection import SCALAR_VOLUME
 from .settings import INPUT_ROLES, OUTPUT_ROLE, REGION_ROLE, RESOLUTIONS, RESULT_ROLE, chosen_job, chosen_volumes
-from .task import Cancelled, Task
+from .task import Cancelled, Task, make_timer
 from .worker_process import shared_worker
+
+_MEMORY_CHECK_MILLISECONDS = 1000
 
 
 class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
@@ -52,6 +54,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._forecast = Forecast(ui, self.logic, self.form)
         self._device = DeviceLine(ui, self.logic, self._refresh)
         self._results = ResultSection(ui, self.logic, self._run)
+        self._memory_timer = make_timer(self._refresh)
 
         ui.applyButton.connect("clicked()", self._apply)
         ui.previewButton.connect("clicked()", self._preview)
@@ -66,8 +69,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         scene = slicer.mrmlScene
         self.addObserver(scene, scene.StartCloseEvent, self._on_scene_closing)
         self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._on_node_leaving)
-        for event in (scene.NodeAddedEvent, scene.NodeRemovedEvent, scene.EndBatchProcessEvent):
-            self.addObserver(scene, event, self._refresh, priority=-1.0)  # after the selectors have caught up
+        self.addObserver(scene, scene.NodeAddedEvent, self._on_scene_changed)
+        self.addObserver(scene, scene.NodeRemovedEvent, self._on_scene_changed)
+        self.addObserver(scene, scene.EndBatchProcessEvent, self._refresh, priority=-1.0)  # after the selectors
         self._show_log(False)
         self._set_status("")
         self._refresh()
@@ -85,6 +89,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._device.forget()
         self._results.stop_comparing()
         self.removeObservers()
+        self._memory_timer.stop()
         shared_worker().release()
 
     @property
@@ -102,13 +107,15 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             volumes = chosen_volumes(parameters)
             self._watch([parameters, *volumes, *map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))])
             self.form.show()
-            self._forecast.show()
+            self._forecast.show(self.busy)
             self._device.show(self.busy)
             self._results.show(self.busy)
             ui.applyButton.enabled = self._forecast.can_apply and not self.busy
             ui.previewButton.enabled = self._forecast.can_try and not self.busy
             ui.checkButton.enabled = self._forecast.can_try and not self.busy and len(volumes) == 1
             ui.progressRow.visible = self.busy and not self._installing
+            if self._forecast.can_try and not self._forecast.can_apply and self.parent.visible:
+                self._memory_timer.start(_MEMORY_CHECK_MILLISECONDS)  # the user may be closing other programs
         finally:
             self._refreshing = False
 
@@ -133,6 +140,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _on_node_leaving(self, scene: Any, _event: str, node: Any) -> None:
         if not scene.IsBatchProcessing():
             self.form.let_go_of(node)
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _on_scene_changed(self, _scene: Any, _event: str, node: Any) -> None:
+        if node.IsA("vtkMRMLVolumeNode"):
+            self._refresh()
 
     def _on_scene_closing(self, *_event: Any) -> None:
         self._cancel()
@@ -197,7 +209,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._refresh()
         try:
             installer()
-        except SuperResolutionError as error:
+        except Exception as error:  # pip and the PyTorch extension fail in many ways
             self._show_failure(error)
             return False
         finally:

@@ -71,7 +71,7 @@ def put_volume(image: Image, source: Any, name: str, node: Any = None) -> Any:
 
 
 def put_overlay(image: Image, source: Any, name: str, node: Any, colours: str, limits: Sequence[float]) -> Any:
-    """Likewise, coloured from `limits[0]` to `limits[1]`. If the lower is above 0, what lies below it is transparent."""
+    """Likewise, coloured from `limits[0]` to `limits[1]`. Values below a positive `limits[0]` are transparent."""
     node = _display_ready(node, name)
     with slicer.util.NodeModify(node):
         display = node.GetDisplayNode()

@@ -65,7 +65,8 @@ class Task(Generic[T]):
             elapsed, advanced = self.seconds - self._pace_since[0], self.fraction - self._pace_since[1]
             if elapsed > 2 and advanced > 0.01:
                 return elapsed / advanced * (1 - self.fraction)
-        return left if (left := self._expected_seconds - self.seconds) > 0 else None
+        left = min(self._expected_seconds - self.seconds, self._expected_seconds * (1 - self.fraction))
+        return left if left > 0 else None
 
     def wait(self) -> T:
         """Keep Slicer's event loop turning until the job ends; then return its result or raise its error."""

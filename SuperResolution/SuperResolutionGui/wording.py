@@ -54,7 +54,7 @@ def device(report: dict[str, Any], asked: str) -> str:
     if asked not in ("auto", "cpu", report["device"]):
         return _("the chosen device cannot be used; choose Automatic under Advanced")
     if asked == "cpu" or report["device"] == "cpu":
-        return _("CPU, {count} thread(s)").format(count=report["cpu_threads"])
+        return _("the CPU")
     return report["device_name"]
 
 

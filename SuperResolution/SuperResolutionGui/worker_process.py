@@ -41,7 +41,7 @@ class WorkerProcess:
         return self._process is not None and self._process.state() != qt.QProcess.NotRunning
 
     def call(self, task: str, folder: Path | None, arguments: dict[str, Any], progress: Progress) -> Steps[dict]:
-        """Have the worker do one of its tasks, after any that it is busy with. Closing the generator ends the worker."""
+        """Have the worker do one of its tasks, once it is free. Closing the generator ends the worker."""
         while self._busy:
             progress(0.0, _("Waiting for the worker"))
             yield WAIT

@@ -43,7 +43,7 @@ def attribute(folder: Path, progress: Progress, inputs: list[Json], request: Jso
     from ..evaluation.attribution import attribution_map
 
     found = attribution_map(open_volume(inputs[0]), Request(**request), point_lps, progress=progress)
-    return {"volume": save_volume(found, folder / "attribution.raw")}
+    return {"volume": save_volume(found.volume, folder / "attribution.raw")}
 
 
 def devices(folder: Path, progress: Progress) -> Json:

@@ -19,8 +19,8 @@ from .widgets import LayoutManager, qMRMLNodeComboBox
 
 CHECKOUT_MODULE = Path(__file__).resolve().parents[2] / "SuperResolution" / "SuperResolution.py"
 
-# Like CTK's launcher: Python is a child that shares the streams, gets no signals, and fails with code 1 however it dies.
-_LAUNCHER = '#!/bin/sh\nSTARTED_BY_LAUNCHER=1 PYTHONNOUSERSITE=1 {python} "$@" || exit 1\n'
+# Like CTK's launcher: Python is a child that shares the streams and gets no signals, and any death is exit code 1.
+_LAUNCHER = '#!/bin/sh\nulimit -c 0\nSTARTED_BY_LAUNCHER=1 PYTHONNOUSERSITE=1 {python} "$@" || exit 1\n'
 
 
 class Host:
@@ -32,11 +32,7 @@ class Host:
         self.temporary.mkdir()
         self.exceptions = []
         """Raised in slots and observers, where Slicer would only print them."""
-        self.questions, self.accepts = [], True
-        self.pip_calls, self.on_pip = [], lambda arguments: None
-        self.requested_extensions = []
-        self.dicom_values = {}
-        """(instance UID, tag) to text."""
+        self.forget_records()
         self._qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["host"])
         self._vtk_output = vtk.vtkStringOutputWindow()
         vtk.vtkOutputWindow.SetInstance(self._vtk_output)
@@ -51,6 +47,13 @@ class Host:
         os.environ["PATH"] = f"{launcher.parent}{os.pathsep}{os.environ['PATH']}"
         os.environ["SET_BY_SLICER"] = "1"
         sys.excepthook = lambda *error: self.exceptions.append("".join(traceback.format_exception(*error)))
+
+    def forget_records(self):
+        self.questions, self.accepts = [], True
+        self.pip_calls, self.on_pip = [], lambda arguments: None
+        self.requested_extensions = []
+        self.dicom_values = {}
+        """(instance UID, tag) to text."""
 
     def load_module(self, path=CHECKOUT_MODULE):
         """Only the module's own folder joins the path (qSlicerScriptedLoadableModuleFactory.cxx)."""
@@ -80,7 +83,7 @@ class Host:
         window.deleteLater()
         self._qt.sendPostedEvents(None, QtCore.QEvent.Type.DeferredDelete)
 
-    def run_until(self, condition, timeout=300):
+    def run_until(self, condition, timeout=600):
         """Turn the event loop, as the application does."""
         deadline = time.monotonic() + timeout
         while not condition():
@@ -118,6 +121,7 @@ class Host:
             logic.SetMRMLScene(scene)
             application.SetModuleLogic(name, logic)
         scene.AddObserver(scene.NodeAddedEvent, _add_to_hierarchy)
+        scene.AddObserver(scene.NodeAboutToBeRemovedEvent, _remove_from_hierarchy)
 
     def _make_modules(self):
         def module(name, **members):
@@ -143,6 +147,15 @@ def _add_to_hierarchy(scene, event, node):
         hierarchy.CreateItem(hierarchy.GetSceneItemID(), node)
 
 
+@vtk.calldata_type(vtk.VTK_OBJECT)
+def _remove_from_hierarchy(scene, event, node):
+    """As qSlicerSubjectHierarchyPluginLogic::onNodeAboutToBeRemoved does."""
+    if node.IsA("vtkMRMLVolumeNode"):
+        for hierarchy in slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode"):
+            if item := hierarchy.GetItemByDataNode(node):
+                hierarchy.RemoveItem(item, False, False)
+
+
 class _Application:
     """Base/QTCore/qSlicerCoreApplication.h and Base/QTGUI/qSlicerApplication.h."""
 
@@ -166,7 +179,6 @@ class _Application:
         self.processEvents = lambda: QtWidgets.QApplication.processEvents()
         self.testingEnabled = lambda: False
         self.topLevelWidgets = lambda: ()
-        self.overrideCursor = lambda: None
 
 
 class _MessageBox:

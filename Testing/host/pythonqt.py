@@ -7,7 +7,7 @@ bytes. (PythonQtInstanceWrapper.cpp, PythonQtSignalReceiver.cpp, and generated_c
 
 import inspect
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 from PySide6 import QtCore, QtGui, QtUiTools, QtWidgets
 
@@ -16,7 +16,7 @@ from . import widgets
 # For each class: its properties, its methods, and its signals.
 OFFERED = {
     "QObject": ("objectName", "children", ""),
-    "QTimer": ("", "setSingleShot start", "timeout()"),
+    "QTimer": ("", "setSingleShot start stop", "timeout()"),
     "QFile": ("", "exists open", ""),
     "QUiLoader": ("", "load", ""),
     "QSettings": ("", "value setValue", ""),
@@ -117,6 +117,7 @@ def _ui_loader():
 def make_qt_module():
     qt = ModuleType("qt")
     qt.QIcon = QtGui.QIcon
+    qt.QApplication = SimpleNamespace(overrideCursor=QtWidgets.QApplication.overrideCursor)
     qt.QTimer = _constructor(QtCore.QTimer)
     qt.QUiLoader = _constructor(_ui_loader)
     qt.QFile = _constructor(QtCore.QFile, ReadOnly=QtCore.QFile.OpenModeFlag.ReadOnly)

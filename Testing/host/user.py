@@ -30,7 +30,7 @@ class User:
         self.click(name)
         assert self.panel.task is not before, self.reads("failureLabel") or self.reads("statusLabel")
         self.wait()
-        assert self.panel.task.error is None, f"{self.reads('failureLabel')}\n{self.log()}"
+        assert self.panel.task.error is None, f"{self.reads('failureLabel')}\n{self.log()[-2000:]}"
         return self.panel.task.result
 
     def wait(self):

@@ -1,0 +1,27 @@
+# `python tools/package.py lists` rewrites the list.
+set(SCRIPTS
+  SuperResolution.py
+  SuperResolutionGui/__init__.py
+  SuperResolutionGui/device_line.py
+  SuperResolutionGui/dicom.py
+  SuperResolutionGui/forecast.py
+  SuperResolutionGui/form.py
+  SuperResolutionGui/geometry.py
+  SuperResolutionGui/install.py
+  SuperResolutionGui/interpreter.py
+  SuperResolutionGui/logic.py
+  SuperResolutionGui/panel.py
+  SuperResolutionGui/proposals.py
+  SuperResolutionGui/result_section.py
+  SuperResolutionGui/results.py
+  SuperResolutionGui/selection.py
+  SuperResolutionGui/self_test.py
+  SuperResolutionGui/settings.py
+  SuperResolutionGui/task.py
+  SuperResolutionGui/transfer.py
+  SuperResolutionGui/views.py
+  SuperResolutionGui/wording.py
+  SuperResolutionGui/worker_process.py
+  )
+
+slicerMacroBuildScriptedModule(NAME SuperResolution SCRIPTS ${SCRIPTS} WITH_GENERIC_TESTS)

@@ -1,0 +1,72 @@
+"""The worker by itself, on plain pipes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.worker import protocol, voxel_files
+from SuperResolutionLib.worker.serve import explain
+
+
+@pytest.fixture
+def process():
+    environment = {**os.environ, protocol.PATHS_VARIABLE: json.dumps([str(Path(__file__).parents[2])])}
+    command = [sys.executable, "-c", protocol.BOOTSTRAP]
+    process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    assert next_event(process)["pid"] == process.pid
+    yield process
+    process.kill()
+    process.wait()
+    process.stdin.close()
+    process.stdout.close()
+
+
+def next_event(process):
+    return protocol.decode(process.stdout.readline().decode("ascii"))
+
+
+def command(folder, **request):
+    folder.mkdir()
+    inputs = [voxel_files.save_volume(make_phantom((8, 8, 8)), folder / "0.raw")]
+    arguments = {"inputs": inputs, "request": request}
+    return protocol.encode({"task": "enlarge", "folder": str(folder), "arguments": arguments})
+
+
+def test_it_outlives_a_refusal_and_leaves_when_its_input_closes(process, tmp_path):
+    process.stdin.write(command(tmp_path / "Müller", scale=1000))
+    event = next_event(process)
+    assert event["event"] == "failed" and event["refused"] and "coarser spacing" in event["message"]
+    process.stdin.close()
+    assert process.wait(60) == 0
+
+
+def test_it_removes_the_voxels_and_leaves_when_slicer_dies(process, tmp_path):
+    process.stdout.close()
+    process.stdin.write(command(tmp_path / "job"))
+    assert process.wait(60) == 1
+    assert not (tmp_path / "job").exists()
+
+
+def test_lines_from_other_programs_are_not_messages():
+    assert protocol.decode('{"event": "done"}') is None
+    assert protocol.decode("no newline before" + protocol.encode({"a": "ü\n"}).decode()) == {"a": "ü\n"}
+
+
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (SuperResolutionError("choose a region"), "choose a region"),
+        (MemoryError(), "ran out of memory"),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "ran out of memory"),
+        (OSError(28, "No space left on device"), "disk is not full"),
+        (ValueError("first\nsecond"), "(ValueError: first); please report it"),
+    ],
+)
+def test_failures_are_one_line_with_advice(error, advice):
+    assert advice in explain(error) and "\n" not in explain(error)

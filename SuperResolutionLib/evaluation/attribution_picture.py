@@ -36,7 +36,7 @@ def draw_attribution(scan: Volume, attribution: Attribution, path: Path) -> None
         above.set_title(plane)
         above.imshow(grey, cmap="gray", vmin=0, vmax=1, aspect=aspect)
         shown = below.imshow(heat, cmap="magma", norm=LogNorm(_FAINTEST, 1), aspect=aspect)
-        rows, columns = np.nonzero(inside)
+        rows, columns = np.argwhere(inside).T.astype(float)
         for panel in (above, below):
             corner = (columns.min() - 0.5, rows.min() - 0.5)
             panel.add_patch(Rectangle(corner, np.ptp(columns) + 1, np.ptp(rows) + 1, fill=False, color="cyan"))

@@ -18,6 +18,7 @@ from ..pipeline import survey_inputs
 from ..plan import output_grid
 from ..request import Request
 from ..resample import restoration_matrices
+from ..training.patches import narrowed
 from ..volume import Volume
 
 
@@ -61,9 +62,7 @@ def tile_around(
         rows = mirrored(wanted, size)
         matrix = rows[:, None] == np.arange(size) if matrix is None else matrix[rows]
         matrices.append(matrix * ((rows == wanted) | (info.context == "mirror"))[:, None])
-    used = [np.flatnonzero(matrix.any(axis=0)) for matrix in matrices]
-    read = as_box(map(min, used), (max(columns) + 1 for columns in used))
-    to_cube = [matrix[:, side].astype(np.float32) for matrix, side in zip(matrices, read, strict=True)]
+    read, to_cube = narrowed(matrices)
 
     def predict(voxels: Tensor) -> Tensor:
         return model(along_axes(to_cube, voxels)[None, None], **conditions)[0, 0][region]

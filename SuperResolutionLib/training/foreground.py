@@ -18,7 +18,9 @@ def foreground_points(voxels: Any, allowed: np.ndarray | None = None) -> np.ndar
     """[n, 3]: indices drawn evenly from the voxels that stand out from the dark background."""
     steps = np.array([-(-size // _SAMPLE_EDGE) for size in voxels.shape])
     thinned = tuple(slice(step // 2, None, step) for step in steps)
-    sample = np.asarray(voxels[thinned], dtype=np.float64)
+    depth, height, width = voxels.shape
+    planes = (np.asarray(voxels[k : k + 1, 0:height, 0:width]) for k in range(depth)[thinned[0]])
+    sample = np.stack([plane[0][thinned[1:]].astype(np.float64) for plane in planes])
     usable = np.isfinite(sample) if allowed is None else allowed[thinned]
     if not usable.any():
         return np.array([voxels.shape]) // 2

@@ -51,7 +51,8 @@ class Trainer:
         self.recipe, self.run, self.team = recipe, run, team
         self.model = model.to(team.device).train()
         for module in model.modules():
-            if isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and team.device.type != "mps":
+            spatial = isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and max(module.kernel_size) > 1
+            if spatial and team.device.type != "mps":
                 module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
             if hasattr(module, "gradient_checkpointing"):
                 module.gradient_checkpointing = recipe.gradient_checkpointing  # type: ignore[assignment]
@@ -167,6 +168,7 @@ class Trainer:
     def _save_weights(self) -> None:
         recipe = self.recipe
         origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
+        origin += f" at scale {recipe.scale:g}" if recipe.scale else ""
         description = recipe.description or f"{origin} for {self.standing.step} steps of {recipe.batch_size} examples"
         save_weights(self.model, self.run.weights, WeightsInfo(training=description))
 

@@ -21,7 +21,7 @@ from ..survey import survey
 from ..volume import Volume
 from .cache import Entry
 from .examples import Batch
-from .patches import CoreSpline, Patch, as_batch, core_start, pick_place, random_flips
+from .patches import CoreSpline, Patch, as_batch, core_start, narrowed, pick_place, random_flips
 
 _ALREADY_NORMALISED = IntensityScale(0.0, 1.0, 0.0, 1.0)
 _SCANS_KEPT = 256
@@ -95,7 +95,5 @@ class _Interpolated:
         self._matrices = [np.eye(size) if m is None else m for m, size in zip(matrices, self.shape, strict=True)]
 
     def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
-        rows = [matrix[side] for matrix, side in zip(self._matrices, box, strict=True)]
-        used = [np.flatnonzero(matrix.any(axis=0)) for matrix in rows]
-        read = as_box(map(min, used), (max(columns) + 1 for columns in used))
-        return along_axes([matrix[:, side] for matrix, side in zip(rows, read, strict=True)], self._voxels[read])
+        read, matrices = narrowed([matrix[side] for matrix, side in zip(self._matrices, box, strict=True)])
+        return along_axes(matrices, self._voxels[read])

@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..acquisition import along_axes, spline_matrix
+from ..grid import Box, as_box
 from .cache import Entry
 from .examples import Batch
 
@@ -30,7 +32,8 @@ class Patch:
     """Each with a batch axis of one."""
 
     def turned(self, order: Sequence[int], flips: Sequence[int]) -> Patch:
-        return Patch(*(part.permute(*order).flip(list(flips)) for part in (self.cube, self.truth, self.spline)))
+        cube, truth, spline = (part.permute(*order).flip(list(flips)) for part in (self.cube, self.truth, self.spline))
+        return Patch(cube, truth, spline)
 
 
 def pick_place(entries: Sequence[Entry], rng: np.random.Generator) -> tuple[int, np.ndarray]:
@@ -42,13 +45,20 @@ def pick_place(entries: Sequence[Entry], rng: np.random.Generator) -> tuple[int,
     return number, rng.integers(entry.fine.grid.shape)
 
 
-def core_start(place: np.ndarray, core: int, shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+def core_start(place: np.ndarray, core: int, shape: ArrayLike, rng: np.random.Generator) -> np.ndarray:
     """The first voxel of a core that holds `place` and lies within the volume, as far as the volume is long."""
     return (place - rng.integers(core, size=3)).clip(0, np.maximum(np.subtract(shape, core), 0))
 
 
 def random_flips(rng: np.random.Generator) -> list[int]:
     return np.flatnonzero(rng.random(3) < 0.5).tolist()
+
+
+def narrowed(matrices: Sequence[np.ndarray]) -> tuple[Box, list[np.ndarray]]:
+    """The box of voxels that three matrices for `along_axes` depend on, and the matrices for that box alone."""
+    used = [np.flatnonzero(matrix.any(axis=0)).tolist() for matrix in matrices]
+    box = as_box((columns[0] for columns in used), (columns[-1] + 1 for columns in used))
+    return box, [matrix[:, side].astype(np.float32) for matrix, side in zip(matrices, box, strict=True)]
 
 
 class CoreSpline:

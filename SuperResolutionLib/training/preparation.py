@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import SuperResolutionError
 from ..grid import Box, whole_box
 from ..intensity import IntensityScale
+from ..memory import available_bytes
 from ..progress import Progress, silent
 from ..volume import Volume
 from .cache import BYTES_PER_VOXEL, INDEX, Entry, is_cache, open_cache, open_entry, store_entry
@@ -22,6 +23,7 @@ from .stored import read_record, write_record
 
 MIN_EDGE = 16
 _ENTRY_OVERHEAD = 16_000  # bytes: the foreground points, the files' headers and the record
+_WORKING_BYTES_PER_VOXEL = 12
 _OUTLIER = 16.0
 """Normalised values are clamped to this, so that one hot voxel cannot use up the 16 bits."""
 
@@ -54,6 +56,8 @@ def prepare_cache(
     if budget is not None and budget < 2 * MIN_EDGE**3:
         raise SuperResolutionError(f"the cache's size limit leaves no room for {len(files)} volumes; raise it")
     if not is_cache(folder):
+        if any(not path.name.startswith(".") for path in folder.glob("*")):
+            raise SuperResolutionError(f"{folder} holds other files; a cache needs a folder of its own")
         write_record(folder / INDEX, {"entries": [], "finished": False})
 
     kept, failures = [], []
@@ -138,9 +142,7 @@ def _is_whole(folder: Path, record: dict | None) -> bool:
 
 
 def _make_entry(name: str, paths: list[Path], sources: Sources, scale: float | None, budget: int | None) -> Entry:
-    from ..io import read_volume
-
-    fine, *partner = (read_volume(path, input_spacing=sources.input_spacing) for path in paths)
+    fine, *partner = (_opened(path, sources, budget if len(paths) == 1 else None) for path in paths)
     if min(fine.grid.shape) < MIN_EDGE:
         raise SuperResolutionError(f"it has under {MIN_EDGE} voxels on an axis")
     if partner:
@@ -152,6 +154,21 @@ def _make_entry(name: str, paths: list[Path], sources: Sources, scale: float | N
     else:
         fine, coarse, covered = _normalised(fine, densest_box(fine.voxels, budget)), None, None
     return Entry(name.partition("/")[0], replace(fine, name=name), foreground_points(fine.voxels, covered), coarse)
+
+
+def _opened(path: Path, sources: Sources, budget: int | None) -> Volume:
+    """In memory, unless it is too large for that and only a part of `budget` voxels is wanted."""
+    from ..io import open_source
+
+    source = open_source(path, input_spacing=sources.input_spacing)
+    if len(source.frames) > 1:
+        raise SuperResolutionError("it is 4D, and training takes 3D volumes")
+    affordable = available_bytes() // _WORKING_BYTES_PER_VOXEL
+    if source.grid.voxel_count <= affordable:
+        return source.in_memory().frames[0]
+    if budget is None or budget > affordable:
+        raise SuperResolutionError("it is too large for this computer's memory; crop it, or set a low --cache-gb")
+    return source.frames[0]
 
 
 def _normalised(volume: Volume, box: Box | None = None) -> Volume:

@@ -133,5 +133,5 @@ def _check(name: str, value: Any, annotation: str) -> None:
         raise SuperResolutionError(f"{name} must be of type {kind}, not {value!r}")
     if name in CHOICES and value not in CHOICES[name]:
         raise SuperResolutionError(f"unknown {name} {value!r}; choose from {', '.join(CHOICES[name])}")
-    if name in _POSITIVE and not 0 < value < math.inf:
+    if name in _POSITIVE and not 0 < float(value) < math.inf:
         raise SuperResolutionError(f"{name} must be a positive number, not {value!r}")

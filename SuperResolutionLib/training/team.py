@@ -45,7 +45,7 @@ class Team:
     def wrap(self, model: nn.Module) -> nn.Module:
         if self.size == 1:
             return model
-        return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+        return DistributedDataParallel(model, broadcast_buffers=False)
 
     def mean(self, *values: float) -> list[float]:
         """Each value's mean over the processes, the same in all of them."""

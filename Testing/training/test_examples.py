@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import io
 from SuperResolutionLib.acquisition import Acquisition
+from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.grid import Grid
 from SuperResolutionLib.mtvnet.network import central_cube
@@ -99,6 +100,14 @@ def test_thick_slice_pairs_serve_the_any_ratio_network_only(configs, tmp_path):
 def test_a_pair_that_does_not_line_up_is_refused(tmp_path, shift_mm, complaint):
     with pytest.raises(SuperResolutionError, match=f"knee.*{complaint}"):
         prepare_cache(write_pair(tmp_path, 2, shift_mm), tmp_path / "cache", 2)
+
+
+@pytest.mark.parametrize(("network", "ratios"), [("fixed", 2), ("any", (1, 1, 3))])
+def test_the_command_trains_on_pairs(untrained, distance, plain, tmp_path, network, ratios):
+    pair = write_pair(tmp_path, ratios)
+    words = [pair.data, "--coarse", pair.coarse, "-o", tmp_path / "run", "--weights", untrained[network], "--steps=2"]
+    assert main(["train", *map(str, words), "--batch-size=2"]) == 0
+    assert distance(tmp_path / "run" / "model.safetensors", untrained[network]) > 0
 
 
 def test_a_scan_without_a_partner_is_named(scans, tmp_path):

@@ -45,7 +45,9 @@ def test_only_changed_files_are_prepared_again(scans, tmp_path):
     assert len(list(cache.glob("*.fine.npy"))) == 3
 
 
-def test_a_capped_cache_fits_and_keeps_the_anatomy(tmp_path):
+@pytest.mark.parametrize("free_bytes", [10**9, 10**6])
+def test_a_capped_cache_fits_and_keeps_the_anatomy(tmp_path, monkeypatch, free_bytes):
+    monkeypatch.setattr("SuperResolutionLib.training.preparation.available_bytes", lambda: free_bytes)
     voxels = np.zeros((60, 90, 90), np.float32)
     voxels[30:, 60:, :30] = make_phantom((30, 30, 30)).voxels
     io.write_volume(Volume(voxels, Grid.axis_aligned(voxels.shape)), tmp_path / "data" / "corner.nii")
@@ -53,6 +55,17 @@ def test_a_capped_cache_fits_and_keeps_the_anatomy(tmp_path):
     assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= 100_000
     kept = Grid.axis_aligned(voxels.shape).box_around(entry.fine.grid.corners_lps())
     assert voxels[kept].sum() > 0.99 * voxels.sum()
+
+
+def test_a_volume_larger_than_memory_is_refused_without_a_cap(scans, tmp_path, monkeypatch):
+    monkeypatch.setattr("SuperResolutionLib.training.preparation.available_bytes", lambda: 10**5)
+    with pytest.raises(SuperResolutionError, match="--cache-gb"):
+        prepare_cache(Sources(scans), tmp_path)
+
+
+def test_a_cache_is_not_mixed_in_with_other_files(scans):
+    with pytest.raises(SuperResolutionError, match="a folder of its own"):
+        prepare_cache(Sources(scans), scans)
 
 
 def test_every_unusable_file_is_named_at_once(scans, tmp_path):

@@ -45,12 +45,10 @@ def interrupt_after(share):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_a_network_learns(learn, tmp_path, device):
-    learn(tmp_path, device=device, steps=30, batch_size=2, learning_rate=0.01, checkpoint_steps=10, precision="auto")
-    rows = log_of(tmp_path)
-    gains = [float(row["validation_gain_db"]) for row in rows if row["validation_gain_db"]]
-    assert float(rows[-1]["loss"]) < 0.5 * float(rows[0]["loss"])
-    assert len(gains) == 3
-    assert gains[-1] > gains[0]
+    learn(tmp_path / "before", device=device, steps=1, batch_size=2, learning_rate=1e-12)
+    learn(tmp_path / "after", device=device, steps=40, batch_size=2, learning_rate=0.01, precision="auto")
+    before, after = (float(log_of(tmp_path / name)[-1]["validation_gain_db"]) for name in ("before", "after"))
+    assert after > before + 3  # under half the squared error, on the same held-out examples
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(learn, cache, untrained, distance, tmp_path):
@@ -134,6 +132,13 @@ def test_weights_that_have_blown_up_are_not_saved(learn, tmp_path):
     with pytest.raises(SuperResolutionError, match="lower learning rate"):
         learn(tmp_path, steps=3, checkpoint_steps=1, learning_rate=1e30)
     assert not (tmp_path / "model.safetensors").exists()
+
+
+def test_an_authors_checkpoint_can_be_fine_tuned(learn, shared, distance, tmp_path):
+    source = shared / "reference" / "mtvnet-parity" / "l1_x3" / "100_G.h5"
+    tuned = learn(tmp_path, weights=str(source), steps=1, batch_size=1, learning_rate=1e-4)
+    assert 0 < distance(tuned, source) <= 1e-4
+    assert (load_model(source).info.grid, load_model(tuned).info.grid) == ("corners", "centres")
 
 
 def test_earlier_work_is_neither_replaced_nor_sent_another_way(learn, scans, tmp_path):

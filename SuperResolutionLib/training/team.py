@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,7 +46,9 @@ class Team:
     def wrap(self, model: nn.Module) -> nn.Module:
         if self.size == 1:
             return model
-        return DistributedDataParallel(model, broadcast_buffers=False)
+        # Buffers are constant tables. The option's newer name is unknown to older versions of torch.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return DistributedDataParallel(model, broadcast_buffers=False)
 
     def mean(self, *values: float) -> list[float]:
         """Each value's mean over the processes, the same in all of them."""

@@ -36,6 +36,8 @@ class Request:
     """Points in LPS mm. The output is the part of the whole output that bounds them."""
     adapt_minutes: float = 0.0
     """Time for fine-tuning MTVNet on the scan itself."""
+    exact: bool = False
+    """Run MTVNet without the savings that change its output slightly."""
     inr_preset: str = "default"
     inr_without: tuple[str, ...] = ()
     """Parts of the field to leave out, for ablations."""

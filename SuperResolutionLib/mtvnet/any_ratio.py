@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .any_ratio_conditions import Conditioning, phase_waves, pulled_to_scan
+from .any_ratio_conditions import GENTLE, Conditioning, phase_waves, pulled_to_scan
 from .config import Config
 from .transformer import TokenLevels
 
@@ -131,7 +131,7 @@ class AnyRatioMTVNet(nn.Module):
         detail = self._trunk(features, tokens, waves, coefficients)
         with torch.autocast(cubes.device.type, enabled=False):
             detail = pulled_to_scan(_from_cells(detail.float().permute(0, 2, 3, 4, 1)), ratio, observed, pull)
-            return torch.addcmul(core, detail, contrast[:, None, None, None])
+            return torch.addcmul(core, detail, GENTLE * contrast[:, None, None, None])
 
     def _trunk(self, features: Tensor, tokens: list[Tensor], waves: Tensor, coefficients: Tensor) -> Tensor:
         batch, channels, *cells = features.shape
@@ -145,7 +145,7 @@ class AnyRatioMTVNet(nn.Module):
 
         finest = self.core_embedding(_log_energy(features, self.config.patch_sizes[-1] // 2))
         finest = self.transformer([*tokens, finest.float()]).permute(0, 2, 3, 4, 1)
-        features = features * _spread(1 + self.token_gains(self.token_norm(finest)), cells[0]).permute(0, 4, 1, 2, 3)
+        features = features * _spread(1 + GENTLE * self.token_gains(self.token_norm(finest)), cells[0]).permute(0, 4, 1, 2, 3)
 
         for block in self.head:
             features = block(features, next(gains))

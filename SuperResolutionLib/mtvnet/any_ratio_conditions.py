@@ -9,6 +9,9 @@ from torch import Tensor, nn
 
 from ..survey import TEXTURE_BANDS
 
+GENTLE = 0.1
+"""Scales every learnt gain and the output. Gains multiply one another, and training diverges if they move fast."""
+
 _FEATURES = 3 * (6 + TEXTURE_BANDS) + 4
 _WAVES = 7
 """A constant, then a cosine and a sine of each axis's phase."""
@@ -52,7 +55,7 @@ class Conditioning(nn.Module):
             dim=1,
         )
         hidden = self.embed(features)
-        coefficients = 0.25 * self.gains(hidden).unflatten(1, (self.layers, _WAVES, -1))
+        coefficients = GENTLE * self.gains(hidden).unflatten(1, (self.layers, _WAVES, -1))
         return coefficients, torch.sigmoid(self.pull(hidden)[:, 0] + 2 * known - 1)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -24,9 +24,9 @@ from .simulation import Simulation, random_noise
 from .synthetic import synthetic_anatomy
 
 # Scanning a block costs as much as learning from one example, so each scan gives many, spread over many steps.
-_EXAMPLES_A_SCAN = 16
-_SCANS_IN_USE = 64
-_SCANS_A_PHANTOM = 24
+_EXAMPLES_A_SCAN = 10
+_SCANS_IN_USE = 160
+_SCANS_A_PHANTOM = 20
 _PHANTOMS_IN_USE = 16
 
 _UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0)
@@ -67,7 +67,7 @@ class ScannedBlock:
             {name: value.to(cube.device) for name, value in conditions.items()},
             self.truth[core][None, None],
             error,
-            weight=1 / ((error + self.mean_spline_error) / 2 + _NEGLIGIBLE_ERROR),
+            weight=1 / (0.3 * error + 0.7 * self.mean_spline_error + _NEGLIGIBLE_ERROR),
         )
 
 
@@ -90,25 +90,30 @@ def scanned_block(
     return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=coarse), fine))
 
 
-class AnyRatioExamples:
+class PooledExamples:
     """Every example is a function of the seed and its number alone, so a run can be resumed or shared out exactly."""
 
-    def __init__(
-        self, volumes: Sequence[Volume], config: Config, simulation: Simulation, seed: int, device: torch.device
-    ) -> None:
-        self._volumes, self._config, self._simulation = volumes, config, simulation
-        self._seed, self._device = seed, device
-        self._scan = lru_cache(2 * _SCANS_IN_USE)(self._simulate_scan)
-        self._phantom = lru_cache(2 * _PHANTOMS_IN_USE)(self._generate_phantom)
+    def __init__(self, scan: Callable[[int], ScannedBlock], config: Config, seed: int, scans_in_use: int) -> None:
+        self._scan = lru_cache(3 * scans_in_use // 2)(scan)
+        self._config, self._seed, self._scans_in_use = config, seed, scans_in_use
 
     def batch(self, step: int, indices: range, batch_size: int) -> Batch:
         examples = []
         for index in indices:
             number = step * batch_size + index
             rng = np.random.default_rng([self._seed, 0, number])
-            scan = self._scan(number // _EXAMPLES_A_SCAN + int(rng.integers(_SCANS_IN_USE)))
+            scan = self._scan(number // _EXAMPLES_A_SCAN + int(rng.integers(self._scans_in_use)))
             examples.append(scan.example(self._config, rng))
         return joined(examples)
+
+
+class AnyRatioExamples(PooledExamples):
+    def __init__(
+        self, volumes: Sequence[Volume], config: Config, simulation: Simulation, seed: int, device: torch.device
+    ) -> None:
+        super().__init__(self._simulate_scan, config, seed, _SCANS_IN_USE)
+        self._volumes, self._simulation, self._device = volumes, simulation, device
+        self._phantom = lru_cache(2 * _PHANTOMS_IN_USE)(self._generate_phantom)
 
     def _simulate_scan(self, number: int) -> ScannedBlock:
         rng = np.random.default_rng([self._seed, 1, number])

@@ -124,7 +124,7 @@ def _obstacle(kind: str) -> _Obstacle | None:
         return _Obstacle("no NVIDIA card or driver was found", "choose the CPU", hardware_present=False)
     if torch.version.cuda is None:
         return _Obstacle(f"PyTorch {torch.__version__} was built without CUDA", _REINSTALL)
-    reason = _first_line(complaints[0].message) if complaints else "no card is visible to it"
+    reason = first_line(complaints[0].message) if complaints else "no card is visible to it"
     return _Obstacle(
         f"PyTorch, built for CUDA {torch.version.cuda}, cannot start the card ({reason})",
         "update the NVIDIA driver or install a PyTorch built for an older CUDA, and check CUDA_VISIBLE_DEVICES",
@@ -137,7 +137,7 @@ def _trial_failure(device: str) -> str | None:
         ones = torch.ones(1, 8, 4, 4, 4, device=device)
         total = torch.nn.functional.conv3d(ones, ones[..., :3, :3, :3].contiguous()).sum().item()
     except (RuntimeError, AssertionError) as error:
-        return _first_line(error)
+        return first_line(error)
     return None if total == 8 * 27 * 8 else "it gave a wrong result"
 
 
@@ -159,5 +159,5 @@ def _nvidia_cards() -> tuple[str, ...]:
     return tuple(line.strip() for line in listing.stdout.splitlines() if line.strip())
 
 
-def _first_line(message: object) -> str:
+def first_line(message: object) -> str:
     return str(message).strip().partition("\n")[0][:160]

@@ -27,15 +27,16 @@ from SuperResolutionLib.progress import silent
 from SuperResolutionLib.resample import resample
 
 SMALL = Config((32, 16), (4, 2), (8, 16), (1, 1), (4, 4), 4, 32, 16, 2, 4, 2, (8, 8), position_width=64)
-SCORED_EDGE = 52
-"""At most, in coarse voxels. It is taken from a corner, so that it holds background as well as anatomy."""
+SCORED_EDGE = 40
+"""At most, in coarse voxels."""
 
 
-def pair(path, scale):
-    """A coarse volume, and the fine one that it was made from."""
+def pair(path, scale, background=0):
+    """A coarse volume and the fine one that it was made from, after `background` coarse slices of nothing."""
     volume = read_volume(path)
     fine = IntensityScale.measure(volume).normalise(np.asarray(volume.voxels))
     fine = fine[whole_box(size - size % scale for size in fine.shape)]
+    fine = np.pad(fine, [(background * scale, 0), (0, 0), (0, 0)])
     grid = Grid.axis_aligned(fine.shape)
     return Acquisition.named(grid.with_spacing(scale), "gaussian").observe(fine, grid), fine
 
@@ -102,8 +103,9 @@ def main():
     print(f"{'dB':24}{'B-spline':>10}{'exact':>8}", *(f"{name:>14}" for name in trials))
     changes = []
     for path in held_out:
-        coarse, fine = pair(path, scale)
-        coarse = coarse[whole_box([SCORED_EDGE] * 3)]
+        background = SMALL.core + 4  # so that there are flat cores to skip, with anatomy in their context
+        coarse, fine = pair(path, scale, background)
+        coarse = coarse[whole_box([SCORED_EDGE + 12, SCORED_EDGE, SCORED_EDGE])]
         fine = fine[whole_box(np.multiply(coarse.shape, scale))]
         grid = Grid.axis_aligned(fine.shape)
         spline = psnr(resample(coarse, grid.with_spacing(scale), grid), fine)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _LAYER = "LX_blocks.{}.0.layers.0"
 def read_config(state: dict[str, Tensor], path: Path) -> Config:
     _refuse_other_networks(state)
     try:
-        return _config_from(state, lambda: _read_options(path))
+        return _config_from(state, cache(lambda: _read_options(path)))
     except SuperResolutionError:
         raise
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -43,6 +44,12 @@ def _refuse_other_networks(state: dict[str, Tensor]) -> None:
 def _config_from(state: dict[str, Tensor], options: Callable[[], dict[str, Any]]) -> Config:
     def count(prefix: str) -> int:
         return len({name.removeprefix(prefix).partition(".")[0] for name in state if name.startswith(prefix)})
+
+    def switch(name: str, default: bool) -> bool:
+        try:
+            return bool(options()["netG"][name])
+        except (SuperResolutionError, LookupError, TypeError):
+            return default
 
     def table_edge(name: str) -> int:
         table = state.get(f"{name}.relative_coords_table")
@@ -69,8 +76,8 @@ def _config_from(state: dict[str, Tensor], options: Callable[[], dict[str, Any]]
         sizes.append(patches[level] * carrier_edge * pooled[level] or options()["netG"]["context_sizes"][level])
 
     shift = any(name.endswith("attn_mask") for name in state)
-    if not shift and not has_buffers:
-        shift = bool(options()["netG"].get("enable_shift", True))
+    if not shift and (not has_buffers or sizes[0] > patches[0] * windows[0]):  # the masks may have been stripped
+        shift = switch("enable_shift", default=not has_buffers)
     width = embeddings[0][0]
     if any(shape[0] != width for shape in embeddings):
         raise SuperResolutionError("levels of different widths are not supported")
@@ -89,8 +96,8 @@ def _config_from(state: dict[str, Tensor], options: Callable[[], dict[str, Any]]
         carriers=carriers,
         head_channels=head_channels,
         shift=shift,
-        carrier_position_code=f"{first}.hat_pos_embed.pos_scale" in state,
-        carrier_bias=f"{first}.hat_attn.cpb_mlp.0.weight" in state,
+        carrier_position_code=f"{first}.hat_pos_embed.pos_scale" in state and switch("enable_ape_ct", True),
+        carrier_bias=f"{first}.hat_attn.cpb_mlp.0.weight" in state and switch("enable_ct_rpb", True),
         position_width=len(state[f"{first}.attn_func.cpb_mlp.0.weight"]),
         upsampler=upsampler,
         token_upsampler=_token_upsampler(state, patches[-1]),
@@ -127,9 +134,7 @@ def _token_upsampler(state: dict[str, Tensor], patch: int) -> str:
 def _read_options(checkpoint: Path) -> dict[str, Any]:
     """From beside the checkpoint, or else the newest of the run's `options` folder."""
     beside = checkpoint.with_name("options.json")
-    files = (
-        [beside] if beside.is_file() else sorted((checkpoint.resolve().parents[0].parent / "options").glob("*.json"))
-    )
+    files = [beside] if beside.is_file() else sorted((checkpoint.resolve().parent.parent / "options").glob("*.json"))
     if not files:
         raise SuperResolutionError("it does not reveal its whole configuration; put its run's options.json beside it")
     if files[-1].stat().st_size > _MAX_OPTIONS_BYTES:

@@ -79,6 +79,8 @@ def read_checkpoint(path: Path) -> Weights:
     state = _unpickle(path)
     config = read_config(state, path)
     tensors = dict(pair for name, tensor in state.items() for pair in _translate(name, tensor))
+    for used, part in ((config.carrier_position_code, "position_code"), (config.carrier_bias, "bias")):
+        tensors = {name: tensor for name, tensor in tensors.items() if used or f"carrier_branch.{part}." not in name}
     training = f"Converted from {path.name}, a checkpoint of the MTVNet authors' code."
     return Weights(config, WeightsInfo("min-max", "corners", "zero", training), tensors)
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import product
 from math import isqrt
 from typing import Any
@@ -18,11 +17,12 @@ import torch
 from torch import Tensor, nn
 
 from ..device import fast_dtype
-from ..grid import Box, Shape
+from ..grid import Box
 from ..progress import Progress
 from .fast.form import fast_form
 from .fast.head import SlabHead
 from .fast.kernels import heartbeat
+from .lattice import AxisLattice, overlap_for
 from .network import MTVNet
 from .runner import Graphed, TileFunction, fitting_batch, free_bytes, run_tiles
 from .shared_head import enlarge_slabs, features_for, split
@@ -75,22 +75,25 @@ class Engine:
                 self._head = self.network.head
         else:
             self.network = (model if device.type == "cpu" else copy.deepcopy(model).to(device)).eval()
-        overlap = min(4 if savings.small_overlap and not config.any_ratio else 8, config.core // 2)
-        shape: Shape = source.shape
-        mirror = info_of(model).context == "mirror"
-        self.tiling = Tiling(shape, config.context, config.core, overlap, 1 if self._head else config.scale, mirror)
+        overlap = overlap_for(config.core, savings.small_overlap and not config.any_ratio)
+        # A tile's outermost features only suit the zero padding beside them, so blending must all but ignore them.
+        scale, taper = (1, 3) if self._head else (config.scale, 1)
+        axes = [AxisLattice(size, config.core, overlap, scale, taper) for size in source.shape]
+        self.tiling = Tiling(axes, config.context, mirror=info_of(model).context == "mirror")
         self.batch = batch
         """Tiles at a time. If not given, it is found on first use."""
         self.slab_bytes = min(_MAX_SLAB_BYTES, free_bytes(device) // 8)
         self._graphed: Graphed | None = None
-        self._flat_result = lru_cache(maxsize=2)(self._result_for_constant)
+        self._frugal = False
+        self._last_flat: tuple[float, Tensor] | None = None
 
     def shrink(self) -> bool:
-        """After running out of memory: take half as much at a time, if that is possible."""
-        if (self.batch or 1) == 1:
+        """Ask less of the device, if that is possible: half the batch, and at last no graph and the least slabs."""
+        if self._frugal:
             return False
-        self.batch, self._graphed = (self.batch or 1) // 2, None
-        self.slab_bytes //= 2
+        self._frugal = (self.batch or 1) == 1
+        self.batch, self._graphed = max((self.batch or 1) // 2, 1), None
+        self.slab_bytes = 0 if self._frugal else self.slab_bytes // 2
         return True
 
     def pieces(self, box: Box, progress: Progress) -> Generator[tuple[Box, Tensor]]:
@@ -107,7 +110,8 @@ class Engine:
                 results = meter.counted(run_tiles(tiles, function, self.batch or 1, flat_result))
                 slabs = self.tiling.slabs(results, tiled_box)
                 if self._head:
-                    yield from enlarge_slabs(slabs, self._head, column, self.tiling.shape, _HEAD_EDGE)
+                    edge = _HEAD_EDGE // 3 if self._frugal else _HEAD_EDGE
+                    yield from enlarge_slabs(slabs, self._head, column, self.tiling.shape, edge)
                 else:
                     yield from ((piece, slab[..., 0]) for piece, slab in slabs)
         finally:
@@ -122,10 +126,11 @@ class Engine:
         return [(box[0], j, i) for j, i in product(split(box[1], edge), split(box[2], edge**2 // min(height, edge)))]
 
     def tile_function(self, tile_count: int) -> TileFunction:
+        """What runs a batch, in a job of `tile_count` tiles. It also settles `batch`."""
         context = self._config.context
         self.batch = self.batch or fitting_batch(self._run, context, self.device)
         # The any-ratio network reads its conditions on the host, which a graph cannot record.
-        if self.device.type != "cuda" or self._config.any_ratio or tile_count < _TILES_WORTH_A_GRAPH:
+        if self.device.type != "cuda" or self._config.any_ratio or self._frugal or tile_count < _TILES_WORTH_A_GRAPH:
             return self._run
         self._graphed = self._graphed or Graphed(self._run, self.batch, context, self.device)
         return self._graphed
@@ -140,11 +145,14 @@ class Engine:
         with torch.autocast(self.device.type, self.dtype):
             return self.network(cubes, **conditions)
 
-    def _result_for_constant(self, value: float) -> Tensor:
+    def _flat_result(self, value: float) -> Tensor:
         if self._config.any_ratio:  # it adds no detail to a flat estimate
             return torch.full((1, 1, 1, 1), value, device=self.device).expand(1, *[self._config.core] * 3)
-        cube = torch.full((1, 1, *[self._config.context] * 3), value, device=self.device)
-        return self._run(cube, np.zeros((1, 3), int))[0]
+        known = self._last_flat
+        if known is None or known[0] != value:
+            cube = torch.full((1, 1, *[self._config.context] * 3), value, device=self.device)
+            known = self._last_flat = value, self._run(cube, np.zeros((1, 3), int))[0]
+        return known[1]
 
 
 class _Meter:

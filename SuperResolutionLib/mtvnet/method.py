@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -14,14 +14,14 @@ import torch
 from torch import nn
 
 from ..acquisition import AxisSampling
-from ..device import is_out_of_memory
+from ..device import first_line, is_out_of_memory
 from ..errors import SuperResolutionError, TooLargeError
 from ..grid import Box, Shape, box_shape, whole_box
 from ..job import Job, Outcome
 from ..progress import Progress, part_of, silent
 from .any_ratio_inputs import AnyRatioInputs
 from .engine import STAGE, Engine, Savings
-from .lattice import core_starts
+from .lattice import core_starts, overlap_for
 from .loading import SHIPPED_WEIGHTS, load_model
 from .placement import Placement, Rescaled, network_grid
 from .transfers import download
@@ -84,15 +84,20 @@ class Enlarger:
             try:
                 voxels = self._compute(box, progress)
             except RuntimeError as error:
-                if not is_out_of_memory(error):
+                # A GPU can pass its trial and still lack a kernel. Subclasses may be the caller's way to cancel.
+                gpu_failed = self._device.type != "cpu" and type(error) in (RuntimeError, NotImplementedError)
+                if not (gpu_failed or is_out_of_memory(error)):
                     raise
+                trouble = "ran out of memory" if is_out_of_memory(error) else f"failed ({first_line(error)})"
             else:
                 if np.isfinite([voxels.min(), voxels.max()]).all():
                     progress(1.0, STAGE)
                     return voxels
                 self._use_full_precision()
                 continue
-            self._use_less_memory()  # only here, where the exception no longer holds the tensors that filled it
+            self._ask_for_less(
+                trouble
+            )  # only here, where the exception no longer holds the tensors that filled the memory
 
     def _compute(self, box: Box, progress: Progress) -> np.ndarray:
         engine = self._engine = self._engine or Engine(self._model, self._source, self._device, self._savings)
@@ -107,13 +112,14 @@ class Enlarger:
             self._source.undo(voxels)
         return voxels
 
-    def _use_less_memory(self) -> None:
+    def _ask_for_less(self, trouble: str) -> None:
         if not (self._engine and self._engine.shrink()):
             if self._device.type == "cpu":
                 raise TooLargeError("there is too little free memory for this network; close other programs")
             self._engine, self._device = None, torch.device("cpu")
-            self.notes.append("The graphics card ran out of memory, so the CPU was used instead.")
-        torch.cuda.empty_cache()
+            self.notes.append(f"The graphics card {trouble}, so the CPU was used instead.")
+        with suppress(RuntimeError):  # a card that has failed can fail at this too
+            torch.cuda.empty_cache()
 
     def _use_full_precision(self) -> None:
         if self._engine is None or self._engine.dtype != torch.float16:  # only its range is narrower than float32's
@@ -126,14 +132,15 @@ def _changes_nothing(job: Job) -> bool:
 
 
 def _model_for(job: Job) -> nn.Module:
-    if job.request.weights is not None or not SHIPPED_WEIGHTS.is_file():
-        return load_model(job.request.weights)
-    status = SHIPPED_WEIGHTS.stat()
-    return _shipped_model(SHIPPED_WEIGHTS, status.st_mtime_ns, status.st_size)
+    path = Path(job.request.weights or SHIPPED_WEIGHTS)
+    if not path.is_file():
+        return load_model(path)  # which says what is wrong
+    status = path.stat()
+    return _cached_model(path.absolute(), status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 @lru_cache(maxsize=1)
-def _shipped_model(path: Path, *identity: int) -> nn.Module:
+def _cached_model(path: Path, *identity: int) -> nn.Module:
     """Shared by all jobs of a process, so nothing may change it."""
     return load_model(path)
 
@@ -142,7 +149,7 @@ def _retiled_for(model: Any, shape: Shape) -> nn.Module:
     """The any-ratio model with the core that covers the target most cheaply."""
 
     def cost(core: int) -> int:
-        return prod(len(core_starts(size, core, min(8, core // 2))) for size in shape) * (
+        return prod(len(core_starts(size, core, overlap_for(core))) for size in shape) * (
             core**3 + _TILE_OVERHEAD_VOXELS
         )
 

@@ -43,7 +43,6 @@ class Graphed:
     """A function of the cubes alone, recorded once as a CUDA graph and replayed without Python's overhead."""
 
     def __init__(self, function: TileFunction, batch: int, context: int, device: torch.device) -> None:
-        self._function = function
         self._cubes = torch.zeros(batch, 1, context, context, context, device=device)
         starts = np.zeros((batch, 3), int)
         # Libraries choose kernels and make workspaces on first use, which a recording does not allow.
@@ -79,8 +78,10 @@ def run_tiles(
                     previous.synchronize()
                 previous = torch.cuda.current_stream(cubes.device).record_event()
         for tile in group:
-            skipped = flat_result is not None and tile.flat_value is not None
-            result = flat_result(tile.flat_value) if skipped else results[tile.index]  # type: ignore[misc, arg-type]
+            if flat_result and tile.flat_value is not None:
+                result = flat_result(tile.flat_value)
+            else:
+                result = results[tile.index]
             yield tile.index, result.permute(1, 2, 3, 0)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, product
 from math import prod
@@ -37,10 +37,10 @@ class Tile:
 
 
 class Tiling:
-    def __init__(self, shape: Shape, context: int, core: int, overlap: int, scale: int, mirror: bool) -> None:
-        """`scale` is the size of a tile's result over its core's. Outside the volume is its mirror image, or zero."""
-        self.shape, self.context, self.core, self.scale, self.mirror = shape, context, core, scale, mirror
-        self.axes = [AxisLattice(size, core, overlap, scale) for size in shape]
+    def __init__(self, axes: Sequence[AxisLattice], context: int, mirror: bool) -> None:
+        """Outside the volume lies its mirror image, or else zero."""
+        self.axes, self.context, self.mirror = axes, context, mirror
+        self.shape, self.core = as_shape(axis.size for axis in axes), axes[0].core
 
     def count(self, box: Box) -> int:
         """How many tiles a box of the result takes."""

@@ -1,0 +1,212 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
+from SuperResolutionLib.grid import Grid, as_box, whole_box
+from SuperResolutionLib.job import Job
+from SuperResolutionLib.mtvnet import engine, method
+from SuperResolutionLib.mtvnet.any_ratio import COMPACT
+from SuperResolutionLib.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.mtvnet.method import Enlarger
+from SuperResolutionLib.mtvnet.network import central_cube
+from SuperResolutionLib.mtvnet.weights import WeightsInfo, save_weights
+from SuperResolutionLib.plan import output_grid
+from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume import Volume
+
+FLOAT32 = Savings(half_precision=False)
+
+
+class Watched:
+    """Voxels that can only be read by box."""
+
+    def __init__(self, voxels):
+        self.voxels, self.shape, self.dtype = voxels, voxels.shape, voxels.dtype
+        self.seen = np.zeros(voxels.shape, bool)
+
+    def __getitem__(self, box):
+        assert all(0 <= side.start < side.stop <= size for side, size in zip(box, self.shape, strict=True))
+        self.seen[box] = True
+        return self.voxels[box]
+
+
+def job_for(voxels, spacings=1.0, **options):
+    volume, request = Volume(voxels, Grid.axis_aligned(voxels.shape, spacings)), Request(**options)
+    scans = pipeline.survey_inputs([volume], request)
+    return Job(tuple(scans), output_grid(volume.grid, request), request, torch.device("cpu"))
+
+
+def whole(enlarger, job):
+    return enlarger.block(whole_box(job.target.shape))
+
+
+@pytest.fixture
+def interpolating(tiny, monkeypatch):
+    """Makes the network a perfect one for ramps: it interpolates linearly, on its weights' grid convention."""
+
+    def make(scale, grid):
+        def pieces(self, box, progress):
+            voxels = torch.from_numpy(self.source[whole_box(self.source.shape)])[None, None]
+            options = {"mode": "trilinear", "align_corners": grid == "corners"}
+            fine = torch.nn.functional.interpolate(voxels, scale_factor=scale, **options)[0, 0]
+            for plane in range(box[0].start, box[0].stop):
+                piece = (slice(plane, plane + 1), *box[1:])
+                yield piece, fine[piece]
+
+        monkeypatch.setattr(Engine, "pieces", pieces)
+        model = tiny(scale=scale)
+        model.info = WeightsInfo("min-max", grid)
+        return model
+
+    return make
+
+
+@pytest.mark.parametrize("grid", ["centres", "corners"])
+@pytest.mark.parametrize(
+    ("scale", "options"), [(4, {"scale": 4}), (2, {"scale": 3.3}), (4, {"scale": 1.5}), (3, {"spacing": 1.0})]
+)
+def test_fixed_scale_output_lands_in_the_right_place(interpolating, grid, scale, options):
+    def ramp(on):
+        return on.to_lps(np.moveaxis(np.indices(on.shape), 0, -1)) @ [1.0, 2.0, 0.5] + 100
+
+    source = Grid.axis_aligned((14, 15, 16), (3, 1, 1))
+    job = job_for(ramp(source), source.spacing, **options)
+    result = job.scans[0].intensity.restore(whole(Enlarger(interpolating(scale, grid), job), job), float)
+    error = np.abs(result - ramp(job.target))
+    interior = as_box(np.array(error.shape) // 4, np.array(error.shape) * 3 // 4)
+    assert error[interior].max() < 0.03  # the other convention is 0.5 off here
+    assert error.max() < 2.5  # half a voxel at the faces, where the ramp is not continued
+
+
+@pytest.mark.parametrize(("normalisation", "extremes"), [("min-max", (0, 1)), ("none", (-200, 600))])
+def test_a_network_sees_the_intensities_that_it_was_trained_on(tiny, noise, normalisation, extremes, monkeypatch):
+    seen = []
+
+    def run(self, cubes, starts):
+        seen.append(cubes)
+        return torch.nn.functional.interpolate(central_cube(cubes, 8), scale_factor=2)
+
+    monkeypatch.setattr(Engine, "_run", run)
+    voxels, model = 400 * noise(8, 8, 8), tiny()
+    voxels[1, 2, 3:5] = -200, 600
+    model.info, job = WeightsInfo(normalisation), job_for(voxels)
+    result = job.scans[0].intensity.restore(whole(Enlarger(model, job, Savings.none()), job), np.float32)
+    assert (seen[0].min(), seen[0].max()) == pytest.approx(extremes, abs=1e-3)
+    np.testing.assert_allclose(result[::2, ::2, ::2], voxels, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["own scale", "resampled", "any ratio"])
+def test_a_box_equals_that_box_of_the_whole_and_reads_only_its_surroundings(tiny, noise, kind):
+    if kind == "any ratio":
+        model, voxels, spacings = tiny(COMPACT, shallow_channels=(0, 8)), noise(70, 20, 40), (3, 1, 1)
+    else:
+        model, voxels, spacings = tiny(), noise(40, 6, 9), (1, 1, 1)
+    model.info = WeightsInfo(grid="corners" if kind == "resampled" else "centres")
+    source = Watched(voxels)
+    job = job_for(source, spacings, scale=1.7 if kind == "resampled" else None)
+    enlarger = Enlarger(model, job, FLOAT32)
+    expected = whole(enlarger, job)
+    source.seen[:] = False
+    for box in (as_box((5, 0, 3), (14, 7, 15)), as_box((9, 9, 9), (10, 10, 10))):
+        np.testing.assert_allclose(enlarger.block(box), expected[box], atol=2e-4 * expected.std())
+    assert source.seen[0].any() and not source.seen[-5:].any()
+    far_end = as_box(np.subtract(expected.shape, 3), expected.shape)
+    np.testing.assert_allclose(enlarger.block(far_end), expected[far_end], atol=2e-4 * expected.std())
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 9, 3), (2, 3, 4)])
+def test_volumes_smaller_than_a_tile(tiny, noise, shape):
+    for model in (tiny(), tiny(COMPACT, shallow_channels=(0, 8))):
+        model.info, job = WeightsInfo(grid="corners"), job_for(noise(*shape))
+        result = whole(Enlarger(model, job), job)
+        assert result.shape == job.target.shape and result.dtype == np.float32 and np.isfinite(result).all()
+
+
+def test_the_authors_checkpoint_runs_through_the_pipeline(parity_folder, noise):
+    volume = Volume((1000 * noise(6, 10, 12)).astype(np.int16), Grid.axis_aligned((6, 10, 12), (3, 1, 1)))
+    result = pipeline.run([volume], Request(weights=parity_folder / "l1_x3" / "100_G.h5", device="cpu"))
+    assert (result.volume.voxels.shape, result.volume.voxels.dtype) == ((18, 10, 12), np.int16)
+    assert result.weights == "100_G.h5" and "3 times" in result.notes[0]
+
+
+def test_a_target_no_finer_than_the_scan_is_the_scan(tiny, noise):
+    job = job_for(noise(5, 6, 7), scale=1)
+    np.testing.assert_array_equal(whole(Enlarger(tiny(), job), job), job.scans[0].voxels[whole_box((5, 6, 7))])
+
+
+def test_weights_are_loaded_once_until_their_file_changes(tiny, noise, tmp_path):
+    path = tmp_path / "model.safetensors"
+    save_weights(tiny(), path)
+    job = job_for(noise(4, 4, 4), weights=path)
+    assert method._model_for(job) is method._model_for(job)
+    save_weights(tiny(scale=3), path)
+    assert method._model_for(job).config.scale == 3
+
+
+def test_progress_rises_to_one_and_can_cancel_inside_a_tile(tiny, noise, monkeypatch):
+    monkeypatch.setattr(engine, "_SECONDS_BETWEEN_REPORTS", 0)
+    job, fractions = job_for(noise(8, 8, 12)), []
+    enlarger, box = Enlarger(tiny(), job), whole_box(job.target.shape)
+
+    def cancel(fraction, stage):
+        fractions.append(fraction)
+        if len(fractions) == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        enlarger.block(box, cancel)
+    assert fractions == [0] * 5
+    enlarger.block(box, cancel)
+    assert fractions == sorted(fractions) and fractions[-1] == 1 and len(set(fractions)) == 4
+
+
+class TestLimitedMemory:
+    @pytest.fixture
+    def limit(self, monkeypatch):
+        """Lets only so many tiles at a time through on each kind of device, and lists the batches tried."""
+
+        def set_limits(**largest):
+            run, tried = Engine._run, []
+
+            def limited(self, cubes, starts):
+                tried.append(len(cubes))
+                if len(cubes) > largest[cubes.device.type]:
+                    raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+                return run(self, cubes, starts)
+
+            monkeypatch.setattr(Engine, "_run", limited)
+            monkeypatch.setattr(engine, "fitting_batch", lambda *_: 4)
+            return tried
+
+        return set_limits
+
+    def test_batches_shrink_and_then_the_cpu_takes_over(self, tiny, noise, limit):
+        model, job = tiny(), job_for(noise(8, 12, 12))
+        expected = whole(Enlarger(model, job, FLOAT32), job)
+        tried = limit(meta=0, cpu=2)
+        enlarger = Enlarger(model, replace(job, device=torch.device("meta")), FLOAT32)
+        np.testing.assert_allclose(whole(enlarger, job), expected, atol=1e-4)
+        assert tried == [4, 2, 1, 1, 4, 2, 2] and "out of memory, so the CPU was used" in enlarger.notes[0]
+
+    def test_a_gpu_that_lacks_an_operation_hands_over_to_the_cpu(self, tiny, noise):
+        model, job = tiny(), job_for(noise(8, 8, 8))
+        enlarger = Enlarger(model, replace(job, device=torch.device("meta")), FLOAT32)  # it cannot copy results out
+        np.testing.assert_array_equal(whole(enlarger, job), whole(Enlarger(model, job, FLOAT32), job))
+        assert "failed (" in enlarger.notes[0]
+
+    def test_a_full_cpu_is_an_error_for_the_user(self, tiny, noise, limit):
+        limit(cpu=0)
+        job = job_for(noise(8, 8, 8))
+        with pytest.raises(TooLargeError):
+            whole(Enlarger(tiny(), job), job)
+
+
+def test_an_overflow_is_never_returned(tiny, noise):
+    model, job = tiny(), job_for(noise(8, 8, 8))
+    model.head.last.weight.mul_(1e38).mul_(10)
+    with pytest.raises(SuperResolutionError, match="not finite"):
+        whole(Enlarger(model, job), job)

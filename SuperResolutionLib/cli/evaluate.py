@@ -18,7 +18,7 @@ from ..training.run_folder import RECORD
 from ..training.stored import read_record
 from .console import printable, progress_bar, say
 from .degrade import add_scanner_arguments, degradation_from
-from .main import describe_error
+from .main import describe_error, is_users_error
 
 if TYPE_CHECKING:
     from ..evaluation.comparison import Comparison
@@ -69,7 +69,9 @@ def run(arguments: argparse.Namespace) -> int:
                 fine = replace(io.read_volume(path, input_spacing=arguments.input_spacing), name=name)
                 share = part_of(progress, done / len(volumes), (done + 1) / len(volumes))
                 comparisons.append(compare(fine, degradation, contenders, share))
-            except (SuperResolutionError, OSError, MemoryError) as error:
+            except Exception as error:
+                if not is_users_error(error):
+                    raise
                 warnings.append(f"{name} was left out: {describe_error(error)}")
     for warning in warnings:
         print(f"superres: {printable(warning)}", file=sys.stderr)

@@ -63,7 +63,7 @@ def super_resolve(
     request = Request(
         method=method, scale=scale, weights=weights, device=device, adapt_minutes=adapt_minutes, **options
     )
-    given = list(images) if isinstance(images, list | tuple) else [images]
+    given: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
     sources = [from_image(image, f"image {n}" if len(given) > 1 else "the image") for n, image in enumerate(given, 1)]
     guide = () if mask is None else from_image(mask, "the mask").frames
     if len(guide) > 1:

@@ -17,7 +17,7 @@ from ..records import read_record, write_record
 from ..request import Request
 from . import console
 from .fingerprint import fingerprint
-from .main import USER_ERRORS, describe_error
+from .main import describe_error, is_users_error
 from .task import Task, open_inputs
 
 _RECORDS = ".superres"
@@ -36,7 +36,7 @@ def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
             try:
                 status, detail = _enlarge(scan, name, list(scans), arguments, request, f"{number}/{len(scans)}")
             except Exception as error:  # whatever one scan does, the others are still wanted
-                cause = "" if isinstance(error, USER_ERRORS) else f"{type(error).__name__}: "
+                cause = "" if is_users_error(error) else f"{type(error).__name__}: "
                 status, detail = "failed", cause + describe_error(error)
                 print(console.printable(f"superres: {scan}: {detail}"), file=sys.stderr)
             rows.append((str(scan), status, f"{time.monotonic() - started:.1f}", detail))

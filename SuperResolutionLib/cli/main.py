@@ -52,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _termination_as_interrupt():
             return command.run(arguments)
-    except USER_ERRORS as error:
+    except Exception as error:
+        if not is_users_error(error):
+            raise
         print(printable(f"superres: {describe_error(error)}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -60,11 +62,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
+def is_users_error(error: Exception) -> bool:
+    """As opposed to a bug, whose traceback is wanted."""
+    return isinstance(error, USER_ERRORS) or _is_out_of_memory(error)
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, RuntimeError) and sys.modules.get("torch"):
+        from ..device import is_out_of_memory
+
+        return is_out_of_memory(error)
+    return isinstance(error, MemoryError)
+
+
 def describe_error(error: BaseException) -> str:
     """One line."""
     text = str(error)
-    if isinstance(error, MemoryError):
-        text = "the computer ran out of memory; choose a coarser spacing or a smaller region"
+    if _is_out_of_memory(error):
+        text = "the computer or its GPU ran out of memory; choose a coarser spacing or a smaller region"
     elif isinstance(error, OSError) and error.strerror:
         text = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
     return " ".join(text.split())

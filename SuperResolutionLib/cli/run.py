@@ -7,6 +7,7 @@ import dataclasses
 import errno
 import os
 from pathlib import Path
+from typing import Any
 
 from ..errors import SuperResolutionError
 from ..request import DEVICES, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("inputs", "Give each of these once for all inputs, or once an input.").add_argument
-    each = {"action": "append", "default": []}
+    each: dict[str, Any] = {"action": "append", "default": []}
     add("--profile", choices=PROFILES, help="the scan's blur along the axes being enlarged", **each)
     add(
         "--thickness",

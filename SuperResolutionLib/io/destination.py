@@ -43,11 +43,8 @@ def check_destination(path: PathLike, *, inputs: Iterable[PathLike] = (), overwr
     kind, target = output_format(path), Path(path).resolve()
     if target.exists():
         for source in (Path(source).resolve() for source in inputs if Path(source).exists()):
-            if (
-                any(target.samefile(part) for part in (source, *source.parents))
-                or source in target.parents
-                and (kind == "TIFF" or is_zarr(source))
-            ):
+            is_part = source in target.parents and (kind == "TIFF" or is_zarr(source))
+            if is_part or any(target.samefile(part) for part in (source, *source.parents)):
                 raise SuperResolutionError(f"the output {path} is, or overlaps, an input; choose another name")
         if target.is_dir() != (kind in ("DICOM", "OME-Zarr")) or not (target.is_dir() or target.is_file()):
             raise SuperResolutionError(f"{path} exists and is not a {kind} output; choose another name")
@@ -69,7 +66,7 @@ def _check_folder(folder: Path, kind: str, shown: PathLike) -> None:
     )
     if not ours or os.path.ismount(folder) or folder == Path.cwd().resolve():
         raise SuperResolutionError(
-            f"{shown} is in use or holds other files, and a {kind} output takes a whole folder; name a new folder or a file"
+            f"{shown} is in use or holds other files, and a {kind} output takes a whole folder; name a new one"
         )
 
 
@@ -81,7 +78,7 @@ def check_capacity(path: PathLike, grid: Grid, dtype: DTypeLike, frame_count: in
         raise SuperResolutionError("DICOM cannot hold slices that are sheared within their plane; write .nrrd or .mha")
     if grid.is_sheared and kind in ("NIfTI", "TIFF", "OME-Zarr"):
         raise SuperResolutionError(
-            f"the grid is sheared, as by gantry tilt, and {kind} cannot hold that; write .nrrd, .mha or a DICOM folder, "
+            f"the grid is sheared, as by gantry tilt, and {kind} cannot hold that; write .nrrd, .mha or DICOM, "
             "or resample it to a rectangular grid with --straighten"
         )
     if kind == "NIfTI" and max(grid.shape) > _NIFTI_AXIS_VOXELS:
@@ -100,7 +97,7 @@ def check_free_disk(path: PathLike, needed_bytes: float) -> None:
     folder = _existing_parent(Path(path).resolve())
     if needed_bytes > (free := shutil.disk_usage(folder).free):
         raise SuperResolutionError(
-            f"{path} needs up to {describe_bytes(needed_bytes)} of disk and {describe_bytes(free)} is free in {folder}; "
+            f"{path} needs up to {describe_bytes(needed_bytes)} of disk and {describe_bytes(free)} is free; "
             "make room, or choose a coarser spacing or a smaller region"
         )
 

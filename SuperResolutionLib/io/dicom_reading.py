@@ -21,6 +21,10 @@ from .source import Reading, Source
 
 # JPEG extended and lossless, for which pydicom has no decoder without further packages.
 _DECODED_BY_ITK = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
+# Uncompressed, deflate and RLE; then baseline JPEG, JPEG-LS and JPEG 2000.
+_DECODED_BY_PYDICOM = tuple(
+    f"1.2.840.10008.1.2{end}" for end in ("", ".1", ".2", ".1.99", ".5", ".4.50", ".4.80", ".4.81", ".4.90", ".4.91")
+)
 _PIXEL_FORMAT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 
 
@@ -28,7 +32,7 @@ def open_dicom(path: Path, reading: Reading) -> Source:
     stacks, notes = _stacks_at(path)
     if not stacks:
         raise SuperResolutionError(
-            f"{reading.name} holds no series of DICOM or TIFF slices; name a volume file, or use --each for a folder of them"
+            f"{reading.name} holds no series of DICOM or TIFF slices; name a file, or use --each for all of them"
             if path.is_dir()
             else f"{reading.name} holds no series of DICOM slices; a single 2D image cannot be enlarged"
         )
@@ -67,6 +71,9 @@ def _stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
 def _check_supported(stack: Stack, name: str) -> None:
     if stack.damaged:
         raise damaged_file(stack.damaged[0])
+    syntax = stack.header.file_meta.get("TransferSyntaxUID")
+    if syntax and syntax not in (*_DECODED_BY_ITK, *_DECODED_BY_PYDICOM):
+        raise SuperResolutionError(f"{name} is encoded as {syntax.name}, which cannot be read; export it uncompressed")
     if "MOSAIC" in stack.header.get("ImageType", ()):
         raise SuperResolutionError(f"{name} is a Siemens mosaic; convert it to NIfTI first, for example with dcm2niix")
     if stack.header.get("PhotometricInterpretation") == "PALETTE COLOR" or "ModalityLUTSequence" in stack.header:
@@ -125,7 +132,7 @@ def _stored_values(file: Any) -> np.ndarray:
 
 
 def _decoded_by_itk(dataset: Any) -> np.ndarray:
-    """ITK gets the pixels alone, so that it neither rescales nor inverts them and no patient's details reach the disk."""
+    """ITK gets the pixels alone, so that it neither rescales nor inverts them, and no identifier reaches the disk."""
     import SimpleITK as sitk
 
     from .dicom_writing import save_dataset

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -64,7 +65,11 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
     by_series: dict[tuple, list[Stack]] = {}
     damaged: list[tuple[str, Any]] = []
     seen = set()
-    for file in filter(is_dicom, files):
+    strays = {}
+    for file in files:
+        if not is_dicom(file):
+            strays[_name_pattern(file)] = file.name
+            continue
         series = None
         try:
             with failures_as_messages(file.name), file.open("rb") as handle:
@@ -92,7 +97,13 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
         raise damaged_file(damaged[0][0])
     for stack in stacks:
         stack.damaged = [name for name, series in damaged if series in (None, stack.header.get("SeriesInstanceUID"))]
+        # A file that is named like the slices but is no DICOM was a slice, before a copy of it failed.
+        stack.damaged += [strays[name] for name in {_name_pattern(piece.file) for piece in stack.slices} & set(strays)]
     return _labelled(stacks)
+
+
+def _name_pattern(file: Any) -> tuple[str, str]:
+    return str(file.parent), re.sub("[0-9]+", "0", file.name)
 
 
 def damaged_file(name: str) -> SuperResolutionError:

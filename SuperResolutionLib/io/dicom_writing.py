@@ -44,6 +44,8 @@ def write_dicom(source: Source, folder: Path, modality: str | None = None) -> No
         slope, intercept, stored = _quantisation(voxels)
         dataset.RescaleSlope, dataset.RescaleIntercept = _decimals([slope, intercept])
         dataset.PixelRepresentation = int(stored.kind == "i")
+        if source.dicom is not None and slope == 1:
+            _copy_padding_value(source.dicom, dataset, stored)
         dataset.Rows, dataset.Columns = grid.shape[1:]
         along_i, along_j, along_k = grid.ijk_to_lps[:3, :3].T
         along_i, along_j = along_i / grid.spacing[2], along_j / grid.spacing[1]
@@ -128,6 +130,15 @@ def _series_header(original: Any, modality: str | None) -> Any:
     dataset.PhotometricInterpretation = "MONOCHROME1" if inverted else "MONOCHROME2"
     dataset.SamplesPerPixel, dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 1, 16, 16, 15
     return dataset
+
+
+def _copy_padding_value(original: Any, dataset: Any, stored: np.dtype) -> None:
+    """It is stated as a stored value, so it follows the change of rescale."""
+    if isinstance(padding := original.get("PixelPaddingValue"), int):
+        value = padding * float(original.get("RescaleSlope") or 1) + float(original.get("RescaleIntercept") or 0)
+        value -= float(dataset.RescaleIntercept)
+        if np.iinfo(stored).min <= value <= np.iinfo(stored).max:
+            dataset.add_new("PixelPaddingValue", "SS" if stored.kind == "i" else "US", round(value))
 
 
 def _quantisation(voxels: np.ndarray) -> tuple[float, float, np.dtype]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 _FORMATS = {
     ".nii": "NIfTI",
@@ -32,6 +35,13 @@ def suffix_of(path: Path) -> str:
 
 def format_of(path: Path) -> str | None:
     return _FORMATS.get(suffix_of(path))
+
+
+def open_unpacked(path: Path, mode: str = "rb") -> Any:
+    """A binary file, through gzip if its extension says so. ISA-L is several times faster than zlib."""
+    if not suffix_of(path).endswith((".gz", ".mgz")):
+        return path.open(mode)
+    return import_module("isal.igzip" if find_spec("isal") else "gzip").open(path, mode, compresslevel=1)
 
 
 def is_hidden(name: str) -> bool:

@@ -32,7 +32,7 @@ def from_image(image: sitk.Image, name: str) -> Source:
         raise SuperResolutionError(f"{name} has {image.GetDimension()} dimensions; give a 3D or 4D image")
     if image.GetNumberOfComponentsPerPixel() > 1:
         raise SuperResolutionError(
-            f"{name} is a colour, vector or complex image; choose one value a voxel, as with sitk.VectorIndexSelectionCast"
+            f"{name} is a colour, vector or complex image; choose one value with sitk.VectorIndexSelectionCast"
         )
     grid = Reading(name).grid(image.GetSize()[2::-1], ijk_to_lps_of(image))
     frames = list(sitk.GetArrayViewFromImage(image).reshape(-1, *grid.shape))

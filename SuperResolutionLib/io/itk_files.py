@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import errno
-import gzip
 import math
 import os
 import re
+import shutil
 import tempfile
 import threading
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,7 +21,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from ..grid import Box, as_shape, box_shape
-from .formats import format_of, suffix_of
+from .formats import format_of, open_unpacked, suffix_of
 from .images import frame_step_of, ijk_to_lps_of, to_image
 from .lazy import LazyVoxels, check_length, frames_read_whole, uncompressed_frames
 from .source import Reading, Source
@@ -60,8 +59,8 @@ def open_itk(path: Path, reading: Reading) -> Source:
     frames = frames_read_whole(load, whole, dtype, reading.name, channel_count)
     if header.GetNumberOfComponents() == 1:
         if place := _place_of_raw_nrrd(path, nrrd_header):
-            order = ">" if nrrd_header.get("endian") == "big" else "<"
-            frames = uncompressed_frames(*place, whole, stored.newbyteorder(order), reading.name)
+            on_disk = stored.newbyteorder(nrrd_header.get("endian", "little"))
+            frames = uncompressed_frames(*place, whole, on_disk, reading.name)
         elif len(size) == 3 and _is_raw_metaimage(path):
             read = partial(_read_box, path.absolute())
             frames = [LazyVoxels(as_shape(shape), dtype, reading.name, read, random_access=True)]
@@ -82,18 +81,10 @@ def write_itk(source: Source, path: Path) -> None:
     except RuntimeError as error:
         raise OSError(errno.EIO, "could not be written; the disk may be full", path.name) from error
     if suffix_of(path).endswith(".gz"):
-        _gzip(plain, path)
+        with plain.open("rb") as unpacked, open_unpacked(path, "wb") as packed:
+            shutil.copyfileobj(unpacked, packed, _PIECE_BYTES)
     else:
         plain.replace(path)
-
-
-def _gzip(plain: Path, packed: Path) -> None:
-    # Noise leaves scans few repeats but runs of background, so searching only for runs is far faster and no larger.
-    packer = zlib.compressobj(1, wbits=31, memLevel=9, strategy=zlib.Z_RLE)
-    with plain.open("rb") as source, packed.open("wb") as sink:
-        while piece := source.read(_PIECE_BYTES):
-            sink.write(packer.compress(piece))
-        sink.write(packer.flush())
 
 
 @contextmanager
@@ -157,5 +148,5 @@ def _check_nifti_length(path: Path, header: sitk.ImageFileReader, name: str) -> 
     voxel_bytes = math.prod(header.GetSize()) * header.GetNumberOfComponents() * int(header.GetMetaData("bitpix")) // 8
     if header.GetMetaData("datatype") in ("128", "2304"):  # RGB and RGBA count all channels in bitpix
         voxel_bytes //= header.GetNumberOfComponents()
-    with (gzip.open if suffix_of(path).endswith(".gz") else open)(path, "rb") as file:
+    with open_unpacked(path) as file:
         check_length(name, file.seek(0, os.SEEK_END), int(float(header.GetMetaData("vox_offset"))) + voxel_bytes)

@@ -87,7 +87,7 @@ def _check_memory(name: str, needed: int) -> None:
 
 @contextmanager
 def failures_as_messages(name: str) -> Iterator[None]:
-    """Decoders raise anything at all on a damaged file. Their text can quote a patient's details, so it is not shown."""
+    """Decoders raise anything at all on a damaged file. Their text can identify a patient, so it is not shown."""
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import logging
 import math
 from dataclasses import replace
@@ -15,7 +14,7 @@ import numpy as np
 
 from ..errors import SuperResolutionError
 from ..grid import LPS_TO_RAS, Box
-from .formats import format_of, suffix_of
+from .formats import format_of, open_unpacked, suffix_of
 from .lazy import LazyVoxels, check_length, frames_read_whole, uncompressed_frames
 from .source import Reading, Source, millimetres_per
 
@@ -30,15 +29,14 @@ def open_nibabel(path: Path, reading: Reading) -> Source:
     if format_of(path) == "MINC":
         return _open_minc(path, reading)
     packed = suffix_of(path).endswith("z")
-    opener: Any = gzip.open if packed else open
-    with opener(path, "rb") as file:
+    with open_unpacked(path) as file:
         kind: Any = nib.MGHImage
         if format_of(path) == "NIfTI":
             kind = nib.Nifti2Image if nib.Nifti2Header.may_contain_header(file.read(540)) else nib.Nifti1Image
             file.seek(0)
         image = kind.from_stream(file)
-    proxy, size = image.dataobj, [int(count) for count in image.shape]
-    shape, frame_count, vector_count = tuple(size[2::-1]), math.prod(size[3:4]), math.prod(size[4:])
+    proxy, size = image.dataobj, tuple(map(int, image.shape))
+    shape, frame_count, vector_count = size[2::-1], math.prod(size[3:4]), math.prod(size[4:])
     reading.check_size(shape, frame_count)
     declared = int(proxy.offset) + math.prod(size) * proxy.dtype.itemsize
     check_length(reading.name, path.stat().st_size * (_MOST_THAT_GZIP_SHRINKS if packed else 1), declared)
@@ -49,7 +47,7 @@ def open_nibabel(path: Path, reading: Reading) -> Source:
     whole = (frame_count, *shape)
 
     def load() -> np.ndarray:
-        with opener(path, "rb") as file:
+        with open_unpacked(path) as file:
             values = nib.volumeutils.array_from_file(size, proxy.dtype, file, proxy.offset, mmap=False).T
             while file.read(2**20):  # gzip checks its checksum only at the end
                 pass
@@ -87,7 +85,7 @@ def _read_rescaled(voxels: LazyVoxels, dtype: np.dtype, slope: float, intercept:
 
 def _units(header: Any) -> tuple[str, str]:
     labels, code = nib.nifti1.unit_codes.label, int(header["xyzt_units"])
-    return labels.get(code & 0o07, "mm"), labels.get(code & 0o70, "sec")
+    return str(labels.get(code & 0o07, "mm")), str(labels.get(code & 0o70, "sec"))
 
 
 def _nifti_geometry(header: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -113,8 +111,8 @@ def _nifti_geometry(header: Any, name: str) -> tuple[np.ndarray, tuple[str, ...]
 
 
 def _open_minc(path: Path, reading: Reading) -> Source:
-    with (gzip.open if suffix_of(path).endswith(".gz") else open)(path, "rb") as file:
-        kind = nib.Minc1Image if nib.Minc1Image.header_class.may_contain_header(file.read(4)) else nib.Minc2Image
+    with open_unpacked(path) as file:
+        kind = nib.Minc1Image if nib.minc1.Minc1Header.may_contain_header(file.read(4)) else nib.Minc2Image
     image = kind.from_file_map(kind.make_file_map({"image": str(path)}))
     if len(image.shape) > 4:
         raise SuperResolutionError(f"{reading.name} has {len(image.shape)} dimensions; only 3D and 4D MINC is read")

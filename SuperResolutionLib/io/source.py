@@ -130,7 +130,7 @@ class Reading:
         """The only series, or the chosen one, of {label: (description, series)}."""
         if self.series is None and len(found) == 1:
             return next(iter(found.values()))[1]
-        if self.series in found:
+        if self.series is not None and self.series in found:
             return found[self.series][1]
         listing = "; ".join(f"{label} ({description})" for label, (description, _) in found.items())
         cause = f"holds {len(found)} series" if self.series is None else f"has no series {self.series}"

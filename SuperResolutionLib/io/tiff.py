@@ -24,9 +24,11 @@ _POSE_KEY = "ijk_to_lps"  # TIFF has no field for an origin or axis directions
 
 def open_tiff(path: Path, reading: Reading) -> Source:
     # A stack written a page at a time claims to be one series a page, unless tifffile's own notes are ignored.
+    probe: Any
+    file: Any
     with _complaints_raised(), tifffile.TiffFile(path) as probe:
         paged = probe.is_shaped and probe.shaped_metadata[0]["shape"] == list(probe.pages.first.shape)
-    with _complaints_raised(), tifffile.TiffFile(path, **({"is_shaped": False} if paged else {})) as file:
+    with _complaints_raised(), tifffile.TiffFile(path, is_shaped=False if paged else None) as file:
         stacks = [series for series in file.series if series.size > series.keyframe.size] or file.series[:1]
         found = {str(n + 1): (" x ".join(map(str, series.shape[::-1])), series) for n, series in enumerate(stacks)}
         series = reading.one_series(found)
@@ -127,7 +129,7 @@ def _refuse_palette(page: Any, name: str) -> None:
 
 
 def _geometry(file: Any, series_number: int) -> np.ndarray | None:
-    """ijk to LPS. A resolution in dots an inch is a printing default and says nothing of the slices, so it is unused."""
+    """ijk to LPS. A resolution in dots an inch is only a default for printing, so it is not used."""
     if file.is_ome:
         images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
         pixels = (images[series_number] if isinstance(images, list) else images)["Pixels"]

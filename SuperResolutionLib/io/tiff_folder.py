@@ -63,7 +63,7 @@ def open_tiff_folder(stacks: dict[str, list[Path]], reading: Reading) -> Source:
                 values = read_slice(path)
             if (values.shape, values.dtype) != (first.shape, first.dtype):
                 raise SuperResolutionError(
-                    f"{reading.name}/{path.name} differs from the first slice in size or type; move it out of the folder"
+                    f"{reading.name}/{path.name} differs from the first slice in size or type; move it away"
                 )
             plane[:] = reading.one_channel(values[box[1:]])
         return voxels
@@ -84,8 +84,8 @@ def _are_slices(paths: list[Path]) -> bool:
 
 def _check_numbering(paths: list[Path], name: str) -> None:
     """A missing file would shift every slice after it, and two counters mean channels or time points."""
-    counters = [values for values in zip(*(natural_order(Path(path.stem))[1::2] for path in paths), strict=False)]
-    counters = [values for values in counters if len(set(values)) > 1]
+    numbers = zip(*(natural_order(Path(path.stem))[1::2] for path in paths), strict=False)
+    counters = [values for values in numbers if len(set(values)) > 1]
     if len(counters) > 1 and all(len(set(values)) < len(values) for values in counters):
         raise SuperResolutionError(
             f"the files in {name} are numbered in two ways, as channels or time points are; give each its own folder"

@@ -18,7 +18,7 @@ from ..plan import make_plan
 from ..progress import Progress, part_of, silent
 from ..request import Request
 from ..volume import Volume
-from .blocks import BlockJob
+from .blocks import BlockJob, BlockReport
 from .executors import executor
 from .workspace import Workspace
 
@@ -40,7 +40,7 @@ def enlarge_in_blocks(
     scheduler: str | None = None,
     block_edge: int | None = None,
 ) -> Report:
-    """Write multiscale OME-Zarr for a job that `fits_blocks`. An interrupted run with the same `job_name` is resumed."""
+    """Write multiscale OME-Zarr for a job that `fits_blocks`. An unfinished run of the same `job_name` resumes."""
     dtype, block_edge = np.dtype(volume.voxels.dtype), block_edge or BLOCK_EDGE
     plan = make_plan([volume.grid], dtype, request)
     check_destination(output, overwrite=overwrite)
@@ -52,7 +52,7 @@ def enlarge_in_blocks(
     if request.weights is not None:  # workers may have another working folder
         request = replace(request, weights=str(Path(request.weights).resolve()))
 
-    reports = []
+    reports: list[BlockReport] = []
     try:
         level_count = workspace.open(plan.grid, dtype)
         volume = workspace.with_random_access(volume, part_of(progress, 0.0, 0.01))

@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -108,7 +109,7 @@ def _run_on_cluster(
     from distributed import KilledWorker, as_completed
 
     futures = client.map(partial(run_block, job), blocks, pure=False)
-    finished = as_completed(futures)
+    finished = as_completed(futures, loop=client.loop)
     reports: list[BlockReport | None] = []
     while len(reports) < len(futures):
         try:
@@ -116,6 +117,14 @@ def _run_on_cluster(
         except KilledWorker as error:
             raise SuperResolutionError(
                 "workers keep dying on one block, most likely for lack of memory; use fewer, or a smaller --block-size"
+            ) from error
+        except CancelledError as error:
+            raise SuperResolutionError("the Dask scheduler was lost; repeat the command to resume") from error
+        except (ModuleNotFoundError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "deserialization" not in str(error):
+                raise
+            raise SuperResolutionError(
+                "the cluster lacks a package; all its processes need this version of slicer-superresolution[large]"
             ) from error
         progress(len(reports) / len(futures), "Enlarging" if client.nthreads() else "Waiting for workers")
         time.sleep(0 if len(reports) == len(futures) else _POLL_SECONDS)

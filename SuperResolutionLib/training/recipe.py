@@ -25,7 +25,7 @@ SHIPPED = "shipped"
 PAPER_STEPS = 100_000
 COMPACT_STEPS = 20_000
 
-_COMPACT = {"batch_size": 8, "learning_rate": 0.004, "schedule": "cosine", "loss": "relative", "optimiser": "muon"}
+_COMPACT = {"batch_size": 8, "learning_rate": 0.0015, "schedule": "cosine", "loss": "relative", "optimiser": "muon"}
 _FINE_TUNING_SLOWDOWN = 4
 _TYPES = {"int": int, "float": int | float, "str": str, "bool": bool}
 _POSITIVE = ("steps", "minutes", "batch_size", "accumulate", "learning_rate", "clip", "checkpoint_steps")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import fft
 
 from .acquisition import Acquisition, AxisSampling, Profile, along_axes, spline_matrix
-from .grid import Grid
+from .grid import Box, Grid, as_box
 
 REACH = 14
 """Samples on either side that a resampled voxel depends on. Being finite, it lets blocks be computed alone."""
@@ -61,3 +62,15 @@ def restoration_matrices(acquisition: Acquisition, fine: Grid, damping: float = 
     """For `along_axes`: from the scan to its damped deconvolution on the parallel grid `fine`."""
     pairs = zip(AxisSampling.between(acquisition.grid, fine), acquisition.profiles, strict=True)
     return [None if axis.is_identity else restoration_matrix(axis, profile, damping) for axis, profile in pairs]
+
+
+def narrowed(matrices: Sequence[np.ndarray | None], box: Box) -> tuple[Box, list[np.ndarray | None]]:
+    """For one box of what `along_axes` would give: the box of its input that matters, and the matrices between them."""
+    starts, stops = [], []
+    parts: list[np.ndarray | None] = []
+    for side, matrix in zip(box, matrices, strict=True):
+        used = np.arange(side.start, side.stop) if matrix is None else np.flatnonzero(matrix[side].any(axis=0))
+        starts.append(used[0])
+        stops.append(used[-1] + 1)
+        parts.append(None if matrix is None else matrix[side, used[0] : used[-1] + 1].astype(np.float32))
+    return as_box(starts, stops), parts

@@ -7,6 +7,7 @@ carrier tokens, looks at the texture of the wider neighbourhood and sets the gai
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import torch
@@ -116,7 +117,7 @@ class AnyRatioMTVNet(nn.Module):
 
     def _sharpen(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
         ratio = sampling[..., 0]
-        with torch.autocast(cubes.device.type, enabled=False):
+        with _full_precision(cubes.device):
             core = _centre(cubes, self.config.core)
             contrast, divisor = _contrast(core, ratio)
             scaled = (cubes - core.mean((1, 2, 3), keepdim=True)) / divisor[:, None, None, None]
@@ -129,7 +130,7 @@ class AnyRatioMTVNet(nn.Module):
             tokens = [embedding(_centre(scaled, size)) for embedding, size in levels]
 
         detail = self._trunk(features, tokens, waves, coefficients)
-        with torch.autocast(cubes.device.type, enabled=False):
+        with _full_precision(cubes.device):
             detail = pulled_to_scan(_from_cells(detail.float().permute(0, 2, 3, 4, 1)), ratio, observed, pull)
             return torch.addcmul(core, detail, GENTLE * contrast[:, None, None, None])
 
@@ -150,6 +151,11 @@ class AnyRatioMTVNet(nn.Module):
         for block in self.head:
             features = block(features, next(gains))
         return self.detail(features)
+
+
+def _full_precision(device: torch.device) -> AbstractContextManager:
+    # Half precision is used on no other device, and torch 2.2 refuses even to turn it off there.
+    return torch.autocast(device.type, enabled=False) if device.type in ("cpu", "cuda") else nullcontext()
 
 
 def _centre(cubes: Tensor, edge: int) -> Tensor:

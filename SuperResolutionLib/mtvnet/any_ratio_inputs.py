@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from ..acquisition import AxisSampling, along_axes
-from ..grid import Box, Grid, as_box
+from ..grid import Box, Grid
 from ..job import Scan
-from ..resample import restoration_matrices
+from ..resample import narrowed, restoration_matrices
 
 
 class AnyRatioInputs:
@@ -28,13 +28,8 @@ class AnyRatioInputs:
         self._restore = restoration_matrices(scan.acquisition, target, scan.damping)
 
     def __getitem__(self, box: Box) -> Any:
-        starts, stops, matrices = [], [], []
-        for side, matrix in zip(box, self._restore, strict=True):
-            used = np.arange(side.start, side.stop) if matrix is None else np.flatnonzero(matrix[side].any(axis=0))
-            starts.append(used[0])
-            stops.append(used[-1] + 1)
-            matrices.append(None if matrix is None else matrix[side, used[0] : used[-1] + 1])
-        return along_axes(matrices, self.scan.voxels[as_box(starts, stops)])
+        read, matrices = narrowed(self._restore, box)
+        return along_axes(matrices, self.scan.voxels[read])
 
     def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:
         """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""

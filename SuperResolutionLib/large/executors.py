@@ -34,8 +34,10 @@ def executor(device: str, workers: int | None, scheduler: str | None) -> Iterato
         yield _run_here
         return
     from distributed import Client
+    from distributed.utils import silence_logging_cmgr
 
     with ExitStack() as stack:
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))  # it logs tracebacks of what is reported below
         cluster = scheduler or stack.enter_context(local_cluster(count, gpus))
         try:
             client = stack.enter_context(Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +12,11 @@ from torch import Tensor
 from .adam import Adam
 from .remainder import Remainder
 from .smoothness import Smoothness
-from .view import View
+from .view import ParallelView, View
 
 _STEPS_AN_EDGE_UPDATE = 4
+_SHIELD = 0.7
+"""Times the root of the slack: the share of a step that is let into what a scan determines."""
 _FULL_RATE_SHARE = 0.7
 """The rates hold for this share of the steps, then fall to zero."""
 
@@ -23,8 +26,6 @@ class Schedule:
     steps: int
     gain: float
     """The remainder's scale, and so the size of a step in intensity."""
-    shield: float
-    """The larger, the more of a step is let into what the scans determine."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Evidence:
     view: View
     slack: float
     """The weight of smoothness against agreement with this view."""
-    outlier: float = float("inf")
+    outlier: float = math.inf
     """A misfit beyond this pulls no harder (Huber's loss)."""
 
 
@@ -44,7 +45,9 @@ class Fit:
         self._start, self._remainder, self._schedule = start, remainder, schedule
         self._smoothness = Smoothness(start)
         self._adam = Adam(remainder)
-        self._shields = [(item.view, min(1.0, schedule.shield * item.slack**0.5)) for item in evidence]
+        self._shields = [
+            (item.view, _SHIELD * item.slack**0.5) for item in evidence if isinstance(item.view, ParallelView)
+        ]
 
     @torch.enable_grad()
     def step(self, number: int) -> None:
@@ -68,13 +71,13 @@ class Fit:
         return torch.add(self._start, self._shielded(rendered, self._shields), alpha=self._schedule.gain)
 
     @staticmethod
-    def _shielded(change: Tensor, shields: Sequence[tuple[View, float]]) -> Tensor:
+    def _shielded(change: Tensor, shields: Sequence[tuple[ParallelView, float]]) -> Tensor:
         """Shrink the part of a change that the scans can see.
 
         The loss is hundreds of times stiffer there than in the detail that they miss. Evening that out leaves its
         minimum where it is, and reaches it in tens of steps instead of hundreds.
         """
         for view, kept in shields:
-            if kept < 1 and (seen := view.visible(change)) is not None:
-                change = torch.sub(change, seen, alpha=1 - kept)
+            if kept < 1:
+                change = torch.sub(change, view.visible(change), alpha=1 - kept)
         return change

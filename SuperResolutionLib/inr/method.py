@@ -4,21 +4,40 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
 import torch
 
 from ..job import Job, Outcome
-from ..progress import Progress
+from ..progress import Progress, part_of
+from .calibration import calibrate
+from .fusion import Fusion
 from .paper import fit_points
+from .region import Region
 from .remainder import FieldRemainder
 from .single import fit_scan
 from .stack import Stack
 
+_CALIBRATION_SHARE = 0.1
+
 
 def enlarge(job: Job, progress: Progress) -> Outcome:
-    without = job.request.inr_without
-    if job.request.inr_preset == "paper":
-        # Scattered look-ups need `grid_sample`, whose 3D gradient Apple's GPUs lack.
-        device = torch.device("cpu") if job.device.type == "mps" else job.device
-        stacks = [Stack.of(scan, job.target) for scan in job.scans]
-        return Outcome(fit_points(stacks, job.target, without, device, progress))
-    return Outcome(fit_scan(job, partial(FieldRemainder, without=without), progress))
+    make_remainder = partial(FieldRemainder, without=job.request.inr_without)
+    is_paper = job.request.inr_preset == "paper"
+    if len(job.scans) == 1:
+        if is_paper:
+            return Outcome(_paper_fit(job, [Stack.of(job.scans[0], job.target)], progress))
+        return Outcome(fit_scan(job, make_remainder, progress))
+
+    region = Region(job)
+    calibration = calibrate(job, region, part_of(progress, 0, _CALIBRATION_SHARE))
+    progress = part_of(progress, _CALIBRATION_SHARE, 1)
+    if is_paper:
+        return Outcome(_paper_fit(job, calibration.stacks, progress), calibration.notes)
+    fusion = Fusion(job, calibration, region, make_remainder)
+    return Outcome(fusion.fit(progress), calibration.notes, fusion.reports())
+
+
+def _paper_fit(job: Job, stacks: list[Stack], progress: Progress) -> np.ndarray:
+    # Scattered look-ups need `grid_sample`, whose 3D gradient Apple's GPUs lack.
+    device = torch.device("cpu") if job.device.type == "mps" else job.device
+    return fit_points(stacks, job.target, job.request.inr_without, device, progress)

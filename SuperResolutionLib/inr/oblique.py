@@ -1,9 +1,9 @@
 """The view of a stack that is oblique to the output, as four batched matrix products.
 
 Call the output axis nearest to the slice direction z, and the others y and x. Sliding each z plane along y and x turns
-the slice direction into straight columns. A column meets a slice at a height that is linear in y and x, so sliding along
-z for each y, then applying the slice profile at another height for each x, gives the value there. The slices are
-resampled once, within their own planes, at the points where the columns meet them.
+the slice direction into straight columns. A column meets a slice at a height that is linear in y and x, so sliding
+along z for each y, then applying the slice profile at another height for each x, gives the value there. The slices
+are resampled once, within their own planes, at the points where the columns meet them.
 
 Unlike trilinear sampling this adds no blur, needs no scatter for its adjoint, and runs on every device.
 """
@@ -20,7 +20,7 @@ from torch import Tensor
 from ..acquisition import Profile, profile_matrix, spline_matrix
 from ..grid import Grid
 from .stack import Stack
-from .view import View, as_tensor
+from .view import View, as_tensor, share_inside, within_reach
 
 _PHASES = 128
 """Positions are rounded to this share of a voxel, so that each distinct matrix row is computed once."""
@@ -76,7 +76,9 @@ class ObliqueView(View):
         self._lift = None if level else _rows(lambda at: spline_matrix(at, depth), levels + lift_y[:, None], device)
         self._profile = _blur(centres + reach, len(levels), abs(rise), stack.profiles[thick], device)
         between_slices = (levels - centres[:, :1]) / rise
-        self._between = _rows(lambda at: spline_matrix(at, len(slices)), between_slices, device).transpose(1, 2)
+        self._between = _rows(
+            lambda at: spline_matrix(at, len(slices)) * within_reach(at, len(slices))[:, None], between_slices, device
+        ).transpose(1, 2)
         self._column_area = steps[0] * steps[1]
         self.voxels_a_sample = float(self._column_area * abs(rise))
 
@@ -85,7 +87,7 @@ class ObliqueView(View):
         self._positions[..., z] = height + depth // 2
         self._positions[..., y] = columns[0][:, None] + slope[y] * height
         self._positions[..., x] = columns[1][:, None, None] + slope[x] * height
-        inside = _share_inside(self._positions, tile, to_tile[:3, thick])
+        inside = share_inside(self._positions, stack, tile)
         samples, trust = _slice_values(stack, slices, self._positions, to_stack, inside > 0)
         self.samples, self.trust = as_tensor(samples, device), as_tensor(trust * inside, device)
 
@@ -141,15 +143,6 @@ def _blur(centres: np.ndarray, size: int, ratio: float, profile: Profile, device
         return profile_matrix(at, size, ratio, profile) * (np.abs(at - (size - 1) / 2) < size / 2 + 1)[:, None]
 
     return _rows(build, centres, device)
-
-
-def _share_inside(positions: np.ndarray, tile: Grid, slice_step: np.ndarray) -> np.ndarray:
-    """1 for samples whose slice thickness lies within the tile, falling to 0 as their centres leave it."""
-    share = np.ones(positions.shape[:-1], np.float32)
-    for axis, size in enumerate(tile.shape):
-        depth = size / 2 - np.abs(positions[..., axis] - (size - 1) / 2)
-        share = np.minimum(share, depth / max(abs(float(slice_step[axis])) / 2, 0.5))
-    return share.clip(0) ** 4
 
 
 def _slice_values(

@@ -16,7 +16,7 @@ from .stack import Stack
 from .tiles import fit_in_tiles
 from .view import ParallelView, samples_within
 
-SCHEDULE = Schedule(steps=24, gain=1.0, shield=0.7)
+SCHEDULE = Schedule(steps=24, gain=1.0)
 _LEAST_SLACK = 3e-3
 _SLACK_A_VARIANCE = 200.0
 

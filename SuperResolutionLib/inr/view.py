@@ -37,10 +37,6 @@ class View(ABC):
     def positions(self) -> np.ndarray:
         """[*samples.shape, 3]: the samples' centres, as continuous indices of the tile."""
 
-    def visible(self, volume: Tensor) -> Tensor | None:
-        """The orthogonal projection of `volume` onto what this view can see, if that is cheap to compute."""
-        return None
-
     def misfit(self, volume: Tensor) -> Tensor:
         return self.samples - self.observe(volume)
 
@@ -56,8 +52,11 @@ class ParallelView(View):
         matrices = acquisition.matrices(tile)
         self._axes = AxisSampling.between(acquisition.grid, tile)
         self._observe = tensors(matrices)
-        self._spread = tensors(restoration_matrices(acquisition, tile))
-        self._seen = tensors(None if matrix is None else np.linalg.qr(matrix.T)[0] for matrix in matrices)
+        self._spread = tensors(
+            None if matrix is None else matrix * within_reach(axis.fine_positions, axis.coarse_count)[:, None]
+            for matrix, axis in zip(restoration_matrices(acquisition, tile), self._axes, strict=True)
+        )
+        self._seen = tensors(None if matrix is None else _orthonormal(matrix) for matrix in matrices)
         self.samples = as_tensor(stack.voxels[box], device)
         k, j, i = (trust[side] for trust, side in zip(stack.trust, box, strict=True))
         self.trust = as_tensor(k[:, None, None] * j[:, None] * i, device)
@@ -73,7 +72,8 @@ class ParallelView(View):
         return along_axes(self._spread, samples)
 
     def visible(self, volume: Tensor) -> Tensor:
-        return along_axes(self._seen, along_axes(_transposed(self._seen), volume))
+        """The orthogonal projection of `volume` onto what the trusted samples see."""
+        return along_axes(_transposed(self._seen), along_axes(self._seen, volume) * self.trust)
 
     def positions(self) -> np.ndarray:
         return np.stack(np.meshgrid(*(axis.centres for axis in self._axes), indexing="ij"), axis=-1)
@@ -84,6 +84,29 @@ def samples_within(grid: Grid, tile: Grid) -> Box:
     ends = grid.to_index(tile.corners_lps())
     starts = np.ceil(ends.min(axis=0) - 1e-3).clip(0, np.subtract(grid.shape, 1))
     return as_box(starts, np.floor(ends.max(axis=0) + 1 + 1e-3).clip(starts + 1, grid.shape))
+
+
+def share_inside(positions: np.ndarray, stack: Stack, tile: Grid) -> np.ndarray:
+    """1 for samples whose slice thickness lies within the tile, falling to 0 as their centres leave it."""
+    slice_step = stack.grid.index_map_to(tile)[:3, stack.thick_axis]
+    share = np.ones(positions.shape[:-1], np.float32)
+    for axis, size in enumerate(tile.shape):
+        depth = size / 2 - np.abs(positions[..., axis] - (size - 1) / 2)
+        share = np.minimum(share, depth / max(abs(float(slice_step[axis])) / 2, 0.5))
+    return share.clip(0) ** 4
+
+
+def within_reach(positions: np.ndarray, count: int) -> np.ndarray:
+    """Whether continuous indices lie within one step of the samples, which say nothing of what is farther."""
+    return (positions > -1.01) & (positions < count + 0.01)
+
+
+def _orthonormal(rows: np.ndarray) -> np.ndarray:
+    """The orthonormal rows nearest to these, so that each still belongs to its sample."""
+    powers, vectors = np.linalg.eigh(rows @ rows.T)
+    powers = np.maximum(powers, 1e-3 * powers.max() + 1e-12)
+    result = (vectors * powers**-0.5) @ vectors.T @ rows
+    return np.where(np.abs(result) < 1e-7, 0, result)  # denormal numbers are slow
 
 
 def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:

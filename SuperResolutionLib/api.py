@@ -51,7 +51,7 @@ def super_resolve(
         mask: Where it is not zero, it drives the alignment of several images.
         adapt_minutes: Time for fine-tuning MTVNet on the image itself.
         progress: Called with the finished share and the stage's name. Raising from it cancels.
-        more: Other fields of `Request`, such as `inr_preset` and `inr_without`.
+        more: Other fields of `Request`, such as `exact`, `inr_preset` and `inr_without`.
 
     Raises:
         SuperResolutionError: a ValueError that names what is wrong with the images or the options.

@@ -48,7 +48,7 @@ def run(edge, options, folder):
         source, output = Path(scratch, "in.nrrd"), Path(scratch, "out.ome.zarr")
         voxels = np.random.default_rng(0).normal(1000, 100, (edge,) * 3).astype(np.float32)
         io.write_volume(Volume(voxels, Grid.axis_aligned(voxels.shape)), source)
-        command = [sys.executable, "-m", "SuperResolutionLib.cli.main", "run", source, "-o", output, "-q"]
+        command = [sys.executable, "-m", "SuperResolutionLib.cli", "run", source, "-o", output, "-q"]
         measured = measure([*map(str, command), "--scale", str(SCALE), *options])
         result = io.open_source(output).frames[0]
         far_corner = result.voxels[(slice(-64, None),) * 3]

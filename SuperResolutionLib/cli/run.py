@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
+    add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
     add("--mask", metavar="FILE", help="align several scans by the part where this volume is not zero")
     add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
     add(

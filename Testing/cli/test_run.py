@@ -124,8 +124,11 @@ def test_padding_does_not_reach_the_anatomy(enlarge):
 
 
 def test_the_python_call_gives_what_the_command_writes(superres, weights):
-    assert superres("run scan.nrrd -o out.mha --spacing 0.5,1,0.8 --profile box --thickness 1.6 --weights WEIGHTS") == 0
-    options = {"spacing": (0.5, 1, 0.8), "profile": "box", "thickness": 1.6, "weights": weights}
+    assert (
+        superres("run scan.nrrd -o out.mha --exact --spacing 0.5,1,0.8 --profile box --thickness 1.6 --weights WEIGHTS")
+        == 0
+    )
+    options = {"spacing": (0.5, 1, 0.8), "profile": "box", "thickness": 1.6, "exact": True, "weights": weights}
     image, written = SuperResolutionLib.super_resolve(sitk.ReadImage("scan.nrrd"), **options), sitk.ReadImage("out.mha")
     assert image.GetSize() == (36, 20, 20)
     assert (*image.GetOrigin(), *image.GetSpacing()) == pytest.approx((*written.GetOrigin(), *written.GetSpacing()))

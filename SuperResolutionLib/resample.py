@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft
 
 from .acquisition import Acquisition, AxisSampling, Profile, along_axes, spline_matrix
-from .grid import Box, Grid, as_box
+from .grid import Box, Grid, Shape, as_box
 
 REACH = 14
 """Samples on either side that a resampled voxel depends on. Being finite, it lets blocks be computed alone."""
@@ -74,3 +74,16 @@ def narrowed(matrices: Sequence[np.ndarray | None], box: Box) -> tuple[Box, list
         stops.append(used[-1] + 1)
         parts.append(None if matrix is None else matrix[side, used[0] : used[-1] + 1].astype(np.float32))
     return as_box(starts, stops), parts
+
+
+class Resampled:
+    """`along_axes(matrices, voxels)`, computed for a box at a time."""
+
+    dtype = np.dtype(np.float32)
+
+    def __init__(self, matrices: Sequence[np.ndarray | None], voxels: Any, shape: Shape) -> None:
+        self.matrices, self._voxels, self.shape = matrices, voxels, shape
+
+    def __getitem__(self, box: Box) -> Any:
+        read, matrices = narrowed(self.matrices, box)
+        return along_axes(matrices, self._voxels[read])

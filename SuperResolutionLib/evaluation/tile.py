@@ -10,15 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ..acquisition import along_axes, mirrored
-from ..grid import Box, Grid, as_box
+from ..grid import Box, Grid, as_box, whole_box
 from ..mtvnet.any_ratio_inputs import AnyRatioInputs
 from ..mtvnet.placement import Rescaled, network_grid
 from ..mtvnet.weights import config_of, info_of
 from ..pipeline import survey_inputs
 from ..plan import output_grid
 from ..request import Request
-from ..resample import restoration_matrices
-from ..training.patches import narrowed
+from ..resample import narrowed, restoration_matrices
 from ..volume import Volume
 
 
@@ -62,7 +61,7 @@ def tile_around(
         rows = mirrored(wanted, size)
         matrix = rows[:, None] == np.arange(size) if matrix is None else matrix[rows]
         matrices.append(matrix * ((rows == wanted) | (info.context == "mirror"))[:, None])
-    read, to_cube = narrowed(matrices)
+    read, to_cube = narrowed(matrices, whole_box([config.context] * 3))
 
     def predict(voxels: Tensor) -> Tensor:
         return model(along_axes(to_cube, voxels)[None, None], **conditions)[0, 0][region]

@@ -109,7 +109,9 @@ class _Rescanner:
             actual = replace(assumed, profiles=Simulation().profiles(rng, self._ratios))
         noise = self._noise * rng.standard_normal(assumed.grid.shape, np.float32)
         voxels = actual.observe(truth, fine) + torch.from_numpy(noise).to(self._device)
-        return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(self._scan, voxels=voxels, acquisition=assumed), fine))
+        return ScannedBlock.of(
+            truth, fine, AnyRatioInputs(replace(self._scan, voxels=voxels, acquisition=assumed), fine)
+        )
 
     def _sharp_block(self, rng: np.random.Generator) -> np.ndarray:
         """The first pass is soft along enlarged axes, so those are shrunk until they are as sharp as real anatomy."""

@@ -146,7 +146,9 @@ class AnyRatioMTVNet(nn.Module):
 
         finest = self.core_embedding(_log_energy(features, self.config.patch_sizes[-1] // 2))
         finest = self.transformer([*tokens, finest.float()]).permute(0, 2, 3, 4, 1)
-        features = features * _spread(1 + GENTLE * self.token_gains(self.token_norm(finest)), cells[0]).permute(0, 4, 1, 2, 3)
+        features = features * _spread(1 + GENTLE * self.token_gains(self.token_norm(finest)), cells[0]).permute(
+            0, 4, 1, 2, 3
+        )
 
         for block in self.head:
             features = block(features, next(gains))

@@ -3,33 +3,25 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import AxisSampling, along_axes
-from ..grid import Box, Grid
+from ..acquisition import AxisSampling
+from ..grid import Grid
 from ..job import Scan
-from ..resample import narrowed, restoration_matrices
+from ..resample import Resampled, restoration_matrices
 
 
-class AnyRatioInputs:
+class AnyRatioInputs(Resampled):
     """Sliced with a box of `target`, it gives the scan's damped deconvolution there."""
 
-    dtype = np.dtype(np.float32)
-
     def __init__(self, scan: Scan, target: Grid) -> None:
+        super().__init__(restoration_matrices(scan.acquisition, target, scan.damping), scan.voxels, target.shape)
         self.scan = scan
-        self.shape = target.shape
         self._target = target
         self._axes = AxisSampling.between(scan.grid, target)
-        self._restore = restoration_matrices(scan.acquisition, target, scan.damping)
-
-    def __getitem__(self, box: Box) -> Any:
-        read, matrices = narrowed(self._restore, box)
-        return along_axes(matrices, self.scan.voxels[read])
 
     def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:
         """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""
@@ -54,7 +46,7 @@ class AnyRatioInputs:
 
     def _observed(self, axis: int, start: int, core: int) -> np.ndarray:
         """[core, core]: takes a change to the core to the part of it that the scan would have seen."""
-        restore, observe = self._restore[axis], self._observe[axis]
+        restore, observe = self.matrices[axis], self._observe[axis]
         if restore is None or observe is None:
             return np.eye(core)
         inside = slice(max(start, 0), min(start + core, self.shape[axis]))

@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import along_axes, mirrored
+from ..acquisition import mirrored
 from ..errors import SuperResolutionError
 from ..grid import as_box
 from ..intensity import IntensityScale
 from ..mtvnet.any_ratio_inputs import AnyRatioInputs
 from ..mtvnet.config import Config
-from ..resample import resampling_matrices
+from ..resample import Resampled, resampling_matrices
 from ..survey import survey
 from ..volume import Volume
 from .cache import Entry
 from .examples import Batch
-from .patches import CoreSpline, Patch, as_batch, core_start, narrowed, pick_place, random_flips
+from .patches import CoreSpline, Patch, as_batch, core_start, pick_place, random_flips
 
 _ALREADY_NORMALISED = IntensityScale(0.0, 1.0, 0.0, 1.0)
 _SCANS_KEPT = 256
@@ -70,10 +70,11 @@ class PairedExamples:
             inputs.conditions(start[None], core),
         )
 
-    def _any_ratio_views(self, number: int) -> tuple[AnyRatioInputs, _Interpolated]:
+    def _any_ratio_views(self, number: int) -> tuple[AnyRatioInputs, Resampled]:
         coarse, fine = self._coarse[number], self._entries[number].fine
         scan = survey(coarse, self._profile or "auto", None, _ALREADY_NORMALISED)
-        return AnyRatioInputs(scan, fine.grid), _Interpolated(coarse, fine)
+        spline = Resampled(resampling_matrices(coarse.grid, fine.grid), coarse.voxels, fine.grid.shape)
+        return AnyRatioInputs(scan, fine.grid), spline
 
     def _cube(self, voxels: Any, starts: np.ndarray, edge: int) -> Tensor:
         """Mirrored where it reaches beyond the volume."""
@@ -83,17 +84,3 @@ class PairedExamples:
             if block.shape[axis] < edge or row[0] > row[-1]:
                 block = block.take(row - row.min(), axis)
         return torch.from_numpy(block).to(self._device)
-
-
-class _Interpolated:
-    """The coarse scan's B-spline interpolation on the fine grid, a box at a time."""
-
-    def __init__(self, coarse: Volume, fine: Volume) -> None:
-        self.shape = fine.grid.shape
-        self._voxels = coarse.voxels
-        matrices = resampling_matrices(coarse.grid, fine.grid)
-        self._matrices = [np.eye(size) if m is None else m for m, size in zip(matrices, self.shape, strict=True)]
-
-    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
-        read, matrices = narrowed([matrix[side] for matrix, side in zip(self._matrices, box, strict=True)])
-        return along_axes(matrices, self._voxels[read])

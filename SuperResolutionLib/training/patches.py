@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..acquisition import along_axes, spline_matrix
-from ..grid import Box, as_box
 from .cache import Entry
 from .examples import Batch
 
@@ -52,13 +51,6 @@ def core_start(place: np.ndarray, core: int, shape: ArrayLike, rng: np.random.Ge
 
 def random_flips(rng: np.random.Generator) -> list[int]:
     return np.flatnonzero(rng.random(3) < 0.5).tolist()
-
-
-def narrowed(matrices: Sequence[np.ndarray]) -> tuple[Box, list[np.ndarray]]:
-    """The box of voxels that three matrices for `along_axes` depend on, and the matrices for that box alone."""
-    used = [np.flatnonzero(matrix.any(axis=0)).tolist() for matrix in matrices]
-    box = as_box((columns[0] for columns in used), (columns[-1] + 1 for columns in used))
-    return box, [matrix[:, side].astype(np.float32) for matrix, side in zip(matrices, box, strict=True)]
 
 
 class CoreSpline:

@@ -1,0 +1,73 @@
+import json
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
+from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.plan import make_plan
+from SuperResolutionLib.request import Request
+
+THICK = Grid.axis_aligned((20, 100, 80), (5, 0.5, 0.5))
+
+
+@pytest.mark.parametrize(
+    ("spacing", "options", "expected_ijk"),
+    [
+        ((5, 0.5, 0.5), {}, (0.5, 0.5, 0.5)),
+        ((1.5, 1, 1), {}, (1, 1, 1)),
+        ((1.4, 1, 1), {}, (0.5, 0.5, 0.7)),
+        ((3, 2, 1), {"scale": 2.5}, (0.4, 0.8, 1.2)),
+        ((3, 2, 1), {"spacing": (0.5, 4, 1)}, (0.5, 4, 1)),
+    ],
+)
+def test_the_output_spacing(spacing, options, expected_ijk):
+    plan = make_plan([Grid.axis_aligned((8, 8, 8), spacing)], "i2", Request(**options))
+    assert np.allclose(plan.grid.spacing_ijk, expected_ijk)
+    assert plan.output_bytes == 2 * plan.grid.voxel_count
+
+
+def test_auto_is_mtvnet_for_one_scan_and_the_inr_for_several():
+    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["mtvnet", "inr"]
+    with pytest.raises(SuperResolutionError, match="one scan at a time"):
+        make_plan([THICK] * 2, "f4", Request(method="mtvnet"))
+
+
+def test_a_region_is_a_part_of_the_whole_output_with_context_around_it():
+    plan = make_plan([THICK], "f4", Request(region=[(10, 10, 40), (20, 15, 50)]))
+    to_whole = plan.grid.index_map_to(make_plan([THICK], "f4", Request()).grid)
+    assert np.allclose(to_whole, to_whole.round())
+    assert plan.grid.size_ijk == (21, 11, 20)
+    assert (np.array(plan.computed.shape) > plan.grid.shape).all()
+    with pytest.raises(SuperResolutionError, match="outside"):
+        make_plan([THICK], "f4", Request(region=[(-50, 0, 0), (-40, 5, 5)]))
+
+
+def test_absurd_requests_are_refused():
+    with pytest.raises(TooLargeError, match="memory"):
+        make_plan([Grid.axis_aligned((900, 900, 900))], "f4", Request(scale=30)).check_memory()
+    with pytest.raises(TooLargeError, match="limits"):
+        make_plan([THICK], "f4", Request(spacing=1e-300))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale": 2, "spacing": 1},
+        {"scale": float("nan")},
+        {"spacing": (1, 2)},
+        {"thickness": 0},
+        {"profile": "triangle"},
+        {"method": "inr", "weights": "model.safetensors"},
+        {"adapt_minutes": -1},
+    ],
+)
+def test_bad_options_are_refused(options):
+    with pytest.raises(SuperResolutionError):
+        Request(**options)
+
+
+def test_a_request_survives_json():
+    request = Request(spacing=np.array([1, 2, 3]), profile="box", thickness=4, region=np.eye(3))
+    assert Request(**json.loads(json.dumps(asdict(request)))) == request

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.16.3...3.19.7 FATAL_ERROR)
+cmake_minimum_required(VERSION 3.20.6...3.22.6 FATAL_ERROR)
 
 project(SuperResolution)
 
@@ -27,6 +27,7 @@ set(SCRIPTS
   SuperResolutionLib/api.py
   SuperResolutionLib/atomic.py
   SuperResolutionLib/cli/__init__.py
+  SuperResolutionLib/cli/__main__.py
   SuperResolutionLib/cli/cohort.py
   SuperResolutionLib/cli/console.py
   SuperResolutionLib/cli/degrade.py
@@ -105,6 +106,7 @@ set(SCRIPTS
   SuperResolutionLib/large/workspace.py
   SuperResolutionLib/memory.py
   SuperResolutionLib/mtvnet/__init__.py
+  SuperResolutionLib/mtvnet/adapt.py
   SuperResolutionLib/mtvnet/any_ratio.py
   SuperResolutionLib/mtvnet/any_ratio_conditions.py
   SuperResolutionLib/mtvnet/any_ratio_inputs.py
@@ -142,6 +144,7 @@ set(SCRIPTS
   SuperResolutionLib/records.py
   SuperResolutionLib/request.py
   SuperResolutionLib/resample.py
+  SuperResolutionLib/ringing.py
   SuperResolutionLib/selfcheck.py
   SuperResolutionLib/survey.py
   SuperResolutionLib/training/__init__.py
@@ -179,6 +182,8 @@ set(RESOURCES
   Resources/Icons/SuperResolution.png
   Resources/UI/SuperResolution.ui
   SuperResolutionLib/evaluation/report.html
+  SuperResolutionLib/weights/compact.safetensors
+  SuperResolutionLib/weights/compact.toml
   )
 
 slicerMacroBuildScriptedModule(NAME SuperResolutionLib SCRIPTS ${SCRIPTS} RESOURCES ${RESOURCES})

@@ -24,8 +24,11 @@ from .volume import Volume
 
 BLOCK_VOXELS = 80**3
 MIN_COARSE_SAMPLES = 6
-SMOOTH_BELOW = 0.015
-"""A block is too smooth to tell if the detail that coarse sampling loses is under this share of its contrast."""
+SMOOTH_BELOW = 0.04
+"""A block is too smooth to tell if the detail that coarse sampling loses is under this share of its contrast.
+
+Scans that were interpolated to half their spacing lose 0.01 to 0.03, and scans as acquired 0.09 to 0.4.
+"""
 
 
 @dataclass(frozen=True)

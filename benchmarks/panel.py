@@ -34,7 +34,7 @@ class Pulse:
     """Times the gaps between turns of the event loop, each of which brings the slice views up to date."""
 
     def __init__(self) -> None:
-        self.beats = [time.perf_counter()]
+        self._beats = [(time.perf_counter(), time.process_time())]
         self._timer = QtCore.QTimer(interval=10)
         self._timer.timeout.connect(self._beat)
         self._timer.start()
@@ -43,12 +43,13 @@ class Pulse:
         for view in ("Red", "Green", "Yellow"):
             if picture := slicer.app.layoutManager().sliceWidget(view).sliceLogic().GetImageDataConnection():
                 picture.GetProducer().Update()
-        self.beats.append(time.perf_counter())
+        self._beats.append((time.perf_counter(), time.process_time()))
 
-    def longest_gap(self) -> float:
+    def longest_gap(self) -> np.ndarray:
+        """In seconds on the clock, and in seconds of this process's CPU time, which other programs do not affect."""
         self._beat()
         self._timer.stop()
-        return float(np.diff(self.beats).max())
+        return np.diff(self._beats, axis=0).max(axis=0)
 
 
 def write_scan(path: Path, repeats: tuple[int, int, int]) -> None:
@@ -90,7 +91,7 @@ def main() -> None:
 
         pulse = Pulse()
         apply_seconds = timed(lambda: user.run("applyButton"))
-        stall = pulse.longest_gap()
+        stall, busy_stall = 1000 * pulse.longest_gap()
         size = " x ".join(map(str, user.panel.task.result.GetImageData().GetDimensions()))
         first_preview = timed(lambda: user.run("previewButton"))
         scene.jump_slices(centre + 5)
@@ -99,7 +100,7 @@ def main() -> None:
         host.close_panel(user.panel)
 
     print(f"result                {size} voxels, on {os.cpu_count()} cores")
-    print(f"longest stall         {1000 * stall:.0f} ms (target: at most 200)")
+    print(f"longest stall         {stall:.0f} ms (target: at most 200); {busy_stall:.0f} ms in CPU time")
     print(f"command line          {command_seconds:.1f} s")
     print(
         f"Apply, cold worker    {apply_seconds:.1f} s, {apply_seconds / command_seconds:.2f}x (target: at most 1.10x)"

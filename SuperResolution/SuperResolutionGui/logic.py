@@ -25,7 +25,10 @@ from .worker_process import shared_worker
 
 T = TypeVar("T")
 PREVIEW_ROLE, OVERLAY_ROLE = "Preview", "Overlay"
-_DIFFERENCE_COLOURS, _ATTRIBUTION_COLOURS = "vtkMRMLColorTableNodefMRI", "vtkMRMLColorTableNodeIron"
+_ATTRIBUTION_LIMITS = (0.01, 0.25)
+"""As shares of the greatest influence, which a few voxels have and which would outshine all the rest."""
+ATTRIBUTION_STEPS = 10
+"""More steps take longer and give the same picture."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +87,11 @@ class Logic(ScriptedLoadableModuleLogic):
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             image = yield from transfer.receive(reply["volume"])
             name = _("Super Resolution attribution")
-            return self._put_overlay(image, record.source, name, _ATTRIBUTION_COLOURS, (0.02, 1.0))
+            return self._put_overlay(image, record.source, name, _ATTRIBUTION_LIMITS)
 
         request = replace(record.request, region=(), adapt_minutes=0)
-        return self._start("attribute", Selection((record.source,)), request, publish, point_lps=list(point_lps))
+        selection = Selection((record.source,))
+        return self._start("attribute", selection, request, publish, point_lps=list(point_lps), steps=ATTRIBUTION_STEPS)
 
     def start_device_report(self) -> Task[None]:
         """Fill `devices`. This starts torch in the worker, so the first job finds it warm."""
@@ -106,10 +110,9 @@ class Logic(ScriptedLoadableModuleLogic):
         return result in self._differences
 
     def make_difference_overlay(self, result: Any) -> Any:
-        """The input minus the result scanned again. It is kept in memory, not in saved scenes, until it is shown."""
+        """How far the result, scanned again, is from the input. Until it is shown, it is in no saved scene."""
         difference, name = self._differences[result], _("Super Resolution difference")
-        limits = (-difference.limit, difference.limit)
-        return self._put_overlay(difference.image, result, name, _DIFFERENCE_COLOURS, limits)
+        return self._put_overlay(difference.image, result, name, (difference.limit / 3, difference.limit))
 
     def forget_removed_nodes(self) -> None:
         self._differences = {node: kept for node, kept in self._differences.items() if node.GetScene() is not None}
@@ -164,8 +167,8 @@ class Logic(ScriptedLoadableModuleLogic):
 
         return Task(work, selection.volumes, expected_seconds)
 
-    def _put_overlay(self, image: transfer.Image, beside: Any, name: str, colours: str, limits: Sequence[float]) -> Any:
-        node = put_overlay(image, beside, name, self._scratch_node(OVERLAY_ROLE, [beside]), colours, limits)
+    def _put_overlay(self, image: transfer.Image, beside: Any, name: str, limits: Sequence[float]) -> Any:
+        node = put_overlay(image, beside, name, self._scratch_node(OVERLAY_ROLE, [beside]), limits)
         node.SetName(name)
         self._mark_scratch(OVERLAY_ROLE, node)
         return node

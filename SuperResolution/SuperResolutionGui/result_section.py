@@ -47,8 +47,9 @@ class ResultSection:
             except SuperResolutionError as error:
                 report = wording.failure(error)
         if self._overlay_button is ui.differenceButton:
-            text = _("The overlay is blue where the input is darker and red where it is brighter, up to {limit:.3g}.")
-            report += "\n" + text.format(limit=self._overlay.GetDisplayNode().GetWindowLevelMax())
+            text = _("The overlay marks differences from {low:.3g} (red) to {high:.3g} (yellow), in the input's units.")
+            display = self._overlay.GetDisplayNode()
+            report += "\n" + text.format(low=display.GetWindowLevelMin(), high=display.GetWindowLevelMax())
         set_text(ui.reportLabel, report)
         source = self._record and self._record.source
         if source is None:

@@ -70,15 +70,15 @@ def put_volume(image: Image, source: Any, name: str, node: Any = None) -> Any:
     return node
 
 
-def put_overlay(image: Image, source: Any, name: str, node: Any, colours: str, limits: Sequence[float]) -> Any:
-    """Likewise, coloured from `limits[0]` to `limits[1]`. Values below a positive `limits[0]` are transparent."""
+def put_overlay(image: Image, source: Any, name: str, node: Any, limits: Sequence[float]) -> Any:
+    """Likewise, transparent below `limits[0]`, and from red there to yellow at `limits[1]`."""
     node = _display_ready(node, name)
     with slicer.util.NodeModify(node):
         display = node.GetDisplayNode()
-        display.SetAndObserveColorNodeID(colours)
+        display.SetAndObserveColorNodeID("vtkMRMLColorTableNodeIron")
         display.SetWindowLevelMinMax(*limits)
         display.SetThreshold(limits[0], 1e30)
-        display.SetApplyThreshold(limits[0] > 0)
+        display.ApplyThresholdOn()
         _fill(node, image, source)
     return node
 

@@ -63,6 +63,8 @@ def receive(description: dict[str, Any]) -> Steps[Image]:
             if file.readinto(chunk.data) != len(chunk):
                 raise OSError(f"{description['path']} is cut short")
             yield AGAIN
+    Path(description["path"]).unlink()  # slow for a large file, so not left to the turn that shows the result
+    yield AGAIN
     return Image(data, grid)
 
 

@@ -20,11 +20,11 @@ Json = dict[str, Any]
 def enlarge(folder: Path, progress: Progress, inputs: list[Json], request: Json, mask: Json | None = None) -> Json:
     volumes = [open_volume(description) for description in inputs]
     result = pipeline.run(volumes, Request(**request), progress, mask=open_volume(mask) if mask else None)
-    difference = result.difference.voxels
+    difference = np.abs(result.difference.voxels, out=result.difference.voxels)
     return {
         "volume": save_volume(result.volume, folder / "result.raw"),
         "difference": save_volume(result.difference, folder / "difference.raw"),
-        "difference_limit": float(np.quantile(np.abs(difference.ravel()[:: difference.size // 10**6 + 1]), 0.999)),
+        "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
         "report": {
             "method": result.method,
             "weights": result.weights,
@@ -39,10 +39,10 @@ def check(folder: Path, progress: Progress, inputs: list[Json], request: Json) -
     return asdict(selfcheck.check(open_volume(inputs[0]), Request(**request), progress))
 
 
-def attribute(folder: Path, progress: Progress, inputs: list[Json], request: Json, point_lps: list[float]) -> Json:
+def attribute(folder: Path, progress: Progress, inputs: list[Json], request: Json, **options: Any) -> Json:
     from ..evaluation.attribution import attribution_map
 
-    found = attribution_map(open_volume(inputs[0]), Request(**request), point_lps, progress=progress)
+    found = attribution_map(open_volume(inputs[0]), Request(**request), progress=progress, **options)
     return {"volume": save_volume(found.volume, folder / "attribution.raw")}
 
 

@@ -66,7 +66,8 @@ def test_difference_overlays_what_the_report_measured_for_any_result(user, head,
     assert scene.layers() == (first, None)
 
 
-def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui):
+def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui, monkeypatch):
+    monkeypatch.setattr(gui.logic, "ATTRIBUTION_STEPS", 2)
     result = user.run("applyButton")
     scene.jump_slices(point := np.array([-8.0, -24.0, 14.0]))
     overlay = user.run("attributionButton")
@@ -79,8 +80,11 @@ def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui):
 
 def test_check_reports_the_gain_and_changes_nothing(user, head):
     user.run("checkButton")
+    assert "depending on the slice profile" in user.reads("statusLabel")
+    user.pick("profileBox", "Gaussian")
+    user.run("checkButton")
     gain = float(re.search(r"restored by MTVNet: (\S+) dB against interpolation", user.reads("statusLabel"))[1])
-    assert gain > 0.3
+    assert gain > 0.3 and "suits this data" in user.reads("statusLabel")
     assert scene.volume_names() == ["Head"]
 
 

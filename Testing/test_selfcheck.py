@@ -73,7 +73,7 @@ def test_what_cannot_be_checked_is_refused(request_, message):
 
 def test_a_real_method_gains_whatever_the_unit_and_despite_a_nan():
     scan = thick_slice_scan(make_phantom((24, 40, 40)))
-    request = Request(profile="gaussian")
+    request = Request(method="inr", profile="gaussian")
     gain = selfcheck.check(scan, request).gains_db["gaussian"]
     other_unit = scan.voxels * 1e-3 - 7
     other_unit[0, 0, 0] = np.nan

@@ -234,8 +234,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _show_preview(self, node: Any) -> str:
         self._put_in_views(node)
         text = _("The preview lies over the input, where the slice views cross.")
-        adapting = self.ui.adaptBox.enabled and self.ui.adaptBox.checked
-        return text + " " + _("It is made without adapting.") if adapting else text
+        if len(chosen_volumes(self.logic.getParameterNode())) > 1:
+            text += " " + _("The series were aligned on this block alone, so Apply may align them better.")
+        elif self.ui.adaptBox.enabled and self.ui.adaptBox.checked:
+            text += " " + _("It is made without adapting.")
+        return text
 
     def _put_in_views(self, node: Any) -> None:
         self.form.choose(RESULT_ROLE, node)

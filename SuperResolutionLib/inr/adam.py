@@ -16,7 +16,7 @@ from .remainder import Remainder
 # A fit has tens of steps, so both averages have short memories.
 _MOMENTUM = 0.8
 _VARIANCE_MOMENTUM = 0.85
-_EPSILON = 1e-4
+_EPSILON = 1e-3
 """Gradients below this are rounding errors in flat regions, which must not grow into full steps."""
 
 

@@ -67,13 +67,14 @@ class TwoFactorField(nn.Module):
         self.feature_weight = uniform(inputs, layout.hidden, channels)
         self.hidden_bias = uniform(inputs, layout.hidden)
         self.output_weight = uniform(layout.hidden, layout.cell**3, layout.hidden)
+        self.output_bias = nn.Parameter(torch.zeros(layout.cell**3))
         self.blob_weight = None if "one-blob" in without else uniform(inputs, 3, ONE_BLOB_BINS, layout.hidden)
 
     def grids(self) -> list[nn.Parameter]:
         return [grid for grid in (*self.basis, self.coefficients) if grid is not None]
 
     def mlp(self) -> list[nn.Parameter]:
-        weights = (self.feature_weight, self.hidden_bias, self.output_weight, self.blob_weight)
+        weights = (self.feature_weight, self.hidden_bias, self.output_weight, self.output_bias, self.blob_weight)
         return [weight for weight in weights if weight is not None]
 
     def at(self, points: Tensor) -> Tensor:
@@ -89,7 +90,7 @@ class TwoFactorField(nn.Module):
         hidden = functional.linear(features.T, self.feature_weight, self.hidden_bias)
         if self.blob_weight is not None:
             hidden = hidden + one_blob(points).flatten(1) @ self.blob_weight.flatten(0, 1)
-        return hidden.relu() @ self.output_weight.T
+        return functional.linear(hidden.relu(), self.output_weight, self.output_bias)
 
 
 class Lattice:
@@ -129,9 +130,10 @@ class Lattice:
         if field.blob_weight is not None:
             k, j, i = ((blob @ weight).T for blob, weight in zip(self._blobs, field.blob_weight, strict=True))
             by_plane, in_plane = by_plane + k, (j[:, :, None] + i[:, None]).flatten(1)[:, None]
+        output_weight, output_bias = gain * field.output_weight, gain * field.output_bias[:, None]
         for block, bias in zip(features.split(self._planes, 1), by_plane.split(self._planes, 1), strict=True):
             hidden = (field.feature_weight @ block.flatten(1)).view(*bias.shape, -1) + in_plane
-            yield (gain * field.output_weight) @ hidden.add_(bias[..., None]).relu_().flatten(1)
+            yield torch.addmm(output_bias, output_weight, hidden.add_(bias[..., None]).relu_().flatten(1))
 
 
 def _product(basis: Sequence[Tensor], coefficients: Tensor | None) -> Tensor:

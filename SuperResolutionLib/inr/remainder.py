@@ -14,11 +14,12 @@ from ..grid import Shape, as_shape
 from .field import LEVEL_REPEATS, Lattice, Layout, Level, TwoFactorField
 
 _CELL = 2
-_HIDDEN = 24
+_HIDDEN = 16
 _CELLS_A_COEFFICIENT = 4
 _CELLS_A_NODE = (4, 2.8, 2, 1.4, 1)
 """For the repeating basis levels. One more level, which does not repeat, has a value for every voxel."""
 _BASIS_START = 0.02
+_LINEAR_RANGE = 0.5
 _MLP_START = 16.0
 """Adam moves every weight by about its rate. Large weights, with the output scaled back, make that a fine adjustment
 rather than a pattern that shakes in every cell at once."""
@@ -56,19 +57,21 @@ class FieldRemainder:
 
 @torch.no_grad()
 def _start_at_zero(field: TwoFactorField) -> None:
-    """The first channels pass through the MLP unchanged, as relu(x) - relu(-x), and start at zero.
+    """The first channels start at zero and pass through the MLP unchanged; its other units are not yet heard.
 
-    The other hidden units start at random and are not yet heard. So the fit makes headway from its first step.
+    So the fit makes headway from its first step. The passing units sit far from ReLU's kink, where a rounding error
+    could change a step, and with it the result.
     """
     passed = _CELL**3
-    for grid in field.grids() if not field.basis else field.basis:
+    for grid in field.basis or field.grids():
         grid *= _BASIS_START
-    field.grids()[0][:passed] = 1e-9  # exactly zero would leave both units of a pair without a gradient
-    pairs = _MLP_START * torch.cat([torch.eye(passed), -torch.eye(passed)])
+    field.grids()[0][:passed] = 0
+    identity = _MLP_START * torch.eye(passed)
     field.feature_weight *= _MLP_START
-    field.feature_weight[: len(pairs)] = functional.pad(pairs, (0, field.feature_weight.shape[1] - passed))
-    field.hidden_bias.zero_()
-    field.output_weight[:] = functional.pad(pairs.T, (0, _HIDDEN - len(pairs)))
+    field.feature_weight[:passed] = functional.pad(identity, (0, field.feature_weight.shape[1] - passed))
+    field.hidden_bias.zero_()[:passed] = _MLP_START * _LINEAR_RANGE
+    field.output_weight[:] = functional.pad(identity, (0, _HIDDEN - passed))
+    field.output_bias[:] = -field.output_weight @ field.hidden_bias
     if field.blob_weight is not None:
-        field.blob_weight[..., : len(pairs)] = 0
         field.blob_weight *= 0.1
+        field.blob_weight[..., :passed] = 0

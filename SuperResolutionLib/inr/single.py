@@ -10,6 +10,7 @@ from torch import Tensor
 from ..grid import Box
 from ..job import Job
 from ..progress import Progress
+from ..ringing import remove_ringing
 from .fit import Evidence, Fit, Schedule
 from .remainder import Remainder
 from .stack import Stack
@@ -18,7 +19,7 @@ from .view import ParallelView, samples_within
 
 SCHEDULE = Schedule(steps=24, gain=1.0)
 _LEAST_SLACK = 3e-3
-_SLACK_A_VARIANCE = 200.0
+_SLACK_A_VARIANCE = 700.0
 
 
 def slack_for(noise: float) -> float:
@@ -32,7 +33,9 @@ def fit_scan(job: Job, make_remainder: Callable[[Tensor], Remainder], progress: 
     def fit_tile(box: Box, progress: Progress) -> np.ndarray:
         return fitted_tile(job, stack, box, make_remainder, progress).cpu().numpy()
 
-    return fit_in_tiles(job.target.shape, stack.grid.spacing / job.target.spacing, fit_tile, progress)
+    voxels = fit_in_tiles(job.target.shape, stack.grid.spacing / job.target.spacing, fit_tile, progress)
+    remove_ringing(voxels, job.target, job.scans[0])
+    return voxels
 
 
 def fitted_tile(

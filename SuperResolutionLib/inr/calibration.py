@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from ..errors import SuperResolutionError
 from ..job import Job
-from ..progress import Progress
+from ..progress import Progress, part_of
 from .crossings import Crossings, find_crossings, spline_coefficients
 from .faults import check_belonging, robust_weights, slice_trust
 from .profiles import estimate_profiles
@@ -63,17 +62,18 @@ def calibrate(job: Job, region: Region, progress: Progress) -> Calibration:
 
     comparison = _Comparison(job, stacks, region)
     for number in range(_MOST_ROUNDS):
-        comparison.cross(lambda share, done=number: progress(0.3 + 0.7 * (done + share) / _MOST_ROUNDS, "Aligning"))
+        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 1])))
         if number == 0:
             comparison.adjust(move=False)
         else:
             comparison.measure_profiles()
         if comparison.adjust(move=True) < _SETTLED and number >= 2:
             break
-    comparison.cross(lambda share: progress(1.0, "Aligning"))
-    for stack, crossing in zip(comparison.stacks[1:], comparison.crossings, strict=False):
-        check_belonging(stack, comparison.stacks[0], comparison.corrected(crossing)[0])
+    comparison.cross(part_of(progress, 1, 1))
     trusts = slice_trust(comparison.stacks, comparison.crossings, comparison.differences())
+    for index, crossing in enumerate(comparison.crossings[: len(stacks) - 1], 1):
+        sound = trusts[0][crossing.runs[0].slices] * trusts[index][crossing.runs[1].slices] > 0
+        check_belonging(stacks[index], stacks[0], comparison.corrected(crossing)[0][:, sound])
 
     stacks = []
     for stack, shading, trust in zip(comparison.stacks, comparison.shadings, trusts, strict=True):
@@ -104,11 +104,11 @@ class _Comparison:
         told = job.request.thicknesses_for(len(stacks))
         self._free = [(not scan.profile_known, mm is None) for scan, mm in zip(job.scans, told, strict=True)]
 
-    def cross(self, progress: Callable[[float], None]) -> None:
+    def cross(self, progress: Progress) -> None:
         pairs = list(combinations(range(len(self.stacks)), 2))
         self.crossings = []
         for number, pair in enumerate(pairs):
-            progress(number / len(pairs))
+            progress(number / len(pairs), "Aligning")
             count = _CROSSINGS // (max(len(self.stacks) - 1, 2) if pair[0] == 0 else len(pairs))
             crossing = find_crossings(pair, self.stacks, self._splines, self._region, self.voxel, count)
             if len(crossing.points) >= _LEAST_CROSSINGS:

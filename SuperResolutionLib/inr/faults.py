@@ -57,9 +57,9 @@ def slice_trust(
 
 def check_belonging(stack: Stack, first: Stack, values: np.ndarray) -> None:
     """Refuse a stack unless `values`, [2, crossing] from the first stack and this one, show the same anatomy alike."""
-    if np.ptp(values, axis=1).max() < 1e-3:
+    if values.size and np.ptp(values, axis=1).max() < 1e-3:
         return  # both are blank
-    if _has_other_contrast(values):
+    if values.size and _has_other_contrast(values):
         raise SuperResolutionError(
             f"{stack.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind"
         )

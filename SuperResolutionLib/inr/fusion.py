@@ -29,6 +29,7 @@ _OBLIQUE_SLACK = 0.3
 _SLACK_A_DISAGREEMENT = 1500.0
 _MOST_DISAGREEMENT_SLACK = 0.5
 """Stacks that disagree average each other out, so beyond this more smoothing only loses detail."""
+_CONTEXT_SLICES = 1.5
 _FADE_VOXELS = 6
 _CONFLICT_TIMES = 4.0
 _CONFLICT_LEAST = 0.08
@@ -52,7 +53,7 @@ class Fusion:
     def fit(self, progress: Progress) -> np.ndarray:
         target = self._job.target
         steps = np.hstack([stack.grid.index_map_to(target)[:3, :3] for stack in self._stacks])
-        return fit_in_tiles(target.shape, np.abs(steps).max(axis=1), self._fit_tile, progress)
+        return fit_in_tiles(target.shape, _CONTEXT_SLICES * np.abs(steps).max(axis=1), self._fit_tile, progress)
 
     def reports(self) -> list[StackReport]:
         misfits = np.sqrt(self._squared_misfits / self._sample_counts.clip(1))

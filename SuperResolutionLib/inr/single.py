@@ -18,6 +18,7 @@ from .tiles import fit_in_tiles
 from .view import ParallelView, samples_within
 
 SCHEDULE = Schedule(steps=24, gain=1.0)
+_CONTEXT_SAMPLES = 2.5
 _LEAST_SLACK = 3e-3
 _SLACK_A_VARIANCE = 700.0
 
@@ -27,28 +28,26 @@ def slack_for(noise: float) -> float:
     return _LEAST_SLACK + _SLACK_A_VARIANCE * noise**2
 
 
-def fit_scan(job: Job, make_remainder: Callable[[Tensor], Remainder], progress: Progress) -> np.ndarray:
+def fit_scan(
+    job: Job, make_remainder: Callable[[Tensor], Remainder], progress: Progress, schedule: Schedule = SCHEDULE
+) -> np.ndarray:
     stack = Stack.of(job.scans[0], job.target)
 
     def fit_tile(box: Box, progress: Progress) -> np.ndarray:
-        return fitted_tile(job, stack, box, make_remainder, progress).cpu().numpy()
+        progress(0.0, "Fitting")
+        tile = job.target.cropped(box)
+        inside = samples_within(stack.grid, tile)
+        view = ParallelView(stack, inside, tile, job.device)
+        start = view.spread(view.samples)
+        if view.voxels_a_sample < 1.001 or not np.ptp(stack.voxels[inside]):
+            return start.cpu().numpy()  # nothing is enlarged, or there is nothing to see
+        fit = Fit(start, [Evidence(view, slack_for(stack.noise))], make_remainder(start), schedule)
+        for number in range(schedule.steps):
+            progress(number / schedule.steps, "Fitting")
+            fit.step(number)
+        return fit.volume().cpu().numpy()
 
-    voxels = fit_in_tiles(job.target.shape, stack.grid.spacing / job.target.spacing, fit_tile, progress)
+    context = _CONTEXT_SAMPLES * stack.grid.spacing / job.target.spacing
+    voxels = fit_in_tiles(job.target.shape, context, fit_tile, progress)
     remove_ringing(voxels, job.target, job.scans[0])
     return voxels
-
-
-def fitted_tile(
-    job: Job, stack: Stack, box: Box, make_remainder: Callable[[Tensor], Remainder], progress: Progress
-) -> Tensor:
-    tile = job.target.cropped(box)
-    inside = samples_within(stack.grid, tile)
-    view = ParallelView(stack, inside, tile, job.device)
-    start = view.spread(view.samples)
-    if view.voxels_a_sample < 1.001 or not np.ptp(stack.voxels[inside]):
-        return start  # nothing is enlarged, or there is nothing to see
-    fit = Fit(start, [Evidence(view, slack_for(stack.noise))], make_remainder(start), SCHEDULE)
-    for number in range(SCHEDULE.steps):
-        progress(number / SCHEDULE.steps, "Fitting")
-        fit.step(number)
-    return fit.volume()

@@ -7,26 +7,24 @@ from itertools import product
 
 import numpy as np
 
-from ..grid import Box, Shape, box_shape
+from ..grid import Box, Shape
 from ..progress import Progress, part_of
 
 TILE_VOXELS = 2_200_000
 _LONGEST_EDGE = 256
 """Matrices along an axis are dense, so their cost a voxel grows with the edge."""
-_MARGIN_SAMPLES = 1.5
 _MARGIN_LIMITS = (4, 32)
 
 
 def fit_in_tiles(
-    shape: Shape, ratios: np.ndarray, fit: Callable[[Box, Progress], np.ndarray], progress: Progress
+    shape: Shape, context: np.ndarray, fit: Callable[[Box, Progress], np.ndarray], progress: Progress
 ) -> np.ndarray:
-    """Cross-fade the results of `fit`. `ratios` is the coarsest sample spacing along each axis, in output voxels."""
-    margins = np.ceil(_MARGIN_SAMPLES * ratios - 1e-6).clip(*_MARGIN_LIMITS).astype(int)
+    """Cross-fade the results of `fit`. `context` is how many voxels a tile needs beyond its own, along each axis."""
+    margins = np.ceil(context - 1e-6).clip(*_MARGIN_LIMITS).astype(int)
     tiles = list(product(*map(_spans, shape, _tile_counts(np.array(shape), margins), margins)))
     result = np.zeros(shape, np.float32)
     for number, ((k, fade_k), (j, fade_j), (i, fade_i)) in enumerate(tiles):
         voxels = fit((k, j, i), part_of(progress, number / len(tiles), (number + 1) / len(tiles)))
-        assert voxels.shape == box_shape((k, j, i))
         result[k, j, i] += voxels * (fade_j[:, None] * fade_i) * fade_k[:, None, None]
     return result
 

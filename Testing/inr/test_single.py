@@ -1,0 +1,71 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.acquisition import Acquisition, along_axes
+from SuperResolutionLib.inr import paper, tiles
+from SuperResolutionLib.io import read_volume
+from SuperResolutionLib.request import Request
+from SuperResolutionLib.resample import restoration_matrices
+
+
+def enlarge(volume, **options):
+    return pipeline.run([volume], Request(method="inr", spacing=1.0, device="cpu", **options)).volume
+
+
+@pytest.fixture(scope="module")
+def head(shared, make_scanner):
+    return make_scanner(read_volume(shared / "volumes/train/mr_t1_uih.nii.gz").voxels[100:148, 40:88, 20:68])
+
+
+@pytest.mark.parametrize("spacing", [(4, 1, 1), (2, 2, 2)])
+def test_the_field_improves_on_its_start(head, spacing):
+    scan = head.scan("a", spacing=spacing)
+    result = enlarge(scan, profile="gaussian")
+    start = along_axes(restoration_matrices(Acquisition.named(scan.grid, "gaussian"), result.grid), scan.voxels)
+    assert head.gain(result, scan) > head.gain(replace(result, voxels=start), scan) + 0.5 > 1
+
+
+@pytest.mark.parametrize("profile", ["gaussian", "box", "sinc"])
+def test_an_unknown_profile_beats_interpolation(head, profile):
+    scan = head.scan("a", spacing=(2, 2, 2), profile=profile)
+    assert head.gain(enlarge(scan), scan) > 0.3
+
+
+def test_noise_is_not_sharpened(scanner):
+    scan = scanner.scan("a", spacing=(2, 2, 2))
+    noise = np.random.default_rng(0).normal(0, 0.05 * np.ptp(scan.voxels), scan.grid.shape)
+    scan = replace(scan, voxels=scan.voxels + noise)
+    assert scanner.gain(enlarge(scan, profile="gaussian"), scan) > 1
+
+
+def test_tiles_leave_no_seam(scanner, monkeypatch):
+    scan = scanner.scan("a")
+    whole = enlarge(scan)
+    monkeypatch.setattr(tiles, "TILE_VOXELS", 30_000)
+    tiled = enlarge(scan)
+    assert 0 < np.abs(tiled.voxels - whole.voxels).max() < 0.03 * np.ptp(whole.voxels)
+    assert scanner.gain(tiled, scan) == pytest.approx(scanner.gain(whole, scan), abs=0.05)
+
+
+def test_an_ablation_reaches_the_fit(scanner):
+    scan = scanner.scan("a")
+    assert scanner.gain(enlarge(scan, inr_without="basis"), scan) < scanner.gain(enlarge(scan), scan) - 0.3
+
+
+def test_the_papers_recipe_fits_its_samples(scanner, monkeypatch):
+    levels = tuple(replace(level, nodes=(8, 8, 8)) for level in paper.LAYOUT.levels)
+    monkeypatch.setattr(paper, "LAYOUT", replace(paper.LAYOUT, levels=levels, coefficient_nodes=(12, 12, 12)))
+    scan = scanner.scan("a", spacing=(3, 3, 3), extent=45)
+    result = enlarge(scan, inr_preset="paper")
+    assert np.std(result.voxels[1::3, 1::3, 1::3] - scan.voxels) < 0.1 * scan.voxels.std()
+    assert scanner.gain(result, scan) < 0
+
+
+def test_it_imports_without_simpleitk():
+    code = "import sys; sys.modules['SimpleITK'] = None; import SuperResolutionLib.inr.method"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,94 @@
+"""Merging three stacks against enlarging one, and how time and memory grow with the size.
+
+    python benchmarks/fusion.py [--head 160] [--pixels 96,144,216] [--full]
+
+The second and third stacks are moved by some degrees and millimetres, and no profile is told, so alignment is included.
+The growth series has 30 slices of 4 mm in each stack; --full extends it to 512 x 512 pixels, which takes many minutes.
+Every run has a process of its own, so that its peak memory is its own. Needs Linux or macOS.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from inr_common import gain, timed
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
+
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.acquisition import Acquisition
+from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume import Volume
+
+SLICE_MM = 4.0
+MOTIONS = (((0, 0, 0), (0, 0, 0)), ((2, -1, 2), (1.5, -2, 1)), ((-1, 3, 1), (-2, 1, 2)))
+"""For each stack: a rotation vector in degrees and a shift in mm."""
+
+
+def sampled(head, grid):
+    return ndimage.affine_transform(head.voxels, grid.index_map_to(head.grid), output_shape=grid.shape, order=1)
+
+
+def simulate(head, pixels, pixel_mm, slices):
+    """An axial, a coronal and a sagittal stack about the head's centre."""
+    stacks, centre = [], head.grid.corners_lps().mean(axis=0)
+    for axis, (degrees, shift) in enumerate(MOTIONS):
+        thick = np.arange(3) == axis
+        grid = Grid.axis_aligned(np.where(thick, slices, pixels), np.where(thick, SLICE_MM, pixel_mm))
+        place, motion = np.eye(4), np.eye(4)
+        place[:3, 3] = centre - grid.corners_lps().mean(axis=0)
+        motion[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+        motion[:3, 3] = centre + shift - motion[:3, :3] @ centre
+        grid = grid.moved(place)
+        fine = grid.with_spacing(np.where(thick, 1.0, pixel_mm))
+        voxels = Acquisition.named(grid, "gaussian").observe(sampled(head, fine.moved(motion)), fine)
+        stacks.append(Volume(voxels, grid, f"stack {axis + 1}"))
+    return stacks
+
+
+def run_here(stacks):
+    result, seconds = timed(pipeline.run, stacks, Request(method="inr", device="cpu"))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return result.volume, seconds, peak
+
+
+def run(stacks):
+    """The result, the seconds and the peak bytes."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
+        return pool.submit(run_here, stacks).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--head", type=int, default=160, help="the 1 mm head's edge in mm; 0 skips it")
+    parser.add_argument("--pixels", default="96,144,216", help="along a slice's edge, for the growth series")
+    parser.add_argument("--full", action="store_true")
+    arguments = parser.parse_args()
+
+    if arguments.head:
+        head = make_phantom((arguments.head,) * 3)
+        stacks = simulate(head, arguments.head, 1.0, round(arguments.head / SLICE_MM))
+        times = []
+        for count in (1, 3):
+            volume, seconds, _ = run(stacks[:count])
+            decibels = gain(volume.voxels, stacks[0], Volume(sampled(head, volume.grid), volume.grid))
+            print(f"{count} stack(s) of a {arguments.head} mm head: {seconds:.1f} s, {decibels:+.1f} dB over B-spline")
+            times.append(seconds)
+        print(f"three stacks take {times[1] / times[0]:.2f} times as long as one", flush=True)
+
+    head = make_phantom((128,) * 3, spacing=1.5)
+    print(f"{'three stacks of':>16}{'M voxels':>10}{'seconds':>9}{'s a M voxels':>14}{'peak GiB':>10}")
+    for pixels in [*map(int, filter(None, arguments.pixels.split(","))), *([512] if arguments.full else [])]:
+        volume, seconds, peak = run(simulate(head, pixels, 220 / pixels, 30))
+        millions = volume.grid.voxel_count / 1e6
+        size = f"{pixels} x {pixels} x 30"
+        print(f"{size:>16}{millions:10.1f}{seconds:9.1f}{seconds / millions:14.1f}{peak / 2**30:10.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -51,7 +51,7 @@ def choose_device(name: str = "auto") -> tuple[torch.device, list[str]]:
     """
     if name == "cpu":
         return torch.device("cpu"), []
-    notes = []
+    notes: list[str] = []
     for kind in ("cuda", "mps") if name == "auto" else (name,):
         obstacle = _obstacle(kind)
         if obstacle is None:

@@ -1,6 +1,6 @@
 """MTVNet's fast form against the same network run the paper's way, on a tile and on a volume.
 
-    python benchmarks/mtvnet.py [--device cpu|cuda] [--preset L3] [--scale 4] [--volume 88] [--float32] [--quick]
+    python benchmarks/mtvnet.py [--device cpu|cuda] [--preset L3] [--scale 4] [--volume 88] [--quick]
 
 The paper's way is unfused, one tile at a time, with an overlap of 8, in float32 on a CPU and half precision on a
 card. Needs only torch, numpy, scipy and safetensors, and no installation. Exits with 1 if the outputs disagree.
@@ -11,6 +11,7 @@ import copy
 import statistics
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +87,10 @@ def time_tiles(model, cube, device, half_precision, repeats):
         return seconds(lambda: function(cubes, starts), device, repeats) / engine.batch, output, engine
 
 
-def time_volume(model, edge, device, half_precision):
+def time_volume(model, edge, device, savings):
     """Seconds from voxels in host memory to voxels in host memory, and the number of tiles."""
     volume = np.random.default_rng(0).random((edge,) * 3, np.float32)
-    engine = Engine(model, volume, device, Savings(half_precision))
+    engine = Engine(model, volume, device, savings)
     result = np.empty([edge * model.config.scale] * 3, np.float32)
 
     def work():
@@ -108,6 +109,7 @@ def main():
     parser.add_argument("--scale", type=int, default=4)
     parser.add_argument("--volume", type=int, default=88, help="edge in input voxels; 0 times tiles only")
     parser.add_argument("--float32", action="store_true", help="run the volume in float32")
+    parser.add_argument("--shared-head", action="store_true", help="run the volume's head on blended features")
     parser.add_argument("--quick", action="store_true", help="a small network, to see that the script works")
     arguments = parser.parse_args()
 
@@ -139,7 +141,9 @@ def main():
             del engine
         if edge:
             count = len(core_starts(edge, config.core, 8)) ** 3
-            fast, fast_count = time_volume(model, edge, device, not arguments.float32)
+            savings = Savings.default(config)
+            savings = replace(savings, half_precision=not arguments.float32, shared_head=arguments.shared_head)
+            fast, fast_count = time_volume(model, edge, device, savings)
             print(f"volume of {edge}^3, the paper's way: {count} tiles, so {count * baseline:.4g} s")
             dtype = torch.float32 if arguments.float32 else fast_dtype(device)
             print(f"volume, fast, {dtype}: {fast_count} tiles, {fast:.4g} s, {count * baseline / fast:.2f}x")

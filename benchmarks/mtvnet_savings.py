@@ -99,7 +99,7 @@ def main():
             save_weights(model, arguments.weights)
 
     trials = {field.name: replace(Savings.none(), **{field.name: True}) for field in fields(Savings)}
-    trials["defaults"] = Savings()
+    trials |= {"all": Savings(), "defaults": Savings.default(model.config)}
     print(f"{'dB':24}{'B-spline':>10}{'exact':>8}", *(f"{name:>14}" for name in trials))
     changes = []
     for path in held_out:

@@ -74,9 +74,9 @@ def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | No
     merged = (0, 1) if bias is None or len(bias) == 1 else (1, 2)
     if bias is not None:
         bias = bias.flatten(0, 1)[None]
-    parts = (part.transpose(2, 3).flatten(*merged) for part in (query, key, value))
-    mixed = functional.scaled_dot_product_attention(*parts, attn_mask=bias, scale=1.0)
     batch, windows, size, heads, channels = query.shape
+    query, key, value = (part.transpose(2, 3).flatten(*merged) for part in (query, key, value))
+    mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=1.0)
     return mixed.reshape(batch, windows, heads, size, channels).transpose(2, 3)
 
 

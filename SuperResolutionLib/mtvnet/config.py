@@ -153,8 +153,9 @@ def preset(name: str, scale: int = 4) -> Config:
     """One of the paper's networks, `PRESETS`."""
     if name not in PRESETS:
         raise SuperResolutionError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
-    kept = slice(-int(name[1]), None)
-    config = Config((128, 64, 32)[kept], (8, 4, 2)[kept], (128,) * -kept.start, (1, 2, 3)[kept], (6, 6, 6)[kept], scale)
+    levels = int(name[1])
+    sizes, patches, blocks = (values[-levels:] for values in ((128, 64, 32), (8, 4, 2), (1, 2, 3)))
+    config = Config(sizes, patches, (128,) * levels, blocks, (6,) * levels, scale)
     return replace(config, carriers=0) if name.endswith("no-carriers") else config
 
 

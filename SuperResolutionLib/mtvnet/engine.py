@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from ..device import fast_dtype
 from ..grid import Box
 from ..progress import Progress
+from .config import Config
 from .fast.form import fast_form
 from .fast.head import SlabHead
 from .fast.kernels import heartbeat
@@ -44,7 +45,7 @@ class Savings:
     half_precision: bool = True
     """Where the device computes it natively."""
     small_overlap: bool = True
-    """Cores of a fixed-scale network overlap by 4 voxels, as the paper says, and not by 8, as its code does."""
+    """Cores overlap by 4 voxels, as the paper says, and not by 8, as its code does."""
     shared_head: bool = True
     skip_flat: bool = True
     """A core of one value is taken to lie in a context of that value."""
@@ -52,6 +53,11 @@ class Savings:
     @classmethod
     def none(cls) -> Savings:
         return cls(False, False, False, False)
+
+    @classmethod
+    def default(cls, config: Config) -> Savings:
+        """Those that together cost a small trained network less than 0.05 dB on every volume tried."""
+        return cls(small_overlap=config.scale == 4, shared_head=False)
 
 
 class Engine:
@@ -75,7 +81,7 @@ class Engine:
                 self._head = self.network.head
         else:
             self.network = (model if device.type == "cpu" else copy.deepcopy(model).to(device)).eval()
-        overlap = overlap_for(config.core, savings.small_overlap and not config.any_ratio)
+        overlap = overlap_for(config.core, savings.small_overlap)
         # A tile's outermost features only suit the zero padding beside them, so blending must all but ignore them.
         scale, taper = (1, 3) if self._head else (config.scale, 1)
         axes = [AxisLattice(size, config.core, overlap, scale, taper) for size in source.shape]

@@ -19,6 +19,7 @@ from ..errors import SuperResolutionError, TooLargeError
 from ..grid import Box, Shape, box_shape, whole_box
 from ..job import Job, Outcome
 from ..progress import Progress, part_of, silent
+from ..ringing import remove_ringing
 from .any_ratio_inputs import AnyRatioInputs
 from .engine import STAGE, Engine, Savings
 from .lattice import core_starts, overlap_for
@@ -28,6 +29,7 @@ from .transfers import download
 from .weights import config_of, info_of
 
 LARGEST_CORE = 64
+LARGEST_TRAINED_RATIO = 8
 _TILE_OVERHEAD_VOXELS = 32**3
 """What starting a tile of the any-ratio network costs, in the time of its voxels."""
 
@@ -54,13 +56,13 @@ class Enlarger:
     def __init__(self, model: nn.Module, job: Job, savings: Savings | None = None) -> None:
         self._job, self._scan = job, job.scans[0]
         self._device = job.device
-        self._savings = savings or (Savings.none() if getattr(job.request, "exact", False) else Savings())
+        config, info = config_of(model), info_of(model)
+        self._savings = savings or (Savings.none() if job.request.exact else Savings.default(config))
         self._engine: Engine | None = None
-        self.notes: list[str] = []
+        self.notes = _caveats(model, job)
         """Sentences for the user. More may be added while blocks are computed."""
         self.weights_name = Path(job.request.weights or SHIPPED_WEIGHTS).name
 
-        config, info = config_of(model), info_of(model)
         self._source: Any
         if config.any_ratio:
             self._model, self._source = _retiled_for(model, job.target.shape), AnyRatioInputs(self._scan, job.target)
@@ -68,13 +70,6 @@ class Enlarger:
         else:
             self._model, self._source = model, Rescaled.to(info.normalisation, self._scan)
             self._made = network_grid(self._scan.grid, config.scale, info.grid)
-            if not np.allclose(self._scan.grid.spacing / job.target.spacing, config.scale, rtol=1e-3):
-                self.notes.append(
-                    f"These weights enlarge every axis {config.scale} times, so their result was resampled to the "
-                    "spacing asked for. The built-in weights serve any spacing directly."
-                )
-        if _changes_nothing(job):
-            self.notes = ["No axis is made finer, so the network was not needed."]
 
     def block(self, box: Box, progress: Progress = silent) -> np.ndarray:
         """float32, on the scan's normalised scale."""
@@ -91,13 +86,16 @@ class Enlarger:
                 trouble = "ran out of memory" if is_out_of_memory(error) else f"failed ({first_line(error)})"
             else:
                 if np.isfinite([voxels.min(), voxels.max()]).all():
-                    progress(1.0, STAGE)
-                    return voxels
+                    break
                 self._use_full_precision()
                 continue
             self._ask_for_less(
                 trouble
             )  # only here, where the exception no longer holds the tensors that filled the memory
+        if config_of(self._model).any_ratio:
+            remove_ringing(voxels, self._job.target.cropped(box), self._scan)
+        progress(1.0, STAGE)
+        return voxels
 
     def _compute(self, box: Box, progress: Progress) -> np.ndarray:
         engine = self._engine = self._engine or Engine(self._model, self._source, self._device, self._savings)
@@ -125,6 +123,26 @@ class Enlarger:
         if self._engine is None or self._engine.dtype != torch.float16:  # only its range is narrower than float32's
             raise SuperResolutionError(f"the weights {self.weights_name} give values that are not finite on this scan")
         self._engine, self._savings = None, replace(self._savings, half_precision=False)
+
+
+def _caveats(model: nn.Module, job: Job) -> list[str]:
+    """Where the job is not one that the weights were made for."""
+    if _changes_nothing(job):
+        return ["No axis is made finer, so the network was not needed."]
+    config, ratios = config_of(model), job.scans[0].grid.spacing / job.target.spacing
+    scale = info_of(model).trained_scale if config.any_ratio else config.scale
+    if scale and not np.allclose(ratios, scale, rtol=1e-3):
+        effect = "may do poorly at" if config.any_ratio else "their result was resampled to"
+        return [
+            f"These weights were trained to enlarge every axis {scale:g} times, and {effect} the spacing asked for. "
+            "The built-in weights serve any spacing."
+        ]
+    if ratios.max() > LARGEST_TRAINED_RATIO * (1 + 1e-3):
+        return [
+            f"An axis is enlarged {ratios.max():.3g} times and the network was trained up to {LARGEST_TRAINED_RATIO}, "
+            "so expect a smoother result than the spacing suggests."
+        ]
+    return []
 
 
 def _changes_nothing(job: Job) -> bool:

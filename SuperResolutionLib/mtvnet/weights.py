@@ -38,6 +38,8 @@ class WeightsInfo:
     """What lies outside the volume."""
     training: str = ""
     """A short description for people."""
+    trained_scale: float | None = None
+    """For an any-ratio network that was trained at one scale only."""
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -73,7 +75,7 @@ def save_weights(
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
         "config": json.dumps(asdict(config_of(model))),
-        **asdict(info or info_of(model)),
+        **{name: str(value) for name, value in asdict(info or info_of(model)).items() if value is not None},
     }
     with atomic_path(Path(path)) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, metadata))
@@ -97,7 +99,9 @@ def _parse(metadata: dict[str, str]) -> tuple[Config, WeightsInfo]:
             raise SuperResolutionError(
                 f"it has format version {version} and this release reads up to {FORMAT_VERSION}; update SuperResolution"
             )
-        info = WeightsInfo(**{name: metadata[name] for name in (*CHOICES, "training")})
+        texts = {name: metadata[name] for name in (*CHOICES, "training")}
+        scale = float(metadata["trained_scale"]) if "trained_scale" in metadata else None
+        info = WeightsInfo(**texts, trained_scale=scale)
         return Config(**json.loads(metadata["config"])), info
     except SuperResolutionError:
         raise

@@ -133,6 +133,32 @@ def test_the_authors_checkpoint_runs_through_the_pipeline(parity_folder, noise):
     assert result.weights == "100_G.h5" and "3 times" in result.notes[0]
 
 
+@pytest.mark.parametrize(("scale", "exact", "tiles"), [(4, False, 2), (4, True, 3), (2, False, 3)])
+def test_the_small_overlap_is_taken_only_where_it_is_cheap(tiny, noise, scale, exact, tiles):
+    job, fractions = job_for(noise(4, 4, 28), scale=scale, exact=exact), set()
+    enlarger = Enlarger(tiny(context_sizes=(32, 16), window=4, scale=scale), job)
+    enlarger.block(whole_box(job.target.shape), lambda fraction, stage: fractions.add(fraction))
+    assert len(fractions - {0, 1}) == tiles
+
+
+@pytest.mark.parametrize(
+    ("trained", "scale", "notes"), [(None, 8, []), (2, 2, []), (2, 3, ["2 times"]), (None, 9, ["up to 8"])]
+)
+def test_any_ratio_weights_say_when_a_job_is_unlike_their_training(tiny, noise, trained, scale, notes):
+    model = tiny(COMPACT, shallow_channels=(0, 8))
+    model.info = WeightsInfo(trained_scale=trained)
+    found = Enlarger(model, job_for(noise(4, 4, 4), scale=scale)).notes
+    assert all(words in note for words, note in zip(notes, found, strict=True))
+
+
+def test_an_any_ratio_network_leaves_no_halo_beside_a_step(tiny):
+    step = np.zeros((12, 8, 8), np.float32)
+    step[6:] = 1
+    job = job_for(step, (4, 1, 1))
+    result = whole(Enlarger(tiny(COMPACT, shallow_channels=(0, 8)), job), job)
+    assert (result.min(), result.max()) == pytest.approx((0, 1), abs=1e-5)
+
+
 def test_a_target_no_finer_than_the_scan_is_the_scan(tiny, noise):
     job = job_for(noise(5, 6, 7), scale=1)
     np.testing.assert_array_equal(whole(Enlarger(tiny(), job), job), job.scans[0].voxels[whole_box((5, 6, 7))])

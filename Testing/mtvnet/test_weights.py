@@ -45,7 +45,7 @@ def without(state, *parts):
 
 
 def test_a_saved_model_comes_back_whole_and_leaves_random_numbers_alone(tiny, tmp_path):
-    model, info = tiny(scale=3), WeightsInfo("min-max", "corners", "zero", "Zähne, 10 steps")
+    model, info = tiny(scale=3), WeightsInfo("min-max", "corners", "zero", "Zähne, 10 steps", 2.5)
     save_weights(model, tmp_path / "model.safetensors", info)
     before = torch.get_rng_state()
     loaded = load_model(str(tmp_path / "model.safetensors"))

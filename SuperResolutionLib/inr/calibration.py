@@ -160,12 +160,12 @@ class _Comparison:
             difference = values[0] - values[1]
             weights, scale = robust_weights(difference)
             moving = -self._region.motion_slopes(crossing.points, self._gradient(crossing, gradients))
-            slopes = np.zeros((len(difference), count, _UNKNOWNS))
+            by_stack = np.zeros((len(difference), count, _UNKNOWNS))
             for sign, index in zip((1, -1), crossing.pair, strict=True):
                 # Taken at a stack's own values, which hold its errors, the slopes would shrink its gain towards zero.
-                shading = self.shadings[index].slopes(crossing.points, values.mean(axis=0))
-                slopes[:, index] = sign * np.hstack([moving, shading])
-            slopes = slopes.reshape(len(difference), -1)
+                brightening = self.shadings[index].slopes(crossing.points, values.mean(axis=0))
+                by_stack[:, index] = sign * np.hstack([moving, brightening])
+            slopes = by_stack.reshape(len(difference), -1)
             # Neighbouring crossings share their errors, so they count as a few hundred independent ones.
             weighted = slopes.T * (weights * 300 / len(weights) / scale**2)
             normal += weighted @ slopes

@@ -8,6 +8,7 @@ equation gives the motion, the gain, the profiles and the faulty slices, before 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy import ndimage
@@ -39,7 +40,12 @@ class Runs:
     """The other stack's slice spacing, in taps."""
 
     def weights(self, profile: Profile) -> np.ndarray:
-        return profile_matrix(-self.offsets[:1], len(self.offsets), self.ratio, profile)[0]
+        return _tap_weights(round(-self.offsets[0], 6), len(self.offsets), round(self.ratio, 6), profile)
+
+
+@lru_cache(4096)
+def _tap_weights(centre: float, count: int, ratio: float, profile: Profile) -> np.ndarray:
+    return profile_matrix(np.array([centre]), count, ratio, profile)[0]
 
 
 @dataclass(frozen=True, eq=False)

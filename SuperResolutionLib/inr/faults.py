@@ -57,8 +57,13 @@ def slice_trust(
 
 def check_belonging(stack: Stack, first: Stack, values: np.ndarray) -> None:
     """Refuse a stack unless `values`, [2, crossing] from the first stack and this one, show the same anatomy alike."""
-    if values.size and np.ptp(values, axis=1).max() < 1e-3:
-        return  # both are blank
+    blank = np.ptp(values, axis=1) < 1e-3 if values.size else np.zeros(2, bool)
+    if blank.all():
+        return
+    if blank.any():
+        raise SuperResolutionError(
+            f"{(first if blank[0] else stack).name} is blank where the inputs overlap; leave it out"
+        )
     if values.size and _has_other_contrast(values):
         raise SuperResolutionError(
             f"{stack.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind"
@@ -78,6 +83,7 @@ def check_belonging(stack: Stack, first: Stack, values: np.ndarray) -> None:
 def _has_other_contrast(values: np.ndarray) -> bool:
     """Noise and misalignment make either stack the brighter by turns; another contrast does so tissue by tissue."""
     level, difference = values.mean(axis=0), values[0] - values[1]
-    bins = np.digitize(level, np.linspace(*np.quantile(level, [0.01, 0.99]), 11)[1:-1])
+    low, high = np.quantile(level, [0.01, 0.99])
+    bins = np.digitize(level, np.linspace(low, high, 11)[1:-1])
     systematic = (np.bincount(bins, difference) / np.bincount(bins).clip(1))[bins].std()
     return bool(systematic > max(_CONTRAST_LEAST, _CONTRAST_SHARE * difference.std()))

@@ -19,7 +19,9 @@ _CELLS_A_COEFFICIENT = 4
 _CELLS_A_NODE = (4, 2.8, 2, 1.4, 1)
 """For the repeating basis levels. One more level, which does not repeat, has a value for every voxel."""
 _BASIS_START = 0.02
+_BLOB_START = 0.1
 _LINEAR_RANGE = 0.5
+"""How far below zero a passing channel may go before its ReLU closes."""
 _MLP_START = 16.0
 """Adam moves every weight by about its rate. Large weights, with the output scaled back, make that a fine adjustment
 rather than a pattern that shakes in every cell at once."""
@@ -64,14 +66,14 @@ def _start_at_zero(field: TwoFactorField) -> None:
     """
     passed = _CELL**3
     for grid in field.basis or field.grids():
-        grid *= _BASIS_START
+        grid.mul_(_BASIS_START)
     field.grids()[0][:passed] = 0
     identity = _MLP_START * torch.eye(passed)
-    field.feature_weight *= _MLP_START
+    field.feature_weight.mul_(_MLP_START)
     field.feature_weight[:passed] = functional.pad(identity, (0, field.feature_weight.shape[1] - passed))
     field.hidden_bias.zero_()[:passed] = _MLP_START * _LINEAR_RANGE
     field.output_weight[:] = functional.pad(identity, (0, _HIDDEN - passed))
     field.output_bias[:] = -field.output_weight @ field.hidden_bias
     if field.blob_weight is not None:
-        field.blob_weight *= 0.1
+        field.blob_weight.mul_(_BLOB_START)
         field.blob_weight[..., :passed] = 0

@@ -166,6 +166,7 @@ def test_stacks_that_cannot_belong_are_refused_by_name(scanner, stacks):
     for stranger, reason in [
         (scanner.scan("stranger", (90, 0, 0), (0, 0, 200)), "does not overlap"),
         (scanner.scan("stranger", (90, 0, 0), (0, 0, 47)), "overlaps axial too little"),
+        (replace(stacks[1], voxels=0 * noise, name="stranger"), "is blank"),
         (replace(stacks[1], voxels=noise, name="stranger"), "(could not be aligned|has another contrast)"),
     ]:
         with pytest.raises(SuperResolutionError, match=f"^stranger {reason}"):

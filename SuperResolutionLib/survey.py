@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from .acquisition import Acquisition, Profile
+from .acquisition import Acquisition, Profile, mirrored
 from .grid import Box, Grid, as_box
 from .intensity import IntensityScale, NormalisedView
 from .job import Scan
@@ -94,8 +94,7 @@ def _texture(blocks: np.ndarray, axis: int) -> np.ndarray:
 
     Every run counts alike, so faint ringing beside an edge shows as well as the edge does.
     """
-    if blocks.shape[axis] <= TEXTURE_BANDS:
-        return np.zeros(TEXTURE_BANDS)
+    blocks = blocks.take(mirrored(np.arange(max(blocks.shape[axis], TEXTURE_BANDS + 1)), blocks.shape[axis]), axis)
     step = max(1, round((blocks.size / 20_000) ** 0.5))
     runs = sliding_window_view(np.moveaxis(blocks, axis, -1)[:, ::step, ::step], TEXTURE_BANDS + 1, -1)[..., ::3, :]
     power = fft.dct(runs.reshape(-1, TEXTURE_BANDS + 1), norm="ortho")[:, 1:] ** 2

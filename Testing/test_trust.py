@@ -112,5 +112,5 @@ def test_padding_leaves_the_anatomy_alone(scanner, padding):
     outside = np.hypot(*np.moveaxis(centres[..., :2] - 31.5, -1, 0)) > 31.5
     padded = scanner.restore(np.where(outside, padding, scan))
     assert np.abs(padded - scanner.restore(scan))[distance() < 27].mean() < 3
-    assert np.abs(padded - scanner.restore(scan))[distance() < 24].max() < 3
+    assert np.abs(padded - scanner.restore(np.where(outside, -1000, scan)))[distance() < 27].max() < 3
     assert padded[0, 0, 0] == padding

@@ -96,7 +96,7 @@ class AnyRatioMTVNet(nn.Module):
     @property
     def core_step(self) -> int:
         """Cores are whole attention windows."""
-        return self.config.patch_sizes[-1] * self.config.window
+        return self.config.patch_sizes[-1] * self.config.window_at(-1)
 
     def retiled(self, core: int) -> AnyRatioMTVNet:
         """The same weights for cores of another edge, a multiple of `core_step`."""

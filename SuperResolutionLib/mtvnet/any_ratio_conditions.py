@@ -49,7 +49,7 @@ class Conditioning(nn.Module):
         features = torch.cat(
             [
                 (torch.stack(per_axis, -1) * enlarged[..., None]).flatten(1),
-                (sampling[..., 4:].clamp(min=-6) / 2).flatten(1),
+                (sampling[..., 4:].clamp(min=-4.5) / 2).flatten(1),
                 torch.stack(whole, -1),
             ],
             dim=1,
@@ -84,7 +84,10 @@ def pulled_to_scan(detail: Tensor, ratio: Tensor, observed: Tensor, pull: Tensor
     cosines = (frequency[:, None] * (index + 0.5)).cos()
     response = torch.exp(-0.5 * (_CONSERVED_WIDTH * ratio[..., None] * frequency).square().clamp(max=50))
     smoothing = cosines.T @ ((response * torch.where(index == 0, 1, 2) / edge)[..., None] * cosines)
-    return detail - _along_axes(smoothing, detail)
+    # A core may reach beyond a small volume, and nothing may be traded with the voxels out there.
+    inside = observed.abs().sum(-1) > 0
+    smoothing = smoothing * (inside[..., None] & inside[..., None, :])
+    return detail - _along_axes(smoothing + torch.diag_embed(1 - smoothing.sum(-1)), detail)
 
 
 def _along_axes(matrices: Tensor, cubes: Tensor) -> Tensor:

@@ -45,12 +45,13 @@ class AnyRatioInputs(Resampled):
         return self.scan.acquisition.matrices(self._target)
 
     def _observed(self, axis: int, start: int, core: int) -> np.ndarray:
-        """[core, core]: takes a change to the core to the part of it that the scan would have seen."""
+        """[core, core]: from a change of the core to what the scan would have seen of it; 0 outside the volume."""
         restore, observe = self.matrices[axis], self._observe[axis]
-        if restore is None or observe is None:
-            return np.eye(core)
         inside = slice(max(start, 0), min(start + core, self.shape[axis]))
         local = slice(inside.start - start, inside.stop - start)
         matrix = np.zeros((core, core))
-        matrix[local, local] = restore[inside] @ observe[:, inside]
+        if restore is None or observe is None:
+            np.fill_diagonal(matrix[local, local], 1)
+        else:
+            matrix[local, local] = restore[inside] @ observe[:, inside]
         return matrix

@@ -25,7 +25,7 @@ def augmented_block(volume: Volume, shape: Shape, rng: np.random.Generator, devi
     starts = rng.integers(0, volume.grid.shape - read + 1)
     block = torch.as_tensor(np.array(volume.voxels[as_box(starts, starts + read)])).to(device).float()
 
-    softness = log_uniform(rng, 1.1, 2.4) if rng.random() < 0.3 else 0.0
+    softness = log_uniform(rng, *((1.1, 2.4) if rng.random() < 0.78 else (2.4, 10))) if rng.random() < 0.35 else 0.0
     softening = Profile.named("gaussian") if rng.random() < 0.7 else Profile(gaussian=0.4)
     shrinking = Profile(gaussian=rng.uniform(0, 0.6))
     matrices: list[np.ndarray | None] = []

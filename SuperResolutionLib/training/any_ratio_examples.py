@@ -30,6 +30,7 @@ _SCANS_A_PHANTOM = 20
 _PHANTOMS_IN_USE = 16
 
 _UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0)
+_TEXTURE_JITTER = 0.07
 _NEGLIGIBLE_ERROR = 3e-6
 """About 55 dB: the loss does not chase smaller errors."""
 
@@ -81,15 +82,6 @@ def joined(examples: Sequence[Batch]) -> Batch:
     )
 
 
-def scanned_block(
-    truth: Tensor, fine: Grid, acquisition: Acquisition, assumed: Acquisition, known: bool, noise: Tensor | float = 0.0
-) -> ScannedBlock:
-    """`truth` as `acquisition` sees it, restored by someone who believes in `assumed`."""
-    coarse = acquisition.observe(truth, fine) + noise
-    scan = describe_scan(coarse.cpu().numpy(), assumed, known, _UNIT_SCALE, "a simulated scan")
-    return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=coarse), fine))
-
-
 class PooledExamples:
     """Every example is a function of the seed and its number alone, so a run can be resumed or shared out exactly."""
 
@@ -136,7 +128,11 @@ class AnyRatioExamples(PooledExamples):
             told_thickness = rng.random() < 0.3  # as DICOM does
             assumed = cautious(acquisition if told_thickness else Acquisition.named(coarse, "box"))
         noise = torch.from_numpy(random_noise(rng) * rng.standard_normal(coarse.shape, np.float32))
-        return scanned_block(truth, fine, acquisition, assumed, known, noise.to(self._device))
+        voxels = acquisition.observe(truth, fine) + noise.to(self._device)
+        scan = describe_scan(voxels.cpu().numpy(), assumed, known, _UNIT_SCALE, "a simulated scan")
+        # An exact texture would identify the training volume, and the network would learn each by heart.
+        texture = scan.texture + rng.normal(0, _TEXTURE_JITTER, scan.texture.shape)
+        return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=voxels, texture=texture), fine))
 
     def _generate_phantom(self, number: int) -> Volume:
         voxels = synthetic_anatomy(np.random.default_rng([self._seed, 2, number]))

@@ -170,7 +170,7 @@ class Trainer:
         origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
         origin += f" at scale {recipe.scale:g}" if recipe.scale else ""
         description = recipe.description or f"{origin} for {self.standing.step} steps of {recipe.batch_size} examples"
-        save_weights(self.model, self.run.weights, WeightsInfo(training=description))
+        save_weights(self.model, self.run.weights, WeightsInfo(training=description, trained_scale=self.recipe.scale))
 
     def _diverged(self) -> SuperResolutionError:
         kept = f"; {self.run.weights} keeps the last good weights" if self.run.weights.exists() else ""

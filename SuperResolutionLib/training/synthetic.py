@@ -13,6 +13,8 @@ EDGE = 96
 
 def synthetic_anatomy(rng: np.random.Generator) -> np.ndarray:
     """A float32 cube of `EDGE` voxels, mostly between 0 and 1, with random contrasts."""
+    if rng.random() < 0.25:
+        return _test_object(rng)
     # Soft tissue in CT differs little beside bone and air; in MRI every tissue has a level of its own.
     like_ct = rng.random() < 0.5
 
@@ -57,6 +59,21 @@ def synthetic_anatomy(rng: np.random.Generator) -> np.ndarray:
         image *= 1 + log_uniform(rng, 0.003, 0.05) * _smooth_noise(rng, log_uniform(rng, 2, 8))
         image += log_uniform(rng, 0.001, 0.03) * rng.standard_normal(image.shape, np.float32)
     return ndimage.gaussian_filter(image, rng.uniform(0, 0.8))
+
+
+def _test_object(rng: np.random.Generator) -> np.ndarray:
+    """Flat shapes with perfect edges, or smooth blobs, as in calibration phantoms and simulations."""
+    image = np.zeros((EDGE,) * 3, np.float32)
+    smooth = rng.random() < 0.25
+    for radius in sorted((log_uniform(rng, 2.5, 45) for _ in range(rng.integers(6, 25))), reverse=True):
+        centre, value = rng.uniform(10, EDGE - 10, 3), rng.uniform(0, 1)
+        depth = _ellipsoid_depth(rng, radius, centre)
+        if rng.random() < 0.2:  # cut square
+            for index, middle in zip(np.ogrid[:EDGE, :EDGE, :EDGE], centre, strict=True):
+                depth = np.minimum(depth, (0.6 * radius - np.abs(index - middle)).astype(np.float32))
+        cover = np.exp(-np.minimum(2 * (1 - depth / radius) ** 2, 30)) if smooth else (depth + 0.5).clip(0, 1)
+        image += cover * (value - image)
+    return image
 
 
 def _smooth_noise(rng: np.random.Generator, scale: float) -> np.ndarray:

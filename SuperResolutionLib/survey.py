@@ -53,7 +53,7 @@ def describe_scan(voxels: Any, acquisition: Acquisition, known: bool, intensity:
     """Measure normalised voxels on a bounded sample of blocks."""
     blocks = np.stack([np.asarray(voxels[box]) for box in _sample_boxes(acquisition.grid)])
     noise = _noise(blocks)
-    texture = np.stack([_texture(blocks, axis) for axis in (1, 2, 3)])
+    texture = _texture(blocks, noise)
     return Scan(voxels, acquisition, known, noise, _damping(blocks, noise, acquisition), intensity, name, texture)
 
 
@@ -89,17 +89,25 @@ def _damping(blocks: np.ndarray, noise: float, acquisition: Acquisition) -> floa
     return 0.5 * share / (1 - share)
 
 
-def _texture(blocks: np.ndarray, axis: int) -> np.ndarray:
-    """How short runs of voxels along an axis share their detail among frequencies; zeros for white noise.
+def _texture(blocks: np.ndarray, noise: float) -> np.ndarray:
+    """[axis, frequency]: how short runs of voxels share their detail among frequencies; zeros for white noise.
 
-    Every run counts alike, so faint ringing beside an edge shows as well as the edge does.
+    Runs that stand above the noise count alike, so faint ringing beside an edge shows as well as the edge does, and
+    the amount of empty air does not matter.
     """
+    powers = [_run_powers(blocks, axis) for axis in (1, 2, 3)]
+    faint = 4 * TEXTURE_BANDS * noise**2 + 1e-3 * np.mean([power.sum(axis=1).mean() for power in powers]) + 1e-10
+    shares = []
+    for power in powers:
+        detail = power.sum(axis=1) + 1e-20
+        weights = (detail / (detail + faint)) ** 2
+        shares.append((weights / detail @ power + 1e-9 / TEXTURE_BANDS) / (weights.sum() + 1e-9))
+    return np.log(TEXTURE_BANDS * np.array(shares) + 1e-4)
+
+
+def _run_powers(blocks: np.ndarray, axis: int) -> np.ndarray:
+    """[run, frequency], for a sample of the runs along one axis."""
     blocks = blocks.take(mirrored(np.arange(max(blocks.shape[axis], TEXTURE_BANDS + 1)), blocks.shape[axis]), axis)
     step = max(1, round((blocks.size / 20_000) ** 0.5))
     runs = sliding_window_view(np.moveaxis(blocks, axis, -1)[:, ::step, ::step], TEXTURE_BANDS + 1, -1)[..., ::3, :]
-    power = fft.dct(runs.reshape(-1, TEXTURE_BANDS + 1), norm="ortho")[:, 1:] ** 2
-    detail = power.sum(axis=1, keepdims=True)
-    telling = detail[:, 0] > 1e-3 * detail.mean() + 1e-10
-    if not telling.any():
-        return np.zeros(TEXTURE_BANDS)
-    return np.log(TEXTURE_BANDS * np.mean(power[telling] / detail[telling], axis=0) + 1e-4)
+    return fft.dct(runs.reshape(-1, TEXTURE_BANDS + 1).astype(np.float64), norm="ortho")[:, 1:] ** 2

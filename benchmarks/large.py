@@ -9,15 +9,12 @@ is skipped. Memory is the largest sum, over the command and its workers, of resi
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
+from common import GIB, measure
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -26,21 +23,6 @@ from SuperResolutionLib.grid import Grid
 from SuperResolutionLib.volume import Volume
 
 SCALE = 4
-GIB = 2**30
-
-
-def measure(command):
-    """Wall seconds, processor seconds and peak bytes."""
-    started, before, peak = time.perf_counter(), psutil.Process().cpu_times(), 0
-    process = psutil.Popen(command)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children(recursive=True))))
-        time.sleep(0.05)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    after = psutil.Process().cpu_times()
-    return time.perf_counter() - started, sum(after[2:4]) - sum(before[2:4]), peak
 
 
 def run(edge, options, folder):

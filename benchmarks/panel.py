@@ -18,16 +18,14 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
-import SimpleITK as sitk
 import slicer
+from common import large_ct, thick_heads
 from PySide6 import QtCore
 
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.io import write_volume
 from Testing.host import scene
 from Testing.host.application import Host
 from Testing.host.user import User
-
-RATIO = 5
 
 
 class Pulse:
@@ -52,15 +50,6 @@ class Pulse:
         return np.diff(self._beats, axis=0).max(axis=0)
 
 
-def write_scan(path: Path, repeats: tuple[int, int, int]) -> None:
-    """Small heads side by side, so that no part is empty enough to be skipped."""
-    head = thick_slice_scan(make_phantom((60, 64, 64)), RATIO)
-    voxels = np.tile(head.voxels, repeats)
-    image = sitk.GetImageFromArray((voxels + np.random.default_rng(0).normal(0, 10, voxels.shape)).astype(np.int16))
-    image.SetSpacing((0.5, 0.5, 0.5 * RATIO))
-    sitk.WriteImage(image, path, useCompression=False)
-
-
 def timed(action) -> float:
     start = time.perf_counter()
     action()
@@ -73,7 +62,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_scan(folder / "scan.nrrd", (2, 2, 2) if arguments.quick else (5, 8, 8))
+        write_volume(thick_heads((120, 128, 128), 5) if arguments.quick else large_ct(), folder / "scan.nrrd")
         command = [Path(sys.executable).with_name("superres"), "run", folder / "scan.nrrd", "-o", folder / "out.nrrd"]
         subprocess.run([sys.executable, "-c", "import torch"], check=True)  # so that neither side reads it from disk
         command_seconds = timed(lambda: subprocess.run(command, check=True, capture_output=True))

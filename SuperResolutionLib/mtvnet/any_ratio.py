@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from .any_ratio_conditions import GENTLE, Conditioning, phase_waves, pulled_to_scan
 from .config import Config
+from .fast.kernels import convolve
 from .transformer import TokenLevels
 
 COMPACT = Config(
@@ -125,7 +126,7 @@ class AnyRatioMTVNet(nn.Module):
             waves = phase_waves(ratio, phase, self.config.core // 2)
             # These two layers take differences of nearly equal numbers, which half precision would round away.
             cells = _to_cells(_centre(scaled, self.config.core + 4), 2).permute(0, 4, 1, 2, 3)
-            features = functional.conv3d(cells, _summing_to_zero(self.entry.weight))
+            features = convolve(cells, _summing_to_zero(self.entry.weight))
             levels = zip(self.context_embeddings, self.config.context_sizes, strict=False)
             tokens = [embedding(_centre(scaled, size)) for embedding, size in levels]
 

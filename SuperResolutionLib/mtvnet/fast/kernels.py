@@ -26,6 +26,13 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return functional.linear(inputs, weight, bias)
 
 
+def convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0) -> Tensor:
+    inputs = inputs.contiguous(memory_format=torch.channels_last_3d)
+    if uses_onednn(inputs):  # left to choose, torch gives thin slabs to a kernel that is three times slower
+        return torch.mkldnn_convolution(inputs, weight, bias, [padding] * 3, [stride] * 3, [1] * 3, 1)
+    return functional.conv3d(inputs, weight, bias, stride, padding)
+
+
 class Dense(nn.Module):
     weight: Tensor
     bias: Tensor | None
@@ -48,7 +55,7 @@ class Convolution(nn.Module):
 
     def __init__(self, weight: Tensor, bias: Tensor | None, stride: int = 1, padding: int = 0) -> None:
         super().__init__()
-        self.stride, self.padding = [stride] * 3, [padding] * 3
+        self.stride, self.padding = stride, padding
         self.register_buffer("weight", weight.detach().contiguous(memory_format=torch.channels_last_3d))
         self.register_buffer("bias", None if bias is None else bias.detach())
 
@@ -58,10 +65,7 @@ class Convolution(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         heartbeat.get()()
-        inputs = inputs.to(self.weight.dtype).contiguous(memory_format=torch.channels_last_3d)
-        if uses_onednn(inputs):  # left to choose, torch gives thin slabs to a kernel that is three times slower
-            return torch.mkldnn_convolution(inputs, self.weight, self.bias, self.padding, self.stride, [1] * 3, 1)
-        return functional.conv3d(inputs, self.weight, self.bias, self.stride, self.padding)
+        return convolve(inputs.to(self.weight.dtype), self.weight, self.bias, self.stride, self.padding)
 
 
 class Constant(nn.Module):

@@ -12,6 +12,10 @@ from ..grid import Grid, as_shape
 from ..job import Scan
 from ..resample import resample
 
+_UNKNOWN_BLUR_SHARE = 0.6
+"""A fit undoes the whole of the blur that it is given, so it takes only this share of one that is a guess. With the
+whole, scans that were truncated in k-space, and not blurred, often came out worse than interpolation."""
+
 
 @dataclass(frozen=True, eq=False)
 class Stack:
@@ -37,7 +41,7 @@ class Stack:
             scan.name,
             np.ascontiguousarray(resample(voxels, grid, shrunk)),
             shrunk,
-            tuple(scan.acquisition.profiles[axis] for axis in order),
+            tuple(_assumed(scan, axis) for axis in order),
             noise,
             tuple(np.ones(size, np.float32) for size in shrunk.shape),
             order.index(scan.grid.thick_axis),
@@ -68,6 +72,11 @@ class Stack:
 
     def with_trust(self, axis: int, factors: np.ndarray) -> Stack:
         return replace(self, trust=tuple(old * factors if a == axis else old for a, old in enumerate(self.trust)))
+
+
+def _assumed(scan: Scan, axis: int) -> Profile:
+    profile, share = scan.acquisition.profiles[axis], 1.0 if scan.profile_known else _UNKNOWN_BLUR_SHARE
+    return replace(profile, gaussian=share * profile.gaussian, box=share * profile.box)
 
 
 def _turned(voxels: np.ndarray, grid: Grid, target: Grid) -> tuple[tuple[int, ...], np.ndarray, Grid]:

@@ -36,6 +36,11 @@ def test_an_unknown_profile_beats_interpolation(head, profile):
     assert head.gain(enlarge(scan), scan) > 0.3
 
 
+def test_an_unblurred_slab_is_not_oversharpened(head):
+    scan = head.scan("a", spacing=(2, 1, 1), profile="sinc")
+    assert head.gain(enlarge(scan), scan) > 0.3
+
+
 def test_noise_is_not_sharpened(scanner):
     scan = scanner.scan("a", spacing=(2, 2, 2))
     noise = np.random.default_rng(0).normal(0, 0.05 * np.ptp(scan.voxels), scan.grid.shape)

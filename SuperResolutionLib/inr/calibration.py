@@ -12,7 +12,7 @@ from ..job import Job
 from ..progress import Progress, part_of
 from .crossings import Crossings, find_crossings, spline_coefficients
 from .faults import check_belonging, robust_weights, slice_trust
-from .profiles import estimate_profiles
+from .profiles import estimate_profiles, first_guesses
 from .region import Region
 from .shading import SHADING_SPREAD, Shading
 from .stack import Stack
@@ -95,7 +95,7 @@ class _Comparison:
     """The stacks' motions, shadings and profiles, as they are being improved. The first stack is the reference."""
 
     def __init__(self, job: Job, stacks: list[Stack], region: Region) -> None:
-        self.stacks, self._region = stacks, region
+        self._region = region
         self.voxel = float(job.target.spacing.min())
         self.crossings: list[Crossings] = []
         """The first stack's with each other stack, in order, and then the rest."""
@@ -103,6 +103,7 @@ class _Comparison:
         self._splines = [spline_coefficients(stack) for stack in stacks]
         told = job.request.thicknesses_for(len(stacks))
         self._free = [(not scan.profile_known, mm is None) for scan, mm in zip(job.scans, told, strict=True)]
+        self.stacks = first_guesses(stacks, self._free)
 
     def cross(self, progress: Progress) -> None:
         pairs = list(combinations(range(len(self.stacks)), 2))

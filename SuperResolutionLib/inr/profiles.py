@@ -20,6 +20,20 @@ _DOUBTFUL_DISAGREEMENT = 0.015
 """Extra blur hides motion between slices, so the more that is left unexplained, the less a width is believed."""
 
 
+def first_guesses(stacks: list[Stack], free: Sequence[tuple[bool, bool]]) -> list[Stack]:
+    """Profiles that will be measured start as Gaussians. From too little blur, shading would take up the rest."""
+
+    def is_crossed(stack: Stack) -> bool:
+        return any(np.linalg.norm(np.cross(stack.normal, other.normal)) > _LEAST_SINE for other in stacks)
+
+    return [
+        stack.with_slice_profile(Profile.named("gaussian", stack.profiles[stack.thick_axis].fill))
+        if shape_is_free and is_crossed(stack)
+        else stack
+        for stack, (shape_is_free, _) in zip(stacks, free, strict=True)
+    ]
+
+
 def estimate_profiles(
     stacks: list[Stack], crossings: Sequence[Crossings], runs: Sequence[np.ndarray], free: Sequence[tuple[bool, bool]]
 ) -> list[Stack]:

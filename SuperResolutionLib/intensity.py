@@ -42,8 +42,9 @@ class IntensityScale:
             padded = sample == padding
             values = values[values > padding]
             rim = sample[ndimage.binary_dilation(padded) & ~padded & np.isfinite(sample)]
-            air = float(np.quantile(rim if rim.size else values, 0.25 if rim.size else 0))
-            air = float(np.median(rim[rim <= air + 0.05 * np.ptp(values)])) if rim.size else air
+            rim = rim if rim.size else values
+            # The body may touch the padding too, so only the darker part of the rim is air.
+            air = float(np.median(rim[rim <= np.quantile(rim, 0.25) + 0.05 * np.ptp(values)]))
         lowest, highest = float(values.min()), float(values.max())
         low, high = (float(value) for value in np.quantile(values, [0.001, 0.999]))
         if high == low:  # a small object in an empty volume
@@ -71,6 +72,10 @@ class IntensityScale:
         values *= self.span
         values += self.offset
         return to_voxel_type(values, dtype)
+
+
+UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0)
+"""For voxels that are normalised already."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[float, str], None]
+Progress = Callable[[float, str], object]
 """Called with the finished share (0 to 1) and a short name for the stage. Raising from it cancels the job."""
 
 

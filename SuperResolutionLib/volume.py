@@ -36,11 +36,11 @@ class Volume:
 
 def to_voxel_type(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Floats as `dtype`, rounded and clamped for integers. `values` is used as scratch space."""
-    dtype = np.dtype(dtype).newbyteorder("=")
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype)
+    native = np.dtype(dtype).newbyteorder("=")
+    if native.kind in "iu":
+        limits = np.iinfo(native.name)
         highest = values.dtype.type(limits.max)
         if int(highest) > limits.max:  # the float nearest to a wide integer's limit lies beyond it
             highest = np.nextafter(highest, values.dtype.type(0))
         np.rint(values, out=values).clip(limits.min, highest, out=values)
-    return values.astype(dtype, copy=False)
+    return values.astype(native, copy=False)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 import torch
@@ -41,12 +40,12 @@ def adapt_to_scan(model: nn.Module, job: Job, progress: Progress) -> tuple[nn.Mo
         raise SuperResolutionError("only any-ratio weights, such as the built-in ones, can adapt to a scan")
     started, seconds = time.monotonic(), 60 * job.request.adapt_minutes
 
-    def spent() -> float:
+    def spent(*_stage: object) -> float:
         fraction = (time.monotonic() - started) / seconds
         progress(min(fraction, 1.0), STAGE)
         return fraction
 
-    anatomy, noise = _first_pass(model, job, lambda *_: spent())  # type: ignore[arg-type]
+    anatomy, noise = _first_pass(model, job, spent)
     core, ratios = model.config.core, job.scans[0].grid.spacing / job.target.spacing
     split_axis = int(np.argmax(anatomy.shape))
     held = max(core, int(anatomy.shape[split_axis] * _HELD_BACK_SHARE))
@@ -61,12 +60,12 @@ def adapt_to_scan(model: nn.Module, job: Job, progress: Progress) -> tuple[nn.Mo
     adapted, dtype = model.retiled(core).to(job.device).train(), fast_dtype(job.device)
     before = gain_over_spline(adapted, exam, dtype)
     optimiser = Muon(adapted.parameters(), _RATE)
-    for step in count():
-        if (fraction := spent()) >= 1:
-            break
+    step = 0
+    while (fraction := spent()) < 1:
         batch = learning.batch(step, range(_BATCH_SIZE), _BATCH_SIZE)
         rate = learning_rate("cosine", _RATE, fraction)
         update(adapted, optimiser, [batch], loss=relative_loss, rate=rate, clip=1.0, dtype=dtype)
+        step += 1
     gain = gain_over_spline(adapted, exam, dtype) - before
     if not gain > 0:
         return model, "Adapting did not help on a held-back part of the scan, so the weights were left as they were."

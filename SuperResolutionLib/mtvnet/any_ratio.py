@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .any_ratio_conditions import GENTLE, Conditioning, phase_waves, pulled_to_scan
+from .any_ratio_inputs import doubled_conditions
 from .config import Config
 from .fast.kernels import convolve
 from .transformer import TokenLevels
@@ -107,8 +108,14 @@ class AnyRatioMTVNet(nn.Module):
         model.load_state_dict(self.state_dict())
         return model.to(self.entry.weight.device).train(self.training)
 
-    def forward(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
-        """[B, 1, S, S, S] cubes of the estimate to sharper cores. `AnyRatioInputs.conditions` gives the rest."""
+    def forward(self, cubes: Tensor, **conditions: Tensor) -> Tensor:
+        """[B, 1, S, S, S] cubes of the estimate to sharper cores. `AnyRatioInputs.conditions` gives the conditions.
+
+        Without them, each cube is taken for a scan of unknown profile that was interpolated to twice its resolution.
+        """
+        return self._turned(cubes, **(conditions or doubled_conditions(cubes, self.config.core)))
+
+    def _turned(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
         # With the coarsest axis always first, one orientation has to be learnt instead of six.
         ratios = sampling[0, :, 0].tolist()
         order = sorted(range(3), key=lambda axis: -round(ratios[axis], 2))

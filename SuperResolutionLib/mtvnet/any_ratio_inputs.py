@@ -10,8 +10,11 @@ from torch import Tensor
 
 from ..acquisition import AxisSampling
 from ..grid import Grid
+from ..intensity import UNIT_SCALE
 from ..job import Scan
-from ..resample import Resampled, restoration_matrices
+from ..resample import Resampled, resample, restoration_matrices
+from ..survey import survey
+from ..volume import Volume
 
 
 class AnyRatioInputs(Resampled):
@@ -55,3 +58,14 @@ class AnyRatioInputs(Resampled):
         else:
             matrix[local, local] = restore[inside] @ observe[:, inside]
         return matrix
+
+
+def doubled_conditions(cubes: Tensor, core: int) -> dict[str, Tensor]:
+    """Conditions for [B, 1, S, S, S] cubes that are interpolated from scans twice as coarse, measured on the cubes."""
+    fine = Grid.axis_aligned(cubes.shape[2:])
+    coarse, start = fine.with_spacing(2), np.full((1, 3), (fine.shape[0] - core) // 2)
+    volumes = (Volume(resample(cube, fine, coarse), coarse) for cube in cubes[:, 0].detach().float().cpu().numpy())
+    each = [
+        AnyRatioInputs(survey(volume, "auto", None, UNIT_SCALE), fine).conditions(start, core) for volume in volumes
+    ]
+    return {name: torch.cat([one[name] for one in each]).to(cubes.device) for name in each[0]}

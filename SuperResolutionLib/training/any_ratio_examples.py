@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..acquisition import Acquisition, mirrored
 from ..grid import Grid, as_box, whole_box
-from ..intensity import IntensityScale
+from ..intensity import UNIT_SCALE
 from ..mtvnet.any_ratio_inputs import AnyRatioInputs
 from ..mtvnet.config import Config
 from ..resample import resample
@@ -29,7 +29,6 @@ _SCANS_IN_USE = 160
 _SCANS_A_PHANTOM = 20
 _PHANTOMS_IN_USE = 16
 
-_UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0)
 _TEXTURE_JITTER = 0.07
 _NEGLIGIBLE_ERROR = 3e-6
 """About 55 dB: the loss does not chase smaller errors."""
@@ -129,7 +128,7 @@ class AnyRatioExamples(PooledExamples):
             assumed = cautious(acquisition if told_thickness else Acquisition.named(coarse, "box"))
         noise = torch.from_numpy(random_noise(rng) * rng.standard_normal(coarse.shape, np.float32))
         voxels = acquisition.observe(truth, fine) + noise.to(self._device)
-        scan = describe_scan(voxels.cpu().numpy(), assumed, known, _UNIT_SCALE, "a simulated scan")
+        scan = describe_scan(voxels.cpu().numpy(), assumed, known, UNIT_SCALE, "a simulated scan")
         # An exact texture would identify the training volume, and the network would learn each by heart.
         texture = scan.texture + rng.normal(0, _TEXTURE_JITTER, scan.texture.shape)
         return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=voxels, texture=texture), fine))

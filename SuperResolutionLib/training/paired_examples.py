@@ -13,7 +13,7 @@ from torch import Tensor
 from ..acquisition import mirrored
 from ..errors import SuperResolutionError
 from ..grid import as_box
-from ..intensity import IntensityScale
+from ..intensity import UNIT_SCALE
 from ..mtvnet.any_ratio_inputs import AnyRatioInputs
 from ..mtvnet.config import Config
 from ..resample import Resampled, resampling_matrices
@@ -23,7 +23,6 @@ from .cache import Entry
 from .examples import Batch
 from .patches import CoreSpline, Patch, as_batch, core_start, pick_place, random_flips
 
-_ALREADY_NORMALISED = IntensityScale(0.0, 1.0, 0.0, 1.0)
 _SCANS_KEPT = 256
 
 
@@ -72,7 +71,7 @@ class PairedExamples:
 
     def _any_ratio_views(self, number: int) -> tuple[AnyRatioInputs, Resampled]:
         coarse, fine = self._coarse[number], self._entries[number].fine
-        scan = survey(coarse, self._profile or "auto", None, _ALREADY_NORMALISED)
+        scan = survey(coarse, self._profile or "auto", None, UNIT_SCALE)
         spline = Resampled(resampling_matrices(coarse.grid, fine.grid), coarse.voxels, fine.grid.shape)
         return AnyRatioInputs(scan, fine.grid), spline
 

@@ -48,6 +48,12 @@ def relative_box(inner: Box, outer: Box) -> Box:
     return as_box(starts, starts + box_shape(inner))
 
 
+def widened(box: Box, margin: ArrayLike, shape: Shape) -> Box:
+    """`margin` voxels more on every side, cut to a volume of `shape`."""
+    starts, stops = np.array([(side.start, side.stop) for side in box]).T
+    return as_box(np.maximum(starts - np.ceil(margin), 0), np.minimum(stops + np.ceil(margin), shape))
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     """A lattice of voxels, which may be oblique, mirrored or sheared."""
@@ -152,5 +158,4 @@ class Grid:
         stops = np.maximum(np.ceil(indices.max(axis=0) + 0.5 - 1e-3), starts + 1)
         if (stops <= 0).any() or (starts >= self.shape).any():
             return None
-        reach = np.ceil(margin)
-        return as_box(np.maximum(starts - reach, 0), np.minimum(stops + reach, self.shape))
+        return widened(as_box(starts, stops), margin, self.shape)

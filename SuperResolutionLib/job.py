@@ -22,7 +22,7 @@ class Scan:
     """One input, made ready: finite, free of CT padding, and with its bulk between 0 and 1."""
 
     voxels: Any
-    """float32 [k, j, i]. Only MTVNet's block-wise path is ever given one that is read lazily, by slicing with a box."""
+    """float32 [k, j, i]. Only MTVNet is ever given one that is read lazily, by slicing with a box."""
     acquisition: Acquisition
     profile_known: bool
     """False when the profiles are cautious guesses."""
@@ -53,6 +53,8 @@ class Job:
     device: torch.device
     mask: Volume | None = None
     """Where it is not zero, it drives the alignment of several scans."""
+    box: Box | None = None
+    """For MTVNet: only this box of the target is wanted."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class StackReport:
 @dataclass(frozen=True, eq=False)
 class Outcome:
     voxels: np.ndarray
-    """float32 on the job's target, on the first scan's intensity scale."""
+    """float32 on the job's target or its box, on the first scan's intensity scale."""
     notes: list[str] = field(default_factory=list)
     """Sentences for the user."""
     stacks: list[StackReport] = field(default_factory=list)

@@ -10,10 +10,10 @@ import numpy as np
 
 from .acquisition import Acquisition, AxisSampling
 from .errors import SuperResolutionError
-from .grid import Grid, as_box
+from .grid import Grid, as_box, relative_box
 from .intensity import IntensityScale
 from .job import Job, Outcome, Scan, StackReport
-from .plan import make_plan
+from .plan import coarser_axes, make_plan
 from .progress import Progress, part_of, silent
 from .request import Request
 from .resample import resample
@@ -46,20 +46,25 @@ def run(
     plan = make_plan([volume.grid for volume in volumes], volumes[0].voxels.dtype if volumes else float, request)
     plan.check_memory()
     progress(0.0, "Preparing")
-    scans = [_within(scan, plan.computed) for scan in survey_inputs(volumes, request, intensity)]
+    surveyed, computed = survey_inputs(volumes, request, intensity), plan.whole.cropped(plan.computed)
+    scans = [_within(scan, computed) for scan in surveyed]
     if len(scans) == 1:
-        scans = [_no_finer_than(scans[0], plan.computed)]
+        scans = [_no_finer_than(scans[0], computed)]
 
     from .device import choose_device  # torch takes seconds to import, so refusals come first
 
     device, notes = choose_device(request.device)
     method = import_module(f".{plan.method}.method", __package__)
-    job = Job(tuple(scans), plan.computed, request, device, mask)
+    if plan.by_boxes and request.region:
+        job = Job(tuple(surveyed), plan.whole, request, device, box=plan.computed)
+    else:
+        job = Job(tuple(scans), computed, request, device, mask)
     outcome: Outcome = method.enlarge(job, part_of(progress, 0.02, 0.98))
 
     progress(0.98, "Finishing")
-    difference, misfit = _disagreement(scans[0], outcome.voxels, plan.computed)
-    voxels = finish(np.ascontiguousarray(outcome.voxels[plan.kept]), plan.grid, volumes[0], scans[0].intensity)
+    difference, misfit = _disagreement(scans[0], outcome.voxels, computed)
+    kept = np.ascontiguousarray(outcome.voxels[relative_box(plan.kept, plan.computed)])
+    voxels = finish(kept, plan.grid, volumes[0], scans[0].intensity)
     progress(1.0, "Finishing")
     return Result(
         Volume(voxels, plan.grid, volumes[0].name),
@@ -104,7 +109,7 @@ def _within(scan: Scan, target: Grid) -> Scan:
 
 def _no_finer_than(scan: Scan, target: Grid) -> Scan:
     """Axes asked to be coarser are shrunk first, so that methods only ever enlarge."""
-    shrunk = scan.grid.spacing < target.spacing * (1 - 1e-6)
+    shrunk = coarser_axes(scan.grid, target)
     if not shrunk.any():
         return scan
     to_scan = np.where(np.append(shrunk, False)[:, None], target.index_map_to(scan.grid), np.eye(4))

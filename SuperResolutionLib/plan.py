@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import SuperResolutionError, TooLargeError
-from .grid import Box, Grid, whole_box
+from .grid import Box, Grid, box_shape, whole_box, widened
 from .memory import available_bytes, describe_bytes
 from .request import MAX_INPUTS, Request
 
@@ -20,6 +20,9 @@ MAX_AXIS_VOXELS = 32768
 MAX_RATIO = 64
 CONTEXT_VOXELS = 6
 """Input voxels around a region that are computed with it and then cut away."""
+_MISFIT_VOXELS = 2
+"""The same where tiles bring their own context, and only scanning the result again needs a margin."""
+_TILE_STEP = 56
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,14 @@ class Plan:
     """'mtvnet' or 'inr'."""
     grid: Grid
     """The output."""
-    computed: Grid
-    """The output, with the context around it if it is a region."""
+    whole: Grid
+    """What the output would be without a region."""
     kept: Box
-    """The output within `computed`."""
+    """The output within `whole`."""
+    computed: Box
+    """`kept`, with the context around it."""
+    by_boxes: bool
+    """Whether any box can be computed alone and equal that box of the whole: MTVNet, if no axis is made coarser."""
     output_bytes: int
     peak_bytes: int
     core_seconds: float
@@ -73,28 +80,36 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request) -> Plan
     """Plan for inputs on `grids`, the first of which has voxels of type `dtype`."""
     method = choose_method(request, len(grids))
     whole = output_grid(grids[0], request)
-    computed, kept = whole, whole_box(whole.shape)
+    by_boxes = method == "mtvnet" and not coarser_axes(grids[0], whole).any()
+    computed = kept = whole_box(whole.shape)
     if request.region:
-        margin = CONTEXT_VOXELS * np.maximum(grids[0].spacing / whole.spacing, 1)
-        if (with_context := whole.box_around(request.region, margin)) is None:
+        if (region := whole.box_around(request.region)) is None:
             raise SuperResolutionError("the region lies outside the volume; move it onto the first input")
-        computed = whole.cropped(with_context)
-        kept = computed.box_around(request.region) or kept
-    grid = computed.cropped(kept)
+        margin = (_MISFIT_VOXELS if by_boxes else CONTEXT_VOXELS) * np.maximum(grids[0].spacing / whole.spacing, 1)
+        kept, computed = region, widened(region, margin, whole.shape)
+    grid, voxel_count = whole.cropped(kept), whole.cropped(computed).voxel_count
+    # The tiles that reach into a box stand out from it by about one step.
+    worked = np.minimum(np.add(box_shape(computed), _TILE_STEP), whole.shape).prod() if by_boxes else voxel_count
 
     cost = _COSTS["fusion" if len(grids) > 1 else method]
     output_bytes = grid.voxel_count * np.dtype(dtype).itemsize
-    input_bytes = 12 * sum(source.voxel_count for source in grids) * computed.voxel_count // whole.voxel_count
+    input_bytes = 12 * sum(source.voxel_count for source in grids) * voxel_count // whole.voxel_count
     return Plan(
         method,
         grid,
-        computed,
+        whole,
         kept,
+        computed,
+        by_boxes,
         output_bytes,
-        peak_bytes=int(_RUNTIME_BYTES + input_bytes + output_bytes + cost.working_bytes * computed.voxel_count),
-        core_seconds=cost.core_seconds * computed.voxel_count,
+        peak_bytes=int(_RUNTIME_BYTES + input_bytes + output_bytes + cost.working_bytes * voxel_count),
+        core_seconds=cost.core_seconds * float(worked),
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes,
     )
+
+
+def coarser_axes(source: Grid, target: Grid) -> np.ndarray:
+    return source.spacing < target.spacing * (1 - 1e-6)
 
 
 def choose_method(request: Request, input_count: int) -> str:

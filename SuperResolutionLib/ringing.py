@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .acquisition import along_axes
-from .grid import Box, Grid, as_box, relative_box
+from .grid import Grid, as_box, relative_box, widened
 from .job import Scan
 from .resample import narrowed, resampling_matrices
 
@@ -26,19 +26,12 @@ def remove_ringing(voxels: np.ndarray, grid: Grid, scan: Scan) -> None:
     for start in range(0, grid.shape[0], _SLAB):
         slab = as_box((start, 0, 0), (min(start + _SLAB, grid.shape[0]), *grid.shape[1:]))
         read, to_slab = narrowed(interpolate, slab)
-        around = _widened(read, scan.grid)
+        around = widened(read, _REACH, scan.grid.shape)
         samples = np.asarray(scan.voxels[around])
         for outer, inner in ((np.minimum, np.maximum), (np.maximum, np.minimum)):
             filled = _extreme(outer, _extreme(inner, samples))
             bound = _extreme(outer, 2 * samples - filled)[relative_box(read, around)]
             inner(voxels[slab], along_axes(to_slab, bound), out=voxels[slab])
-
-
-def _widened(box: Box, grid: Grid) -> Box:
-    return as_box(
-        (max(side.start - _REACH, 0) for side in box),
-        (min(side.stop + _REACH, size) for side, size in zip(box, grid.shape, strict=True)),
-    )
 
 
 def _extreme(pick: Callable[..., np.ndarray], values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.grid import Grid, box_shape
 from SuperResolutionLib.plan import make_plan
 from SuperResolutionLib.request import Request
 
@@ -39,7 +39,7 @@ def test_a_region_is_a_part_of_the_whole_output_with_context_around_it():
     to_whole = plan.grid.index_map_to(make_plan([THICK], "f4", Request()).grid)
     assert np.allclose(to_whole, to_whole.round())
     assert plan.grid.size_ijk == (21, 11, 20)
-    assert (np.array(plan.computed.shape) > plan.grid.shape).all()
+    assert (np.array(box_shape(plan.computed)) > plan.grid.shape).all()
     with pytest.raises(SuperResolutionError, match="outside"):
         make_plan([THICK], "f4", Request(region=[(-50, 0, 0), (-40, 5, 5)]))
 

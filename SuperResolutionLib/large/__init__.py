@@ -11,5 +11,4 @@ from ..request import Request
 
 def fits_blocks(sources: Sequence[Source], request: Request, plan: Plan) -> bool:
     """Whether each block of the result follows from its own neighbourhood in one 3D input."""
-    shrinks = (sources[0].grid.spacing < plan.grid.spacing * (1 - 1e-6)).any()
-    return plan.method == "mtvnet" and len(sources[0].frames) == 1 and not request.adapt_minutes and not shrinks
+    return plan.by_boxes and len(sources[0].frames) == 1 and not request.adapt_minutes

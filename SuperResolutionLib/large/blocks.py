@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import Box, Shape, as_box, box_shape
+from ..grid import Box, as_box, box_shape
 from ..io.ome_zarr import fill_from_finer, open_level
 from ..job import Job, Scan
 from ..pipeline import finish
@@ -76,28 +76,7 @@ def _prepared(job: BlockJob) -> tuple[Any, str, list[str]]:
     from ..mtvnet.method import prepare
 
     device, notes = choose_device(job.request.device)
-    # The same part of the scan as the pipeline takes for a region, so that the results agree.
-    box = job.scan.grid.box_around(job.plan.computed.corners_lps())
-    assert box is not None
-    acquisition = replace(job.scan.acquisition, grid=job.scan.grid.cropped(box))
-    scan = replace(job.scan, voxels=_Window(job.scan.voxels, box), acquisition=acquisition)
-    return prepare(Job((scan,), job.plan.computed, job.request, device)), str(device), notes
-
-
-@dataclass(frozen=True, eq=False)
-class _Window:
-    """A box of lazy voxels, still lazy."""
-
-    voxels: Any
-    box: Box
-    dtype = np.dtype(np.float32)
-
-    @property
-    def shape(self) -> Shape:
-        return box_shape(self.box)
-
-    def __getitem__(self, box: Box) -> np.ndarray:
-        return np.asarray(self.voxels[_shifted(box, self.box)])
+    return prepare(Job((job.scan,), job.plan.whole, job.request, device)), str(device), notes
 
 
 def _shifted(inner: Box, outer: Box) -> Box:

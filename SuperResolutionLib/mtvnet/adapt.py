@@ -12,7 +12,7 @@ from torch import nn
 from ..acquisition import Acquisition, Profile, along_axes, profile_matrix
 from ..device import fast_dtype
 from ..errors import SuperResolutionError
-from ..grid import Grid, as_box
+from ..grid import Grid, as_box, whole_box
 from ..job import Job, Scan
 from ..plan import ANISOTROPY
 from ..progress import Progress
@@ -78,7 +78,8 @@ def _first_pass(model: nn.Module, job: Job, progress: Progress) -> tuple[np.ndar
     Learning from the scan's own voxels would teach the network to keep their noise.
     """
     edges = np.minimum(job.target.shape, _LARGEST_EDGE)
-    starts = (job.target.shape - edges) // 2
+    middle = np.array([side.start + side.stop for side in job.box or whole_box(job.target.shape)]) // 2
+    starts = np.clip(middle - edges // 2, 0, job.target.shape - edges)
     box = as_box(starts, starts + edges)
     anatomy, grid = Enlarger(model, job).block(box, progress), job.target.cropped(box)
     scan = job.scans[0]
@@ -127,4 +128,4 @@ class _Rescanner:
         sliced = self._ratios[0] >= ANISOTROPY * self._ratios[1]
         first = rng.integers(1 if sliced else 0, 3)
         block = block.transpose(first, *rng.permutation([axis for axis in range(3) if axis != first]))
-        return np.flip(block, [axis for axis in range(3) if rng.random() < 0.5]).copy()
+        return np.flip(block, tuple(axis for axis in range(3) if rng.random() < 0.5)).copy()

@@ -42,7 +42,7 @@ def enlarge(job: Job, progress: Progress) -> Outcome:
         model, note = adapt_to_scan(model, job, part_of(progress, 0.0, 0.8))
         notes, progress = [note], part_of(progress, 0.8, 1.0)
     enlarger = Enlarger(model, job)
-    voxels = enlarger.block(whole_box(job.target.shape), progress)
+    voxels = enlarger.block(job.box or whole_box(job.target.shape), progress)
     return Outcome(voxels, notes + enlarger.notes, weights=enlarger.weights_name)
 
 

@@ -20,6 +20,8 @@ def augmented_block(volume: Volume, shape: Shape, rng: np.random.Generator, devi
     zooms = np.ones(3)
     if rng.random() < 0.4:
         zooms = np.clip(rng.uniform(1, 1.8) * rng.uniform(0.85, 1.15, 3), 1, np.maximum(volume.grid.shape / sizes, 1))
+    if rng.random() < 0.12:  # thick slices that stay thick, or are only doubled
+        zooms[rng.integers(3)] = log_uniform(rng, 2, 6)
     needed = np.ceil(sizes * zooms).astype(int)
     read = np.minimum(needed, volume.grid.shape)
     starts = rng.integers(0, volume.grid.shape - read + 1)

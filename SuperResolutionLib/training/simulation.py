@@ -27,7 +27,9 @@ class Simulation:
         kind = rng.random()
         if kind < 0.47:
             return np.array([_ratio(rng, 1.7, MAX_RATIO), 1, 1])
-        if kind < 0.87:
+        if kind < 0.5:
+            return np.array([*[_ratio(rng, 1.5, 4.0)] * 2, 1])
+        if kind < 0.88:
             return np.full(3, 2.0 if rng.random() < 0.45 else _ratio(rng, 1.3, 6.0))
         in_plane = _ratio(rng, 1.0, 3.0)
         return np.sort(

@@ -16,9 +16,8 @@ def test_a_region_is_that_part_of_the_whole_result(user, head, gui):
 
     np.testing.assert_allclose(scene.world_bounds(part), scene.world_bounds(roi), atol=1e-3)
     box = gui.geometry.own_grid(whole).box_around(gui.geometry.own_grid(part).corners_lps())
-    # The network sees less far around a region, so the two are not equal, but far nearer than neighbouring slices are.
-    expected, a_slice_off = arrayFromVolume(whole)[box], np.roll(arrayFromVolume(whole), 1, axis=0)[box]
-    assert np.linalg.norm(arrayFromVolume(part) - expected) < 0.3 * np.linalg.norm(a_slice_off - expected)
+    expected = arrayFromVolume(whole)[box]
+    np.testing.assert_allclose(arrayFromVolume(part), expected, atol=0.005 * np.ptp(expected))
 
 
 def test_a_new_region_appears_in_the_middle_and_the_forecast_follows_its_handles(user, head):

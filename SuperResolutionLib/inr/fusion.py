@@ -23,7 +23,7 @@ from .stack import Stack
 from .tiles import fit_in_tiles
 from .view import ParallelView, View, as_tensor, samples_within, share_inside
 
-SCHEDULE = Schedule(steps=30, gain=0.7)
+SCHEDULE = Schedule(steps=24, gain=0.9)
 _OBLIQUE_SLACK = 0.3
 """An oblique stack is resampled, and a fit cannot shield it cheaply; both call for a looser hold."""
 _SLACK_A_DISAGREEMENT = 1500.0

@@ -33,8 +33,8 @@ class _Cost:
     working_bytes: float
 
 
-_COSTS = {"mtvnet": _Cost(1.5e-6, 8), "inr": _Cost(12e-6, 40), "fusion": _Cost(30e-6, 60)}
-_START_SECONDS = 2.5
+_COSTS = {"mtvnet": _Cost(0.9e-6, 6), "inr": _Cost(2e-6, 6), "fusion": _Cost(5e-6, 10)}
+_START_SECONDS = 1.8
 _RUNTIME_BYTES = 2**30
 _GPU_SPEED_IN_CORES = 100
 

@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .any_ratio_conditions import GENTLE, Conditioning, phase_waves, pulled_to_scan
+from .any_ratio_conditions import GENTLE, Conditioning, hedge, phase_waves, pulled_to_scan
 from .any_ratio_inputs import doubled_conditions
 from .config import Config
 from .fast.kernels import convolve
 from .transformer import TokenLevels
+from .weights import WeightsInfo
 
 COMPACT = Config(
     context_sizes=(48, 32),
@@ -46,7 +47,7 @@ _CONTEXT_CHANNELS = 16
 
 
 class GatedBlock(nn.Module):
-    """A residual pair of convolutions, with gains between them."""
+    """A residual pair of convolutions, with gains between them. The sum stays float32, or CT would round by some HU."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -54,7 +55,7 @@ class GatedBlock(nn.Module):
         self.second = nn.Conv3d(channels, channels, 3, padding=1, bias=False)
 
     def forward(self, features: Tensor, gains: Tensor) -> Tensor:
-        return self.second(self.first(features).relu_() * gains).add_(features)
+        return features + self.second(self.first(features).relu_() * gains)
 
 
 class ContextEmbedding(nn.Module):
@@ -76,7 +77,7 @@ class AnyRatioMTVNet(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         assert config.trunk_blocks is not None
-        self.config = config
+        self.config, self.info = config, WeightsInfo()
         channels = config.shallow_channels[-1]
         self.conditioning = Conditioning(channels, sum(config.trunk_blocks))
         self.entry = nn.Conv3d(8, channels, 3, bias=False)
@@ -106,6 +107,7 @@ class AnyRatioMTVNet(nn.Module):
         with torch.random.fork_rng(devices=[]):
             model = AnyRatioMTVNet(replace(self.config, context_sizes=sizes))
         model.load_state_dict(self.state_dict())
+        model.info = self.info
         return model.to(self.entry.weight.device).train(self.training)
 
     def forward(self, cubes: Tensor, **conditions: Tensor) -> Tensor:
@@ -130,6 +132,9 @@ class AnyRatioMTVNet(nn.Module):
             contrast, divisor = _contrast(core, ratio)
             scaled = (cubes - core.mean((1, 2, 3), keepdim=True)) / divisor[:, None, None, None]
             coefficients, pull = self.conditioning(sampling, knowledge, divisor)
+            if self.info.hedged and not self.training:
+                share, pull = hedge(ratio, knowledge[:, 2], pull)
+                contrast = contrast * share
             waves = phase_waves(ratio, phase, self.config.core // 2)
             # These two layers take differences of nearly equal numbers, which half precision would round away.
             cells = _to_cells(_centre(scaled, self.config.core + 4), 2).permute(0, 4, 1, 2, 3)
@@ -137,9 +142,10 @@ class AnyRatioMTVNet(nn.Module):
             levels = zip(self.context_embeddings, self.config.context_sizes, strict=False)
             tokens = [embedding(_centre(scaled, size)) for embedding, size in levels]
 
-        detail = self._trunk(features, tokens, waves, coefficients)
+        features = self._trunk(features, tokens, waves, coefficients)
         with _full_precision(cubes.device):
-            detail = pulled_to_scan(_from_cells(detail.float().permute(0, 2, 3, 4, 1)), ratio, observed, pull)
+            cells = convolve(features, self.detail.weight, padding=1).permute(0, 2, 3, 4, 1)
+            detail = pulled_to_scan(_from_cells(cells), ratio, observed, pull)
             return torch.addcmul(core, detail, GENTLE * contrast[:, None, None, None])
 
     def _trunk(self, features: Tensor, tokens: list[Tensor], waves: Tensor, coefficients: Tensor) -> Tensor:
@@ -149,18 +155,16 @@ class AnyRatioMTVNet(nn.Module):
             (waves @ layer).view(batch, *cells, channels).permute(0, 4, 1, 2, 3) for layer in coefficients.unbind(1)
         )
         for block in self.stem:
-            block_gains = next(gains)
-            features = block(features.to(block_gains.dtype), block_gains)
+            features = block(features, next(gains))
 
         finest = self.core_embedding(_log_energy(features, self.config.patch_sizes[-1] // 2))
         finest = self.transformer([*tokens, finest.float()]).permute(0, 2, 3, 4, 1)
-        features = features * _spread(1 + GENTLE * self.token_gains(self.token_norm(finest)), cells[0]).permute(
-            0, 4, 1, 2, 3
-        )
+        token_gains = _spread(self.token_gains(self.token_norm(finest)), cells[0]).permute(0, 4, 1, 2, 3)
+        features = torch.addcmul(features, features, token_gains.float(), value=GENTLE)
 
         for block in self.head:
             features = block(features, next(gains))
-        return self.detail(features)
+        return features
 
 
 def _full_precision(device: torch.device) -> AbstractContextManager:

@@ -59,6 +59,18 @@ class Conditioning(nn.Module):
         return coefficients, torch.sigmoid(self.pull(hidden)[:, 0] + 2 * known - 1)
 
 
+def hedge(ratio: Tensor, damping: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    """The share of the detail to keep and a firmer pull, both [B], where more than the first axis is enlarged.
+
+    Training minimises the average error, and so accepts that a smooth scan truncated in k-space is now and then taken
+    for a blurred one and made worse. These shares were the least that kept such scans of the training volumes above
+    interpolation. Noisy scans keep their freedom, which removes the noise.
+    """
+    doubtful = (2 * (ratio[:, 1] - 1)).clamp(0, 1)
+    freedom = 1 - 0.75 * doubtful * (1 - damping / 0.5).clamp(min=0)
+    return 1 - 0.2 * doubtful, 1 - (1 - pull) * freedom
+
+
 def phase_waves(ratio: Tensor, phase: Tensor, cells: int) -> Tensor:
     """[B, cells^3, waves]: where each cell of 2^3 voxels lies between the scan's samples.
 

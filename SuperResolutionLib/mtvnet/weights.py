@@ -40,6 +40,8 @@ class WeightsInfo:
     """A short description for people."""
     trained_scale: float | None = None
     """For an any-ratio network that was trained at one scale only."""
+    hedged: bool = False
+    """For an any-ratio network that has to guess the blur: see `any_ratio_conditions.hedge`."""
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -101,7 +103,7 @@ def _parse(metadata: dict[str, str]) -> tuple[Config, WeightsInfo]:
             )
         texts = {name: metadata[name] for name in (*CHOICES, "training")}
         scale = float(metadata["trained_scale"]) if "trained_scale" in metadata else None
-        info = WeightsInfo(**texts, trained_scale=scale)
+        info = WeightsInfo(**texts, trained_scale=scale, hedged=metadata.get("hedged") == "True")
         return Config(**json.loads(metadata["config"])), info
     except SuperResolutionError:
         raise

@@ -20,6 +20,7 @@ from ..device import fast_dtype
 from ..errors import SuperResolutionError
 from ..mtvnet.weights import WeightsInfo, config_of, save_weights
 from ..progress import Progress
+from .any_ratio_examples import AnyRatioExamples
 from .any_ratio_optimiser import Muon
 from .examples import Batch
 from .logbook import Logbook
@@ -63,6 +64,7 @@ class Trainer:
             raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
         self.scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
         self.standing = Standing()
+        self._guesses_blur = False
         self._shares = team.share(recipe.batch_size, recipe.accumulate)
         self._wrapped = team.wrap(self.model)
 
@@ -82,6 +84,7 @@ class Trainer:
     ) -> None:
         """Go on to the recipe's end. Only the leading process needs validation examples."""
         standing = self.standing
+        self._guesses_blur = isinstance(examples, AnyRatioExamples) and self.recipe.profile is None
         if self.fraction >= 1 and self.team.leads:
             self._save_weights()  # a kill may have come between the last checkpoint and its weights
         logbook = Logbook(self.run, standing.step) if self.team.leads else None
@@ -170,7 +173,8 @@ class Trainer:
         origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
         origin += f" at scale {recipe.scale:g}" if recipe.scale else ""
         description = recipe.description or f"{origin} for {self.standing.step} steps of {recipe.batch_size} examples"
-        save_weights(self.model, self.run.weights, WeightsInfo(training=description, trained_scale=self.recipe.scale))
+        info = WeightsInfo(training=description, trained_scale=recipe.scale, hedged=self._guesses_blur)
+        save_weights(self.model, self.run.weights, info)
 
     def _diverged(self) -> SuperResolutionError:
         kept = f"; {self.run.weights} keeps the last good weights" if self.run.weights.exists() else ""

@@ -8,6 +8,7 @@ import slicer
 from scipy import ndimage
 from slicer.util import arrayFromVolume
 
+from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
 from Testing.host import scene
 
 
@@ -78,7 +79,8 @@ def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui, 
     assert scene.layers() == (result, None)
 
 
-def test_check_reports_the_gain_and_changes_nothing(user, head):
+def test_check_reports_the_gain_and_changes_nothing(user, add_volume):
+    user.pick("input1Selector", add_volume(thick_slice_scan(make_phantom((64, 72, 56))), "Head"))
     user.run("checkButton")
     assert "depending on the slice profile" in user.reads("statusLabel")
     user.pick("profileBox", "Gaussian")

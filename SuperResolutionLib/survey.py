@@ -80,11 +80,15 @@ def _noise(blocks: np.ndarray) -> float:
 
 
 def _damping(blocks: np.ndarray, noise: float, acquisition: Acquisition) -> float:
-    """Grows with the noise's share of the finest detail along the thick axis."""
-    axis = acquisition.grid.thick_axis + 1
-    if blocks.shape[axis] < 4 or not noise:
+    """Grows with the noise's share of the finest detail along the coarsest axes.
+
+    Equally coarse axes are averaged: along fibres alone, all detail would look like noise.
+    """
+    spacing = acquisition.grid.spacing
+    axes = [a + 1 for a in range(3) if (ANISOTROPY - 1e-6) * spacing[a] > spacing.max() and blocks.shape[a + 1] > 3]
+    if not axes or not noise:
         return 0.0
-    finest_power = float(np.mean(np.diff(blocks, 3, axis) ** 2)) / 20
+    finest_power = float(np.mean([np.mean(np.diff(blocks, 3, axis) ** 2) for axis in axes])) / 20
     share = min(noise**2 / (finest_power + 1e-20), 0.9)
     return 0.5 * share / (1 - share)
 

@@ -68,3 +68,10 @@ def test_a_told_thickness_outranks_the_files():
     volume = Volume(np.zeros((4, 4, 4)), Grid.axis_aligned((4, 4, 4), (1, 5, 1)), thickness=4)
     assert [profile.fill for profile in survey(volume, "auto", None).acquisition.profiles] == [1, 0.8, 1]
     assert [profile.fill for profile in survey(volume, "box", 6).acquisition.profiles] == [1, 1.2, 1]
+
+
+def test_damping_does_not_depend_on_which_way_fibres_run():
+    rng = np.random.default_rng(0)
+    fibres = rng.normal(0, 1, (1, 24, 24)) + rng.normal(0, 0.05, (24, 24, 24))
+    along_k, along_i = (survey(volume_of(voxels), "auto", None).damping for voxels in (fibres, fibres.T))
+    assert along_k == pytest.approx(along_i, rel=0.1) and along_k < 0.01

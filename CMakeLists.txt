@@ -117,6 +117,7 @@ set(SCRIPTS
   SuperResolutionLib/mtvnet/config.py
   SuperResolutionLib/mtvnet/convert.py
   SuperResolutionLib/mtvnet/engine.py
+  SuperResolutionLib/mtvnet/ensemble.py
   SuperResolutionLib/mtvnet/fast/__init__.py
   SuperResolutionLib/mtvnet/fast/form.py
   SuperResolutionLib/mtvnet/fast/head.py
@@ -162,6 +163,7 @@ set(SCRIPTS
   SuperResolutionLib/training/patches.py
   SuperResolutionLib/training/preparation.py
   SuperResolutionLib/training/recipe.py
+  SuperResolutionLib/training/rescanning.py
   SuperResolutionLib/training/run_folder.py
   SuperResolutionLib/training/simulation.py
   SuperResolutionLib/training/sources.py

@@ -1,5 +1,6 @@
 """The built-in any-ratio weights, and adapting them to a scan."""
 
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 
@@ -9,9 +10,11 @@ import torch
 
 from SuperResolutionLib import load_model, pipeline
 from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.grid import Grid, as_box, whole_box
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.mtvnet import adapt, any_ratio, svhat
+from SuperResolutionLib.mtvnet.any_ratio_inputs import AnyRatioInputs
+from SuperResolutionLib.mtvnet.ensemble import in_orientation
 from SuperResolutionLib.mtvnet.loading import SHIPPED_WEIGHTS
 from SuperResolutionLib.phantom import make_phantom
 from SuperResolutionLib.request import Request
@@ -80,6 +83,31 @@ def test_the_loaded_model_maps_context_cubes_to_cores():
     assert torch.allclose(cores.mean((2, 3, 4)), cubes[..., 8:-8, 8:-8, 8:-8].mean((2, 3, 4)), atol=1e-4)
 
 
+@pytest.mark.parametrize(("mirrored", "order"), [((0,), (0, 1, 2)), ((1, 2), (2, 1, 0)), ((0, 1, 2), (1, 2, 0))])
+def test_a_view_of_a_tile_is_that_tile_of_the_turned_scan(mirrored, order):
+    model = load_model(SHIPPED_WEIGHTS)
+    scan = scan_of(HEAD, (2.4, 1.6, 1))
+    (surveyed,) = pipeline.survey_inputs([scan], Request())
+
+    def tile(voxels, axes, start):
+        coarse = Grid.axis_aligned(voxels.shape, scan.grid.spacing[axes])
+        fine = coarse.with_spacing(HEAD.grid.spacing)
+        acquisition = Acquisition.named(coarse, "box")
+        inputs = AnyRatioInputs(
+            replace(surveyed, voxels=voxels, acquisition=acquisition, texture=surveyed.texture[axes]), fine
+        )
+        return torch.from_numpy(inputs[as_box(start - 8, start + 40)])[None, None], inputs.conditions(start[None], 32)
+
+    voxels, start, axes = surveyed.voxels[whole_box(scan.grid.shape)], np.array([8, 11, 8]), list(order)
+    cubes, conditions = tile(voxels, [0, 1, 2], start)
+    start = np.where(np.isin(range(3), mirrored), np.subtract(HEAD.grid.shape, 32) - start, start)
+    turned_cubes, turned_conditions = tile(np.flip(voxels, mirrored).transpose(order).copy(), axes, start[axes])
+    with torch.no_grad():
+        viewed = in_orientation(model, mirrored, order, cubes, **conditions)[0, 0].numpy()
+        expected = model(turned_cubes, **turned_conditions)[0, 0].numpy()
+    assert np.abs(np.flip(viewed, mirrored).transpose(order) - expected).max() < 1e-4
+
+
 @pytest.fixture
 def a_second_a_step(monkeypatch):
     monkeypatch.setattr(adapt, "time", SimpleNamespace(monotonic=count().__next__))
@@ -99,7 +127,7 @@ def test_adapting_learns_the_scan_and_leaves_the_shared_weights_alone(a_second_a
 def test_adapting_that_does_harm_is_thrown_away(a_second_a_step, monkeypatch):
     monkeypatch.setattr(adapt, "_RATE", 0.1)
     scan = scan_of(HEAD, (4, 1, 1))
-    adapted = restored(scan, HEAD, adapt_minutes=0.15)
+    adapted = restored(scan, HEAD, adapt_minutes=0.3)
     assert "did not help" in adapted.notes[0]
     assert np.array_equal(adapted.volume.voxels, restored(scan, HEAD).volume.voxels)
 

@@ -22,7 +22,7 @@ CONTEXT_VOXELS = 6
 """Input voxels around a region that are computed with it and then cut away."""
 _MISFIT_VOXELS = 2
 """The same where tiles bring their own context, and only scanning the result again needs a margin."""
-_TILE_STEP = 56
+_TILE_STEP = 60
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.device import fast_dtype
 from SuperResolutionLib.evaluation.degradation import Degradation
 from SuperResolutionLib.mtvnet import any_ratio, method, svhat
+from SuperResolutionLib.mtvnet.engine import Savings
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.resample import resample
 from SuperResolutionLib.volume import Volume
@@ -49,6 +50,7 @@ ABLATIONS = {
     "no transformer": lambda: silenced(any_ratio.TokenLevels),
     "no pull to the scan": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: detail),
     "no ringing clamp": lambda: patch.object(method, "remove_ringing", lambda *arguments: None),
+    "overlap of 8": lambda: patch.object(Savings, "default", lambda config: Savings(small_overlap=False)),
     "no network": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: 0 * detail),
 }
 

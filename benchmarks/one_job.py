@@ -24,10 +24,8 @@ def command_line(command, inputs, output, fields):
     console.progress_bar = lambda *label, **options: nullcontext(mark)
     options = [word for name, value in fields.items() for word in (f"--{name.replace('_', '-')}", str(value))]
     mark(0, "Reading")
-    assert (
-        main.main([command, *(inputs if command == "run" else [str(Path(inputs[0]).parent)]), "-o", output, *options])
-        == 0
-    )
+    sys.argv[1:] = [command, *(inputs if command == "run" else [str(Path(inputs[0]).parent)]), "-o", output, *options]
+    assert main.main() == 0
 
 
 def python(inputs, output, fields):
@@ -78,6 +76,6 @@ INTERFACES = {
 }
 
 if __name__ == "__main__":
-    order = json.loads(sys.argv[1])
+    order, report = json.loads(sys.argv[1]), Path(sys.argv[2])
     INTERFACES[order.pop("interface")](**order)
-    Path(sys.argv[2]).write_text(json.dumps(marks))
+    report.write_text(json.dumps(marks))

@@ -26,7 +26,7 @@ from SuperResolutionLib.pipeline import survey_inputs
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
 
-CORE, OVERLAP = 64, 8
+CORE, OVERLAP = 64, 4
 RATIO = 4
 
 

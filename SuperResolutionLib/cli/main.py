@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -34,6 +36,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(prog="superres", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")

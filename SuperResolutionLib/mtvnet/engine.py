@@ -57,7 +57,7 @@ class Savings:
     @classmethod
     def default(cls, config: Config) -> Savings:
         """Those that together cost a small trained network less than 0.05 dB on every volume tried."""
-        return cls(small_overlap=config.scale == 4, shared_head=False)
+        return cls(small_overlap=config.any_ratio or config.scale == 4, shared_head=False)
 
 
 class Engine:

@@ -65,8 +65,8 @@ class Enlarger:
 
         self._source: Any
         if config.any_ratio:
-            self._model, self._source = _retiled_for(model, job.target.shape), AnyRatioInputs(self._scan, job.target)
-            self._made = job.target
+            self._model = _retiled_for(model, job.target.shape, self._savings.small_overlap)
+            self._source, self._made = AnyRatioInputs(self._scan, job.target), job.target
         else:
             self._model, self._source = model, Rescaled.to(info.normalisation, self._scan)
             self._made = network_grid(self._scan.grid, config.scale, info.grid)
@@ -163,12 +163,11 @@ def _cached_model(path: Path, *identity: int) -> nn.Module:
     return load_model(path)
 
 
-def _retiled_for(model: Any, shape: Shape) -> nn.Module:
+def _retiled_for(model: Any, shape: Shape, small_overlap: bool) -> nn.Module:
     """The any-ratio model with the core that covers the target most cheaply."""
 
     def cost(core: int) -> int:
-        return prod(len(core_starts(size, core, overlap_for(core))) for size in shape) * (
-            core**3 + _TILE_OVERHEAD_VOXELS
-        )
+        tile_count = prod(len(core_starts(size, core, overlap_for(core, small_overlap))) for size in shape)
+        return tile_count * (core**3 + _TILE_OVERHEAD_VOXELS)
 
     return model.retiled(min(range(model.core_step, max(LARGEST_CORE, model.core_step) + 1, model.core_step), key=cost))

@@ -17,7 +17,7 @@ from ..grid import Box, Shape, as_box, as_shape, box_shape, relative_box
 from .lattice import AxisLattice
 from .transfers import upload
 
-_READ_VOXELS = 2**24
+_READ_VOXELS = 2**22
 """The source is read about this much at a time: whole rows of tiles, since neighbours share most of their context."""
 _FLAT = 1e-5
 """Less than one step of 16-bit data, and more than the rounding error of resampling a constant."""
@@ -79,8 +79,11 @@ class Tiling:
             assert sums is not None
             stop = depth.stop if layer == last_layer else max(self.axes[0].spans[layer + 1].start, depth.start)
             unfinished = sums[stop - depth.start :].clone()
-            if stop > depth.start:
-                yield (slice(depth.start, stop), *box[1:]), sums[: stop - depth.start]
+            # The last plane is a copy, so whoever still holds it does not keep this slab in memory beside the next.
+            if (last := stop - depth.start - 1) > 0:
+                yield (slice(depth.start, stop - 1), *box[1:]), sums[:last]
+            if last >= 0:
+                yield (slice(stop - 1, stop), *box[1:]), sums[last : last + 1].clone()
 
     def _add(self, result: Tensor, index: Index, weights: list[Tensor], sums: Tensor, slab: Box) -> None:
         k, j, i = (axis.spans[n] for axis, n in zip(self.axes, index, strict=True))

@@ -3,28 +3,38 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import AxisSampling
-from ..grid import Grid
+from ..acquisition import AxisSampling, along_axes
+from ..grid import Box, Grid
 from ..intensity import UNIT_SCALE
 from ..job import Scan
-from ..resample import Resampled, resample, restoration_matrices
+from ..resample import narrowed, resample, restoration_matrices
 from ..survey import survey
 from ..volume import Volume
 
 
-class AnyRatioInputs(Resampled):
-    """Sliced with a box of `target`, it gives the scan's damped deconvolution there."""
+class AnyRatioInputs:
+    """Sliced with a box of `target`, it gives the scan's damped deconvolution there.
+
+    Products are left to torch: numpy's threads spin after one, which would halve the speed of the next tile.
+    """
 
     def __init__(self, scan: Scan, target: Grid) -> None:
-        super().__init__(restoration_matrices(scan.acquisition, target, scan.damping), scan.voxels, target.shape)
-        self.scan = scan
+        self.scan, self.shape = scan, target.shape
+        self.matrices = restoration_matrices(scan.acquisition, target, scan.damping)
         self._target = target
         self._axes = AxisSampling.between(scan.grid, target)
+
+    def __getitem__(self, box: Box) -> Any:
+        """An array or a tensor, as the scan's voxels are."""
+        read, matrices = narrowed(self.matrices, box)
+        estimate = along_axes(matrices, torch.as_tensor(voxels := self.scan.voxels[read]))
+        return estimate if isinstance(voxels, Tensor) else estimate.numpy()
 
     def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:
         """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""
@@ -56,7 +66,7 @@ class AnyRatioInputs(Resampled):
         if restore is None or observe is None:
             np.fill_diagonal(matrix[local, local], 1)
         else:
-            matrix[local, local] = restore[inside] @ observe[:, inside]
+            matrix[local, local] = (torch.from_numpy(restore[inside]) @ torch.from_numpy(observe[:, inside])).numpy()
         return matrix
 
 

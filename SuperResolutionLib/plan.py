@@ -33,7 +33,7 @@ class _Cost:
     working_bytes: float
 
 
-_COSTS = {"mtvnet": _Cost(0.9e-6, 6), "inr": _Cost(2e-6, 6), "fusion": _Cost(5e-6, 10)}
+_COSTS = {"mtvnet": _Cost(0.9e-6, 6), "inr": _Cost(2e-6, 6), "fusion": _Cost(4e-6, 10)}
 _START_SECONDS = 1.8
 _RUNTIME_BYTES = 2**30
 _GPU_SPEED_IN_CORES = 100

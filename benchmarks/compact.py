@@ -1,6 +1,7 @@
 """What each part of the built-in network is worth, and each method's share of this machine's matrix rate.
 
     python benchmarks/compact.py ablate FOLDER_OF_FINE_VOLUMES
+    python benchmarks/compact.py overlap FOLDER_OF_FINE_VOLUMES  # in volumes of 120 voxels or less, both tile alike
     python benchmarks/compact.py rate
 
 A part is switched off in the trained network, which is not trained again: that shows the part to be in use, and
@@ -50,26 +51,33 @@ ABLATIONS = {
     "no transformer": lambda: silenced(any_ratio.TokenLevels),
     "no pull to the scan": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: detail),
     "no ringing clamp": lambda: patch.object(method, "remove_ringing", lambda *arguments: None),
-    "overlap of 8": lambda: patch.object(Savings, "default", lambda config: Savings(small_overlap=False)),
     "no network": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: 0 * detail),
+}
+OVERLAPS = {
+    "overlap of 8": lambda: patch.object(Savings, "default", lambda config: Savings(small_overlap=False)),
+    "overlap of 4": nullcontext,
 }
 
 
-def ablate(folder):
-    gains = {name: [] for name in ABLATIONS}
+def compare(variants, folder):
+    """Each variant against the first."""
+    gains = {name: [] for name in variants}
     for path in io.find_volumes(folder):
         for scanner in SCANNERS:
             fine = scanner.restorable_part(io.read_volume(path))
             fine = Volume(fine.voxels.astype(np.float32), fine.grid)
             scan = scanner.scan(fine)
             spline_error = np.mean((resample(scan.voxels, scan.grid, fine.grid) - fine.voxels) ** 2)
-            for name, ablation in ABLATIONS.items():
+            for name, ablation in variants.items():
                 with ablation():
                     result = pipeline.run([scan], Request(spacing=fine.grid.spacing_ijk)).volume.voxels
                 gains[name].append(10 * np.log10(spline_error / np.mean((result - fine.voxels) ** 2)))
     for name, row in gains.items():
-        lower = sum(np.less(row, gains["everything"]))
-        print(f"{name:22}{np.mean(row):+7.3f} dB over B-spline; lower on {lower} of {len(row)} scans")
+        lost = np.subtract(next(iter(gains.values())), row)
+        print(
+            f"{name:22}{np.mean(row):+7.3f} dB over B-spline; "
+            f"lower on {sum(lost > 0)} of {len(row)} scans, by at most {lost.max():.3f}"
+        )
 
 
 def rate():
@@ -93,7 +101,10 @@ def rate():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=("ablate", "rate"))
+    parser.add_argument("task", choices=("ablate", "overlap", "rate"))
     parser.add_argument("folder", nargs="?", default="../shared/volumes/test")
     arguments = parser.parse_args()
-    ablate(arguments.folder) if arguments.task == "ablate" else rate()
+    if arguments.task == "rate":
+        rate()
+    else:
+        compare(ABLATIONS if arguments.task == "ablate" else OVERLAPS, arguments.folder)

@@ -86,4 +86,7 @@ class Resampled:
 
     def __getitem__(self, box: Box) -> Any:
         read, matrices = narrowed(self.matrices, box)
-        return along_axes(matrices, self._voxels[read])
+        return self._multiply(matrices, self._voxels[read])
+
+    def _multiply(self, matrices: Sequence[np.ndarray | None], voxels: Any) -> Any:
+        return along_axes(matrices, voxels)

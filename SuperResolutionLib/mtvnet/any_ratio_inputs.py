@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,30 +11,28 @@ import torch
 from torch import Tensor
 
 from ..acquisition import AxisSampling, along_axes
-from ..grid import Box, Grid
+from ..grid import Grid
 from ..intensity import UNIT_SCALE
 from ..job import Scan
-from ..resample import narrowed, resample, restoration_matrices
+from ..resample import Resampled, resample, restoration_matrices
 from ..survey import survey
 from ..volume import Volume
 
 
-class AnyRatioInputs:
+class AnyRatioInputs(Resampled):
     """Sliced with a box of `target`, it gives the scan's damped deconvolution there.
 
     Products are left to torch: numpy's threads spin after one, which would halve the speed of the next tile.
     """
 
     def __init__(self, scan: Scan, target: Grid) -> None:
-        self.scan, self.shape = scan, target.shape
-        self.matrices = restoration_matrices(scan.acquisition, target, scan.damping)
+        super().__init__(restoration_matrices(scan.acquisition, target, scan.damping), scan.voxels, target.shape)
+        self.scan = scan
         self._target = target
         self._axes = AxisSampling.between(scan.grid, target)
 
-    def __getitem__(self, box: Box) -> Any:
-        """An array or a tensor, as the scan's voxels are."""
-        read, matrices = narrowed(self.matrices, box)
-        estimate = along_axes(matrices, torch.as_tensor(voxels := self.scan.voxels[read]))
+    def _multiply(self, matrices: Sequence[np.ndarray | None], voxels: Any) -> Any:
+        estimate = along_axes(matrices, torch.as_tensor(voxels))
         return estimate if isinstance(voxels, Tensor) else estimate.numpy()
 
     def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:

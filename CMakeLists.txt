@@ -23,13 +23,20 @@ add_subdirectory(SuperResolution)
 # `python tools/package.py lists` rewrites the lists.
 set(SCRIPTS
   SuperResolutionLib/__init__.py
-  SuperResolutionLib/acquisition.py
   SuperResolutionLib/api.py
-  SuperResolutionLib/atomic.py
+  SuperResolutionLib/calibration/__init__.py
+  SuperResolutionLib/calibration/bias_field.py
+  SuperResolutionLib/calibration/calibrate.py
+  SuperResolutionLib/calibration/crossings.py
+  SuperResolutionLib/calibration/outliers.py
+  SuperResolutionLib/calibration/profiles.py
+  SuperResolutionLib/calibration/region.py
+  SuperResolutionLib/calibration/registration.py
   SuperResolutionLib/cli/__init__.py
   SuperResolutionLib/cli/__main__.py
   SuperResolutionLib/cli/cohort.py
   SuperResolutionLib/cli/console.py
+  SuperResolutionLib/cli/convert.py
   SuperResolutionLib/cli/degrade.py
   SuperResolutionLib/cli/demo.py
   SuperResolutionLib/cli/doctor.py
@@ -42,7 +49,6 @@ set(SCRIPTS
   SuperResolutionLib/cli/run.py
   SuperResolutionLib/cli/task.py
   SuperResolutionLib/cli/train.py
-  SuperResolutionLib/device.py
   SuperResolutionLib/errors.py
   SuperResolutionLib/evaluation/__init__.py
   SuperResolutionLib/evaluation/attribution.py
@@ -50,34 +56,12 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/comparison.py
   SuperResolutionLib/evaluation/degradation.py
   SuperResolutionLib/evaluation/metrics.py
+  SuperResolutionLib/evaluation/phantom.py
   SuperResolutionLib/evaluation/report.py
+  SuperResolutionLib/evaluation/selfcheck.py
   SuperResolutionLib/evaluation/slices.py
   SuperResolutionLib/evaluation/tile.py
   SuperResolutionLib/frames.py
-  SuperResolutionLib/grid.py
-  SuperResolutionLib/inr/__init__.py
-  SuperResolutionLib/inr/adam.py
-  SuperResolutionLib/inr/calibration.py
-  SuperResolutionLib/inr/crossings.py
-  SuperResolutionLib/inr/encoding.py
-  SuperResolutionLib/inr/faults.py
-  SuperResolutionLib/inr/field.py
-  SuperResolutionLib/inr/fit.py
-  SuperResolutionLib/inr/fusion.py
-  SuperResolutionLib/inr/method.py
-  SuperResolutionLib/inr/oblique.py
-  SuperResolutionLib/inr/paper.py
-  SuperResolutionLib/inr/profiles.py
-  SuperResolutionLib/inr/region.py
-  SuperResolutionLib/inr/registration.py
-  SuperResolutionLib/inr/remainder.py
-  SuperResolutionLib/inr/shading.py
-  SuperResolutionLib/inr/single.py
-  SuperResolutionLib/inr/smoothness.py
-  SuperResolutionLib/inr/stack.py
-  SuperResolutionLib/inr/tiles.py
-  SuperResolutionLib/inr/view.py
-  SuperResolutionLib/intensity.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/destination.py
   SuperResolutionLib/io/dicom_geometry.py
@@ -93,61 +77,83 @@ set(SCRIPTS
   SuperResolutionLib/io/ome_zarr.py
   SuperResolutionLib/io/reading.py
   SuperResolutionLib/io/regrid.py
+  SuperResolutionLib/io/sidecar.py
   SuperResolutionLib/io/source.py
   SuperResolutionLib/io/tiff.py
   SuperResolutionLib/io/tiff_folder.py
   SuperResolutionLib/io/tiff_pillow.py
+  SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py
   SuperResolutionLib/job.py
   SuperResolutionLib/large/__init__.py
   SuperResolutionLib/large/blocks.py
   SuperResolutionLib/large/driver.py
-  SuperResolutionLib/large/executors.py
-  SuperResolutionLib/large/workspace.py
-  SuperResolutionLib/memory.py
-  SuperResolutionLib/mtvnet/__init__.py
-  SuperResolutionLib/mtvnet/adapt.py
-  SuperResolutionLib/mtvnet/any_ratio.py
-  SuperResolutionLib/mtvnet/any_ratio_conditions.py
-  SuperResolutionLib/mtvnet/any_ratio_inputs.py
-  SuperResolutionLib/mtvnet/attention.py
-  SuperResolutionLib/mtvnet/baseline.py
-  SuperResolutionLib/mtvnet/checkpoint_config.py
-  SuperResolutionLib/mtvnet/checkpoints.py
-  SuperResolutionLib/mtvnet/config.py
-  SuperResolutionLib/mtvnet/convert.py
-  SuperResolutionLib/mtvnet/engine.py
-  SuperResolutionLib/mtvnet/ensemble.py
-  SuperResolutionLib/mtvnet/fast/__init__.py
-  SuperResolutionLib/mtvnet/fast/form.py
-  SuperResolutionLib/mtvnet/fast/head.py
-  SuperResolutionLib/mtvnet/fast/kernels.py
-  SuperResolutionLib/mtvnet/fast/stem.py
-  SuperResolutionLib/mtvnet/fast/transformer.py
-  SuperResolutionLib/mtvnet/lattice.py
-  SuperResolutionLib/mtvnet/loading.py
-  SuperResolutionLib/mtvnet/method.py
-  SuperResolutionLib/mtvnet/network.py
-  SuperResolutionLib/mtvnet/placement.py
-  SuperResolutionLib/mtvnet/runner.py
-  SuperResolutionLib/mtvnet/shared_head.py
-  SuperResolutionLib/mtvnet/svhat.py
-  SuperResolutionLib/mtvnet/tiling.py
-  SuperResolutionLib/mtvnet/transfers.py
-  SuperResolutionLib/mtvnet/transformer.py
-  SuperResolutionLib/mtvnet/upsampling.py
-  SuperResolutionLib/mtvnet/weights.py
-  SuperResolutionLib/mtvnet/windows.py
-  SuperResolutionLib/phantom.py
+  SuperResolutionLib/networks/__init__.py
+  SuperResolutionLib/networks/inr/__init__.py
+  SuperResolutionLib/networks/inr/adam.py
+  SuperResolutionLib/networks/inr/encoding.py
+  SuperResolutionLib/networks/inr/field.py
+  SuperResolutionLib/networks/inr/paper.py
+  SuperResolutionLib/networks/inr/remainder.py
+  SuperResolutionLib/networks/loading.py
+  SuperResolutionLib/networks/mtvnet/__init__.py
+  SuperResolutionLib/networks/mtvnet/adapt.py
+  SuperResolutionLib/networks/mtvnet/any_ratio.py
+  SuperResolutionLib/networks/mtvnet/any_ratio_conditions.py
+  SuperResolutionLib/networks/mtvnet/any_ratio_inputs.py
+  SuperResolutionLib/networks/mtvnet/attention.py
+  SuperResolutionLib/networks/mtvnet/baseline.py
+  SuperResolutionLib/networks/mtvnet/checkpoint_config.py
+  SuperResolutionLib/networks/mtvnet/checkpoints.py
+  SuperResolutionLib/networks/mtvnet/config.py
+  SuperResolutionLib/networks/mtvnet/engine.py
+  SuperResolutionLib/networks/mtvnet/ensemble.py
+  SuperResolutionLib/networks/mtvnet/fast/__init__.py
+  SuperResolutionLib/networks/mtvnet/fast/form.py
+  SuperResolutionLib/networks/mtvnet/fast/head.py
+  SuperResolutionLib/networks/mtvnet/fast/kernels.py
+  SuperResolutionLib/networks/mtvnet/fast/stem.py
+  SuperResolutionLib/networks/mtvnet/fast/transformer.py
+  SuperResolutionLib/networks/mtvnet/method.py
+  SuperResolutionLib/networks/mtvnet/network.py
+  SuperResolutionLib/networks/mtvnet/placement.py
+  SuperResolutionLib/networks/mtvnet/runner.py
+  SuperResolutionLib/networks/mtvnet/shared_head.py
+  SuperResolutionLib/networks/mtvnet/svhat.py
+  SuperResolutionLib/networks/mtvnet/transformer.py
+  SuperResolutionLib/networks/mtvnet/upsampling.py
+  SuperResolutionLib/networks/mtvnet/windows.py
+  SuperResolutionLib/networks/weights.py
+  SuperResolutionLib/physics/__init__.py
+  SuperResolutionLib/physics/acquisition.py
+  SuperResolutionLib/physics/oblique.py
+  SuperResolutionLib/physics/operator.py
+  SuperResolutionLib/physics/stack.py
+  SuperResolutionLib/physics/survey.py
   SuperResolutionLib/pipeline.py
   SuperResolutionLib/plan.py
-  SuperResolutionLib/progress.py
-  SuperResolutionLib/records.py
+  SuperResolutionLib/reconstruction/__init__.py
+  SuperResolutionLib/reconstruction/edge_prior.py
+  SuperResolutionLib/reconstruction/fusion.py
+  SuperResolutionLib/reconstruction/inr_method.py
+  SuperResolutionLib/reconstruction/ringing.py
+  SuperResolutionLib/reconstruction/single.py
+  SuperResolutionLib/reconstruction/solver.py
+  SuperResolutionLib/reconstruction/tiles.py
   SuperResolutionLib/request.py
-  SuperResolutionLib/resample.py
-  SuperResolutionLib/ringing.py
-  SuperResolutionLib/selfcheck.py
-  SuperResolutionLib/survey.py
+  SuperResolutionLib/runtime/__init__.py
+  SuperResolutionLib/runtime/atomic.py
+  SuperResolutionLib/runtime/device.py
+  SuperResolutionLib/runtime/executors.py
+  SuperResolutionLib/runtime/memory.py
+  SuperResolutionLib/runtime/progress.py
+  SuperResolutionLib/runtime/records.py
+  SuperResolutionLib/runtime/transfers.py
+  SuperResolutionLib/runtime/worker/__init__.py
+  SuperResolutionLib/runtime/worker/protocol.py
+  SuperResolutionLib/runtime/worker/serve.py
+  SuperResolutionLib/runtime/worker/tasks.py
+  SuperResolutionLib/runtime/worker/voxel_files.py
   SuperResolutionLib/training/__init__.py
   SuperResolutionLib/training/any_ratio_anatomy.py
   SuperResolutionLib/training/any_ratio_examples.py
@@ -172,12 +178,16 @@ set(SCRIPTS
   SuperResolutionLib/training/team.py
   SuperResolutionLib/training/train.py
   SuperResolutionLib/training/update.py
-  SuperResolutionLib/volume.py
-  SuperResolutionLib/worker/__init__.py
-  SuperResolutionLib/worker/protocol.py
-  SuperResolutionLib/worker/serve.py
-  SuperResolutionLib/worker/tasks.py
-  SuperResolutionLib/worker/voxel_files.py
+  SuperResolutionLib/volume/__init__.py
+  SuperResolutionLib/volume/grid.py
+  SuperResolutionLib/volume/header.py
+  SuperResolutionLib/volume/intensity.py
+  SuperResolutionLib/volume/lattice.py
+  SuperResolutionLib/volume/matrices.py
+  SuperResolutionLib/volume/resample.py
+  SuperResolutionLib/volume/slices.py
+  SuperResolutionLib/volume/tiling.py
+  SuperResolutionLib/volume/volume.py
   )
 
 set(RESOURCES

@@ -6,7 +6,7 @@ from typing import Any
 __version__ = "0.1.0"
 __all__ = ["load_model", "super_resolve"]
 
-_HOMES = {"super_resolve": ".api", "load_model": ".mtvnet.loading"}
+_HOMES = {"super_resolve": ".api", "load_model": ".networks.loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,8 +12,8 @@ import SimpleITK as sitk
 from .errors import SuperResolutionError
 from .frames import run_frames
 from .io.images import from_image, to_image
-from .progress import Progress, silent
 from .request import Request
+from .runtime.progress import Progress, silent
 
 _log = logging.getLogger("SuperResolutionLib")
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from . import pipeline
 from .errors import SuperResolutionError
-from .grid import Grid
-from .intensity import IntensityScale
 from .io import Source
 from .job import StackReport
 from .plan import Plan, make_plan
-from .progress import Progress, part_of, silent
 from .request import Request
-from .volume import Volume
+from .runtime.progress import Progress, part_of, silent
+from .volume.grid import Grid
+from .volume.intensity import IntensityScale
+from .volume.volume import Volume
 
 _FRAMES_SAMPLED = 16
 

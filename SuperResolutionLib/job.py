@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .acquisition import Acquisition
-from .grid import Box, Grid
-from .intensity import IntensityScale
+from .physics.acquisition import Acquisition
 from .request import Request
-from .volume import Volume
+from .volume.grid import Box, Grid
+from .volume.intensity import IntensityScale
+from .volume.volume import Volume
 
 if TYPE_CHECKING:
     import torch

@@ -8,17 +8,17 @@ from importlib import import_module
 
 import numpy as np
 
-from .acquisition import Acquisition, AxisSampling
 from .errors import SuperResolutionError
-from .grid import Grid, as_box, relative_box
-from .intensity import IntensityScale
 from .job import Job, Outcome, Scan, StackReport
+from .physics.acquisition import Acquisition, AxisSampling
+from .physics.survey import survey
 from .plan import coarser_axes, make_plan
-from .progress import Progress, part_of, silent
 from .request import Request
-from .resample import resample
-from .survey import survey
-from .volume import Volume
+from .runtime.progress import Progress, part_of, silent
+from .volume.grid import Grid, as_box, relative_box
+from .volume.intensity import IntensityScale
+from .volume.resample import resample
+from .volume.volume import Volume
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,12 @@ def run(
     if len(scans) == 1:
         scans = [_no_finer_than(scans[0], computed)]
 
-    from .device import choose_device  # torch takes seconds to import, so refusals come first
+    from .runtime.device import choose_device  # torch takes seconds to import, so refusals come first
 
     device, notes = choose_device(request.device)
-    method = import_module(f".{plan.method}.method", __package__)
+    method = import_module(
+        ".networks.mtvnet.method" if plan.method == "mtvnet" else ".reconstruction.inr_method", __package__
+    )
     if plan.by_boxes and request.region:
         job = Job(tuple(surveyed), plan.whole, request, device, box=plan.computed)
     else:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import SuperResolutionError, TooLargeError
-from .grid import Box, Grid, box_shape, whole_box, widened
-from .memory import available_bytes, describe_bytes
 from .request import MAX_INPUTS, Request
+from .runtime.memory import available_bytes, describe_bytes
+from .volume.grid import Box, Grid, box_shape, whole_box, widened
 
 ANISOTROPY = 1.5
 """Input whose spacings differ by this much becomes isotropic by default; other input doubles."""

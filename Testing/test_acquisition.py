@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from SuperResolutionLib.acquisition import Acquisition, AxisSampling, Profile, along_axes, profile_matrix
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.resample import REACH, resample, restoration_matrices, restoration_matrix
+from SuperResolutionLib.physics.acquisition import Acquisition, AxisSampling, Profile, profile_matrix
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.matrices import along_axes
+from SuperResolutionLib.volume.resample import REACH, resample, restoration_matrices, restoration_matrix
 
 shapes = st.sampled_from(["gaussian", "box", "sinc"])
 

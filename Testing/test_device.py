@@ -4,10 +4,10 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from SuperResolutionLib import device
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.mtvnet import loading
+from SuperResolutionLib.networks import loading
+from SuperResolutionLib.runtime import device
 
 
 @pytest.fixture

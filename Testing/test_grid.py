@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
 
 spacings = st.tuples(*[st.floats(0.2, 6)] * 3)
 

@@ -56,18 +56,20 @@ def test_the_panel_knows_nothing_of_torch_or_the_test_host():
     assert not named_in_imports(ROOT / "SuperResolution") & {"torch", "mtvnet", "inr", "PySide6", "Testing"}
 
 
-@pytest.mark.parametrize("method", ["mtvnet", "inr"])
+@pytest.mark.parametrize("method", ["networks", "reconstruction"])
 def test_methods_know_nothing_of_volume_files_or_interfaces(method):
     assert not named_in_imports(LIBRARY / method) & {"io", "cli", "worker", "large", "pipeline", "api"}
 
 
 def test_methods_and_training_import_on_a_bare_gpu_node():
-    modules = set(modules_in("mtvnet", "inr", "training")) - {"SuperResolutionLib.inr.registration"}  # loaded on use
+    modules = set(modules_in("networks", "reconstruction", "training")) - {
+        "SuperResolutionLib.calibration.registration"
+    }  # loaded on use
     import_without(sorted(modules), FILE_LIBRARIES | NOT_IN_SLICER)
 
 
 def test_the_worker_needs_only_what_slicer_has():
-    import_without([*modules_in("worker"), "SuperResolutionLib.selfcheck"], NOT_IN_SLICER)
+    import_without([*modules_in("runtime/worker"), "SuperResolutionLib.evaluation.selfcheck"], NOT_IN_SLICER)
 
 
 def test_planning_needs_neither_torch_nor_scipy():

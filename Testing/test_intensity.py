@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.intensity import IntensityScale
-from SuperResolutionLib.survey import survey
-from SuperResolutionLib.volume import Volume, to_voxel_type
+from SuperResolutionLib.physics.survey import survey
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.header import Header
+from SuperResolutionLib.volume.intensity import IntensityScale
+from SuperResolutionLib.volume.volume import Volume, to_voxel_type
 
 RADIUS = np.broadcast_to(np.hypot(*np.mgrid[-24:24, -24:24]), (6, 48, 48))
 
@@ -65,7 +66,7 @@ def test_the_survey_measures_noise_beside_edges():
 
 
 def test_a_told_thickness_outranks_the_files():
-    volume = Volume(np.zeros((4, 4, 4)), Grid.axis_aligned((4, 4, 4), (1, 5, 1)), thickness=4)
+    volume = Volume(np.zeros((4, 4, 4)), Grid.axis_aligned((4, 4, 4), (1, 5, 1)), header=Header(thickness=4))
     assert [profile.fill for profile in survey(volume, "auto", None).acquisition.profiles] == [1, 0.8, 1]
     assert [profile.fill for profile in survey(volume, "box", 6).acquisition.profiles] == [1, 1.2, 1]
 

@@ -6,10 +6,10 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 THICK = Grid.axis_aligned((8, 24, 28), (3, 1, 1))
 ANATOMY = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=THICK.shape), (0.6, 2, 2)).astype("f4")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.grid import Grid, box_shape
 from SuperResolutionLib.plan import make_plan
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume.grid import Grid, box_shape
 
 THICK = Grid.axis_aligned((20, 100, 80), (5, 0.5, 0.5))
 

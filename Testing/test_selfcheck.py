@@ -4,14 +4,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from SuperResolutionLib import pipeline, selfcheck
+from SuperResolutionLib import pipeline
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.evaluation import selfcheck
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.header import Header
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 
 @pytest.fixture
@@ -40,11 +42,11 @@ def test_interpolation_gains_nothing_under_any_profile(trials, scale):
 
 @pytest.mark.parametrize("spacing", [(5, 0.5, 0.5), (0.5, 0.5, 5)])
 def test_thick_slices_are_imitated_across_the_sharp_plane(trials, spacing):
-    volume = replace(noise(np.where(np.array(spacing) == 5, 9, 70), spacing), thickness=4)
+    volume = replace(noise(np.where(np.array(spacing) == 5, 9, 70), spacing), header=Header(thickness=4))
     selfcheck.check(volume, Request(profile="box", adapt_minutes=3))
     ((scan, request),) = trials
     assert scan.grid.shape[::2] == (7, 9) and scan.grid.thick_axis == 0
-    assert (scan.grid.spacing[0], scan.thickness) == pytest.approx((5, 4))
+    assert (scan.grid.spacing[0], scan.header.thickness) == pytest.approx((5, 4))
     assert output_grid(scan.grid, request).shape == (70, *scan.grid.shape[1:])
     assert request.adapt_minutes == 0
 

@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 FINE = Grid.axis_aligned((64, 64, 64))
 POSITION = np.stack(np.indices(FINE.shape), -1)

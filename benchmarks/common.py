@@ -7,9 +7,9 @@ from contextlib import suppress
 import numpy as np
 import psutil
 
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 GIB = 2**30
 

@@ -21,13 +21,13 @@ from mtvnet import peak_rate
 from torch.utils.flop_counter import FlopCounterMode
 
 from SuperResolutionLib import io, pipeline
-from SuperResolutionLib.device import fast_dtype
 from SuperResolutionLib.evaluation.degradation import Degradation
-from SuperResolutionLib.mtvnet import any_ratio, method, svhat
-from SuperResolutionLib.mtvnet.engine import Savings
+from SuperResolutionLib.networks.mtvnet import any_ratio, method, svhat
+from SuperResolutionLib.networks.mtvnet.engine import Savings
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.runtime.device import fast_dtype
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 SCANNERS = (Degradation(scale=(1, 1, 4)), Degradation(scale=(2,), profile="box"))
 

@@ -17,10 +17,10 @@ import SimpleITK as sitk
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from SuperResolutionLib import io
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io.images import to_image
-from SuperResolutionLib.phantom import make_phantom
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 
 def seconds(work, *arguments):

@@ -19,11 +19,11 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 SLICE_MM = 4.0
 MOTIONS = (((0, 0, 0), (0, 0, 0)), ((2, -1, 2), (1.5, -2, 1)), ((-1, 3, 1), (-2, 1, 2)))

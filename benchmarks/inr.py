@@ -14,12 +14,12 @@ import torch
 from inr_common import HEAD, anatomy, gain, job_for, scan_of, timed
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.inr.method import enlarge
-from SuperResolutionLib.inr.remainder import FieldRemainder
-from SuperResolutionLib.inr.single import SCHEDULE, fit_scan
-from SuperResolutionLib.phantom import make_phantom
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.networks.inr.remainder import FieldRemainder
+from SuperResolutionLib.reconstruction.inr_method import enlarge
+from SuperResolutionLib.reconstruction.single import SCHEDULE, fit_scan
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.progress import silent
 
 
 def main():

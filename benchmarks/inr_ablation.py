@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from inr_common import TRAINING_VOLUMES, anatomy, gain, job_for, scan_of
 
-from SuperResolutionLib.inr.remainder import FieldRemainder
-from SuperResolutionLib.inr.single import SCHEDULE, fit_scan
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.networks.inr.remainder import FieldRemainder
+from SuperResolutionLib.reconstruction.single import SCHEDULE, fit_scan
 from SuperResolutionLib.request import INR_PARTS
+from SuperResolutionLib.runtime.progress import silent
 
 NAMES = ("mr_t1_uih", "mr_t1_child_fnndsc", "ct_chest_lidc0314", "uct_bone_qim")
 CASES = {"x2, all axes": (2, 2, 2), "x4, one axis": (4, 1, 1), "x4, all axes": (4, 4, 4)}

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid, as_box, whole_box
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.job import Job
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 TRAINING_VOLUMES = Path(__file__).resolve().parents[2] / "shared/volumes/train"
 HEAD = TRAINING_VOLUMES / "mr_t1_uih.nii.gz"

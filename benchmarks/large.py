@@ -19,8 +19,8 @@ from common import GIB, measure
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from SuperResolutionLib import io
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 SCALE = 4
 

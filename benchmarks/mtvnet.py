@@ -21,16 +21,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from SuperResolutionLib.device import choose_device, fast_dtype
-from SuperResolutionLib.grid import whole_box
-from SuperResolutionLib.mtvnet.baseline import unfused
-from SuperResolutionLib.mtvnet.config import PRESETS, Config, preset
-from SuperResolutionLib.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.mtvnet.fast.kernels import Convolution, linear
-from SuperResolutionLib.mtvnet.lattice import core_starts
-from SuperResolutionLib.mtvnet.network import MTVNet
-from SuperResolutionLib.mtvnet.transfers import download
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.networks.mtvnet.baseline import unfused
+from SuperResolutionLib.networks.mtvnet.config import PRESETS, Config, preset
+from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.networks.mtvnet.fast.kernels import Convolution, linear
+from SuperResolutionLib.networks.mtvnet.network import MTVNet
+from SuperResolutionLib.runtime.device import choose_device, fast_dtype
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.runtime.transfers import download
+from SuperResolutionLib.volume.grid import whole_box
+from SuperResolutionLib.volume.lattice import core_starts
 
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 0.05, torch.bfloat16: 0.05}
 """Root mean square error, over the output's standard deviation."""

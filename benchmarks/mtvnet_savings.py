@@ -15,16 +15,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid, as_box, whole_box
-from SuperResolutionLib.intensity import IntensityScale
 from SuperResolutionLib.io import find_volumes, read_volume
-from SuperResolutionLib.mtvnet.config import Config
-from SuperResolutionLib.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.mtvnet.loading import build_model, load_model
-from SuperResolutionLib.mtvnet.weights import save_weights
-from SuperResolutionLib.progress import silent
-from SuperResolutionLib.resample import resample
+from SuperResolutionLib.networks.loading import build_model, load_model
+from SuperResolutionLib.networks.mtvnet.config import Config
+from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.networks.weights import save_weights
+from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.intensity import IntensityScale
+from SuperResolutionLib.volume.resample import resample
 
 SMALL = Config((32, 16), (4, 2), (8, 16), (1, 1), (4, 4), 4, 32, 16, 2, 4, 2, (8, 8), position_width=64)
 SCORED_EDGE = 40

@@ -21,10 +21,10 @@ from common import GIB, large_ct, measure, thick_heads
 
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.degradation import Degradation
-from SuperResolutionLib.grid import whole_box
 from SuperResolutionLib.pipeline import survey_inputs
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume.grid import whole_box
 
 CORE, OVERLAP = 64, 4
 RATIO = 4
@@ -40,11 +40,11 @@ def tile(arguments):
     """One tiler in a process of its own. Both get the same estimate, network, precision and tiles."""
     import torch
 
-    from SuperResolutionLib.device import fast_dtype
-    from SuperResolutionLib.mtvnet.any_ratio_inputs import AnyRatioInputs
-    from SuperResolutionLib.mtvnet.engine import Engine, Savings
-    from SuperResolutionLib.mtvnet.loading import load_model
-    from SuperResolutionLib.progress import silent
+    from SuperResolutionLib.networks.loading import load_model
+    from SuperResolutionLib.networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+    from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+    from SuperResolutionLib.runtime.device import fast_dtype
+    from SuperResolutionLib.runtime.progress import silent
 
     volume, cpu = io.read_volume(arguments.scan), torch.device("cpu")
     target, model = output_grid(volume.grid, Request()), load_model(None).retiled(CORE)

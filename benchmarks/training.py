@@ -16,9 +16,9 @@ from pathlib import Path
 import torch
 
 from SuperResolutionLib import io
-from SuperResolutionLib.device import choose_device
-from SuperResolutionLib.mtvnet.weights import config_of
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.networks.weights import config_of
+from SuperResolutionLib.runtime.device import choose_device
 from SuperResolutionLib.training.cache import Entry
 from SuperResolutionLib.training.loop import Trainer
 from SuperResolutionLib.training.preparation import Sources, prepare_cache

@@ -10,9 +10,9 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.memory import describe_bytes
 from SuperResolutionLib.plan import Plan, output_grid
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.memory import describe_bytes
 
 from . import dicom, geometry, proposals, views, wording
 from .form import Form

@@ -15,7 +15,7 @@ import slicer
 import vtk
 from vtk.util import numpy_support
 
-from SuperResolutionLib.grid import LPS_TO_RAS, Grid
+from SuperResolutionLib.volume.grid import LPS_TO_RAS, Grid
 
 FLIP = np.diag(LPS_TO_RAS)[:3]
 """Multiplying a point by this turns LPS into RAS, and back."""

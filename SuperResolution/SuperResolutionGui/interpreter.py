@@ -13,7 +13,7 @@ from typing import Any
 import qt
 import slicer
 
-from SuperResolutionLib.worker.protocol import PATHS_VARIABLE
+from SuperResolutionLib.runtime.worker.protocol import PATHS_VARIABLE
 
 from . import ROOT
 

@@ -14,8 +14,8 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.progress import Progress, part_of
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.progress import Progress, part_of
 
 from . import install, proposals, transfer
 from .results import Record, put_overlay, put_volume

@@ -13,7 +13,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleWidget
 from slicer.util import VTKObservationMixin
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import as_box
+from SuperResolutionLib.volume.grid import as_box
 
 from . import ROOT, geometry, install, views, wording
 from .device_line import DeviceLine

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from SuperResolutionLib.errors import TooLargeError
-from SuperResolutionLib.grid import Grid, as_box
-from SuperResolutionLib.memory import available_bytes
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.memory import available_bytes
+from SuperResolutionLib.volume.grid import Grid, as_box
 
 from .selection import Selection
 

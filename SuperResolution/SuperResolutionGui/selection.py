@@ -10,9 +10,9 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
 from SuperResolutionLib.plan import Plan, make_plan
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume.grid import Grid
 
 from .geometry import own_grid, roi_points
 

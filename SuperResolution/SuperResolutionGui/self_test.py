@@ -19,8 +19,8 @@ class SelfTest(ScriptedLoadableModuleTest):
 
     def test_both_methods_beat_interpolation(self) -> None:
         # These bring in scipy, which Slicer should not have to load at start-up.
-        from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
-        from SuperResolutionLib.resample import resample
+        from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+        from SuperResolutionLib.volume.resample import resample
 
         logic = self.logic_class()
         logic.install_packages()

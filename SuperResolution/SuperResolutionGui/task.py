@@ -17,7 +17,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.progress import Progress
+from SuperResolutionLib.runtime.progress import Progress
 
 T = TypeVar("T")
 Steps = Generator[bool, None, T]

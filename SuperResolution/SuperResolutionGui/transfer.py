@@ -13,8 +13,9 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.worker import voxel_files
+from SuperResolutionLib.runtime.worker import voxel_files
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.header import Header
 
 from . import dicom, geometry
 from .task import AGAIN, Steps
@@ -85,7 +86,7 @@ def _send(
                 reslice.UpdateWholeExtent()
                 file.write(_voxels(reslice.GetOutput()).data)
                 yield AGAIN
-    return voxel_files.describe(path, grid, voxels.dtype, name, thickness)
+    return voxel_files.describe(path, grid, voxels.dtype, name, Header(thickness=thickness))
 
 
 def _unwarping(voxels: np.ndarray, source: Grid, target: Grid, target_to_source_ras: Any, labels: bool) -> Any:

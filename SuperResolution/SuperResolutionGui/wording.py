@@ -7,7 +7,7 @@ from typing import Any
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.volume.grid import Grid
 
 _TIMES = " \N{MULTIPLICATION SIGN} "
 _WORTHWHILE_DB = 0.3

@@ -14,8 +14,8 @@ import qt
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.progress import Progress
-from SuperResolutionLib.worker import protocol
+from SuperResolutionLib.runtime.progress import Progress
+from SuperResolutionLib.runtime.worker import protocol
 
 from . import interpreter
 from .task import WAIT, Steps, make_timer

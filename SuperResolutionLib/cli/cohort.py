@@ -13,8 +13,8 @@ from .. import io
 from ..errors import SuperResolutionError
 from ..io.formats import suffix_of
 from ..plan import choose_method
-from ..records import read_record, write_record
 from ..request import Request
+from ..runtime.records import read_record, write_record
 from . import console
 from .fingerprint import fingerprint
 from .main import describe_error, is_users_error

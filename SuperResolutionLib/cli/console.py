@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from typing import Any
 
-from ..progress import Progress, silent
+from ..runtime.progress import Progress, silent
 
 
 @contextmanager

@@ -27,8 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from .. import io, pipeline
-    from ..phantom import make_phantom, thick_slice_scan
-    from ..resample import resample
+    from ..evaluation.phantom import make_phantom, thick_slice_scan
+    from ..volume.resample import resample
 
     scan_file, result_file = (arguments.output / f"phantom-{name}.nii.gz" for name in ("scan", "result"))
     io.check_destination(result_file, overwrite=True)
@@ -64,7 +64,7 @@ def _draw(panels: dict[str, np.ndarray], white: float, path: Path) -> None:
     """A coronal cut through each volume, across the thick slices."""
     from matplotlib.figure import Figure
 
-    from ..atomic import atomic_path
+    from ..runtime.atomic import atomic_path
 
     figure = Figure(figsize=(3.2 * len(panels), 3.6), facecolor="black", layout="constrained")
     for axes, (title, voxels) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):

@@ -11,7 +11,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import SuperResolutionError
-from ..memory import available_bytes, describe_bytes
+from ..runtime.memory import available_bytes, describe_bytes
 
 _PACKAGES = (
     "numpy",
@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> int:
         "fault": None,
     }
     try:
-        from ..device import describe_devices
-        from ..mtvnet.loading import SHIPPED_WEIGHTS, load_model
+        from ..networks.loading import SHIPPED_WEIGHTS, load_model
+        from ..runtime.device import describe_devices
 
         findings["devices"] = asdict(describe_devices())
         count = sum(parameter.numel() for parameter in load_model().parameters())

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import SuperResolutionError
-from ..progress import part_of
 from ..request import DEVICES, Request
+from ..runtime.progress import part_of
 from ..training.run_folder import RECORD
 from ..training.stored import read_record
 from .console import printable, progress_bar, say
@@ -86,8 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     """By label. Bad weights and devices are refused here, and torch's start is kept out of the timings."""
-    from ..device import choose_device
-    from ..mtvnet.loading import load_model
+    from ..networks.loading import load_model
+    from ..runtime.device import choose_device
 
     shared = {"profile": arguments.profile if arguments.told else "auto", "device": arguments.device}
     methods = arguments.method or ([] if arguments.weights else ["mtvnet"])

@@ -25,6 +25,7 @@ COMMANDS = {
     "train": "train MTVNet on your own volumes",
     "degrade": "make a coarse scan from a fine volume",
     "evaluate": "score results against fine volumes",
+    "convert": "rewrite a checkpoint in the format of MTVNet's authors as a weights file",
     "explain": "show which input voxels a result depends on",
 }
 USER_ERRORS = (SuperResolutionError, OSError, MemoryError)
@@ -73,7 +74,7 @@ def is_users_error(error: Exception) -> bool:
 
 def _is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, RuntimeError) and sys.modules.get("torch"):
-        from ..device import is_out_of_memory
+        from ..runtime.device import is_out_of_memory
 
         return is_out_of_memory(error)
     return isinstance(error, MemoryError)

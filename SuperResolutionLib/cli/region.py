@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import LPS_TO_RAS, Grid, as_box, box_shape
+from ..volume.grid import LPS_TO_RAS, Grid, as_box, box_shape
 
 
 def region_corners(region: str | tuple[tuple[int | None, int | None], ...], grid: Grid) -> np.ndarray:

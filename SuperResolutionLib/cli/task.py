@@ -11,14 +11,14 @@ from typing import Any
 from .. import io
 from ..errors import SuperResolutionError, TooLargeError
 from ..frames import Report, plan_frames, run_frames
-from ..grid import Grid
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
 from ..io.regrid import straight_grid, straightened
 from ..large import fits_blocks
 from ..plan import Plan
-from ..progress import Progress, part_of
 from ..request import Request
+from ..runtime.progress import Progress, part_of
+from ..volume.grid import Grid
 from . import console
 from .fingerprint import fingerprint
 from .region import region_corners

@@ -14,13 +14,13 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from ..device import choose_device
 from ..errors import SuperResolutionError
-from ..grid import Grid
-from ..mtvnet.loading import load_model
-from ..progress import Progress, part_of, silent
+from ..networks.loading import load_model
 from ..request import Request
-from ..volume import Volume
+from ..runtime.device import choose_device
+from ..runtime.progress import Progress, part_of, silent
+from ..volume.grid import Grid
+from ..volume.volume import Volume
 from .slices import array_axes
 from .tile import tile_around
 

@@ -9,10 +9,10 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from ..atomic import atomic_path
-from ..grid import Grid, whole_box
-from ..intensity import IntensityScale
-from ..volume import Volume
+from ..runtime.atomic import atomic_path
+from ..volume.grid import Grid, whole_box
+from ..volume.intensity import IntensityScale
+from ..volume.volume import Volume
 from .attribution import Attribution
 from .slices import PLANES, pixel_aspect, upright_plane
 

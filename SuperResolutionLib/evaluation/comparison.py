@@ -10,11 +10,11 @@ import numpy as np
 
 from .. import pipeline
 from ..errors import SuperResolutionError
-from ..intensity import IntensityScale
-from ..progress import Progress, part_of, silent
 from ..request import Request
-from ..resample import resample
-from ..volume import Volume
+from ..runtime.progress import Progress, part_of, silent
+from ..volume.intensity import IntensityScale
+from ..volume.resample import resample
+from ..volume.volume import Volume
 from .degradation import Degradation
 from .metrics import Scores, scores, slicewise_scores
 from .slices import PLANES, pixel_aspect, upright_plane

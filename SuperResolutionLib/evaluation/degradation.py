@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..acquisition import Acquisition
 from ..errors import SuperResolutionError
-from ..grid import Grid, as_box
-from ..intensity import IntensityScale
+from ..physics.acquisition import Acquisition
 from ..pipeline import finish
-from ..volume import Volume
+from ..volume.grid import Grid, as_box
+from ..volume.header import Header
+from ..volume.intensity import IntensityScale
+from ..volume.volume import Volume
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Degradation:
         voxels = Acquisition.named(grid, self.profile, self.thickness).observe(anatomy, fine.grid)
         if self.noise:
             voxels += self.noise * np.random.default_rng(self.seed).standard_normal(grid.shape, np.float32)
-        return Volume(finish(voxels, grid, fine, intensity), grid, fine.name, self.thickness)
+        return Volume(finish(voxels, grid, fine, intensity), grid, fine.name, Header(thickness=self.thickness))
 
     def __str__(self) -> str:
         sizes = " x ".join(f"{value:g}" for value in self.spacing or self.scale or (2,))

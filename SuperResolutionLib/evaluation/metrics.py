@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from skimage import metrics
 
-from ..acquisition import AxisSampling
-from ..grid import as_box
-from ..volume import Volume
+from ..physics.acquisition import AxisSampling
+from ..volume.grid import as_box
+from ..volume.volume import Volume
 from .slices import array_axes
 
 _TRIMMED_COARSE_VOXELS = 4

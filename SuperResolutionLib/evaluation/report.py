@@ -15,7 +15,7 @@ from string import Template
 import numpy as np
 from matplotlib.image import imsave
 
-from ..atomic import atomic_path
+from ..runtime.atomic import atomic_path
 from .comparison import BASELINE, Comparison, Row
 from .slices import PLANES
 

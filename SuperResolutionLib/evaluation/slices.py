@@ -7,7 +7,7 @@ from itertools import permutations
 
 import numpy as np
 
-from ..grid import Grid
+from ..volume.grid import Grid
 
 PLANES = {"Axial": (2, 1, 0), "Coronal": (1, 2, 0), "Sagittal": (0, 2, 1)}
 """The patient axes (left 0, posterior 1, superior 2) through, down and across each plane."""

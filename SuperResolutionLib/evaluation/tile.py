@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..acquisition import along_axes, mirrored
-from ..grid import Box, Grid, as_box, whole_box
-from ..mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..mtvnet.placement import Rescaled, network_grid
-from ..mtvnet.weights import config_of, info_of
+from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.placement import Rescaled, network_grid
+from ..networks.weights import config_of, info_of
 from ..pipeline import survey_inputs
 from ..plan import output_grid
 from ..request import Request
-from ..resample import narrowed, restoration_matrices
-from ..volume import Volume
+from ..volume.grid import Box, Grid, as_box, whole_box
+from ..volume.matrices import along_axes, mirrored
+from ..volume.resample import narrowed, restoration_matrices
+from ..volume.volume import Volume
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import SuperResolutionError
-from ..grid import Grid
-from ..memory import describe_bytes
+from ..runtime.memory import describe_bytes
+from ..volume.grid import Grid
 from .formats import WRITTEN_SUFFIXES, format_of, is_zarr, suffix_of
 
 PathLike = str | os.PathLike[str]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import SuperResolutionError
+from ..volume.slices import POSITION_ROUNDING, even_lattice
 from .dicom_stacks import Slice, Stack
 
 _SAME_PLACE_MM = 1e-4
-_ROUNDING = 0.05  # of a slice gap, or twice that of a pixel: what positions written with few decimals can be off by
 _MOST_FILLED_IN = 8  # even slices for each real one
 _FRAME_ORDER = ("TemporalPositionIndex", "TemporalPositionIdentifier", "TriggerTime", "EchoTime", "InstanceNumber")
 
@@ -23,8 +23,8 @@ class Layout:
     ijk_to_lps: np.ndarray | None = None
     uneven_k: np.ndarray | None = None
     """The slices as continuous k indices of the grid, if they do not lie on it."""
-    thickness: float | None = None
-    """In mm along k."""
+    thicknesses: np.ndarray | None = None
+    """Of each slice, in mm along k."""
     notes: tuple[str, ...] = ()
 
 
@@ -40,7 +40,7 @@ def lay_out(stack: Stack, name: str) -> Layout:
 
     pixel = stack.plane[6:].min()
     rise = (points[-1] - points[0]) / heights[-1]  # the move for each mm along the normal
-    if np.linalg.norm(rise - normal) * heights[-1] < 2 * _ROUNDING * pixel:
+    if np.linalg.norm(rise - normal) * heights[-1] < 2 * POSITION_ROUNDING * pixel:
         rise = normal
     elif np.linalg.norm(points - points[0] - np.outer(heights, rise), axis=1).max() < pixel / 2:
         tilt = np.degrees(np.arccos(min(1 / np.linalg.norm(rise), 1)))
@@ -51,7 +51,7 @@ def lay_out(stack: Stack, name: str) -> Layout:
             f"the slices of {name} are shifted against each other and form no grid; keep one acquisition in the folder"
         )
 
-    first, step, depth, uneven = _even_heights(heights)
+    first, step, depth, uneven = even_lattice(heights)
     if depth > _MOST_FILLED_IN * len(heights):
         raise SuperResolutionError(
             f"{name} has a gap of {np.diff(heights).max():.4g} mm among slices {step:.3g} mm apart; "
@@ -61,14 +61,14 @@ def lay_out(stack: Stack, name: str) -> Layout:
         gaps = np.diff(heights)
         notes.append(
             f"The {len(heights)} slices of {name} are {gaps.min():.3g} to {gaps.max():.3g} mm apart; "
-            f"they are interpolated to {depth} slices {step:.3g} mm apart."
+            f"each is taken where it lies, within a grid of {depth} slices {step:.3g} mm apart."
         )
     ijk_to_lps = np.eye(4)
     ijk_to_lps[:3] = np.transpose(
         [along_i * stack.plane[7], along_j * stack.plane[6], rise * step, points[0] + rise * first]
     )
-    thickness = min(float(piece.get("SliceThickness", 0)) for piece in frames[0])
-    stated = thickness * float(np.linalg.norm(rise)) if 0.05 * step < thickness < 20 * step else None
+    thicknesses = np.array([float(piece.get("SliceThickness", 0)) for piece in frames[0]]) * np.linalg.norm(rise)
+    stated = thicknesses if thicknesses.min() > 0 else None
     return Layout(frames, depth, ijk_to_lps, (heights - first) / step if uneven else None, stated, tuple(notes))
 
 
@@ -97,17 +97,3 @@ def _frames(slices: list[Slice], normal: np.ndarray, name: str) -> tuple[list[li
             )
         notes.append(f"{len(slices) - len(places)} slice(s) of {name} repeat a position; the first of each is used.")
     return [list(frame) for frame in zip(*places, strict=False)], notes
-
-
-def _even_heights(heights: np.ndarray) -> tuple[float, float, int, bool]:
-    """First height, step and count of even slices over the same range, and whether the real ones miss them."""
-    even = np.linspace(0, heights[-1], len(heights))
-    if np.abs(heights - even).max() <= _ROUNDING * even[1]:
-        return 0.0, float(even[1]), len(heights), False
-    # The finest spacing that is common, in step with those slices, so that they pass through unchanged.
-    gaps = np.diff(heights)
-    common = np.abs(gaps / np.quantile(gaps, 0.25, method="nearest") - 1) < _ROUNDING
-    step = float(gaps[common].mean())
-    anchor = heights[common.argmax()]
-    first = float(anchor - step * round(anchor / step))
-    return first, step, round((heights[-1] - first) / step) + 1, True

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 import zipfile
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 import pydicom
 
 from ..errors import SuperResolutionError
+from ..volume.header import Header
+from ..volume.slices import AcquiredSlices
 from .dicom_geometry import Layout, lay_out
 from .dicom_stacks import Slice, Stack, damaged_file, find_stacks
 from .finding import visible_files
@@ -46,12 +49,19 @@ def open_dicom(path: Path, reading: Reading) -> Source:
     channel_count = int(header.get("SamplesPerPixel", 1))
     dtype = reading.voxel_type(_rescaled_type(stack), channel_count)
     grid = reading.grid(shape, layout.ijk_to_lps)
-    whole = (len(layout.frames), *shape)
-    frames = frames_read_whole(lambda: _load(layout, dtype, reading), whole, dtype, name, channel_count)
+    whole = (len(layout.frames), len(layout.frames[0]), *shape[1:])
+    frames: list[Any] = frames_read_whole(lambda: _load(layout, dtype, reading), whole, dtype, name, channel_count)
     # A stated thickness is the blur along the thickest axis, so it is of use only if that is the slice axis.
-    thickness = layout.thickness if grid.thick_axis == 0 and reading.spacing_ijk is None else None
+    thicknesses = layout.thicknesses if grid.thick_axis == 0 and reading.spacing_ijk is None else None
+    if layout.uneven_k is not None or (thicknesses is not None and np.ptp(thicknesses) > 0.01 * thicknesses.max()):
+        positions = np.arange(layout.depth) if layout.uneven_k is None else layout.uneven_k
+        frames = [AcquiredSlices(frame, positions, layout.depth, thicknesses) for frame in frames]
+    stated = replace(
+        Header.from_fields("DICOM header", layout.frames[0][0].get),
+        thickness=None if thicknesses is None else float(thicknesses.min()),
+    )
     frame_step = 1.0 if len(frames) > 1 else None
-    return Source.of(frames, grid, name, thickness, frame_step=frame_step, dicom=header, notes=notes + layout.notes)
+    return Source.of(frames, grid, name, stated, frame_step=frame_step, dicom=header, notes=notes + layout.notes)
 
 
 def _stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
@@ -114,11 +124,7 @@ def _load(layout: Layout, dtype: np.dtype, reading: Reading) -> np.ndarray:
             for plane, piece in planes:
                 slope, intercept = _rescale(piece)
                 plane[:] = reading.one_channel(stored[piece.frame]) * np.float64(slope) + intercept
-    if layout.uneven_k is None:
-        return voxels
-    from .regrid import evenly_sliced  # brings scipy
-
-    return np.stack([evenly_sliced(frame, layout.uneven_k, layout.depth) for frame in voxels])
+    return voxels
 
 
 def _stored_values(file: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from ..grid import Box, as_shape, box_shape
+from ..volume.grid import Box, as_shape, box_shape
 from .formats import format_of, open_unpacked, suffix_of
 from .images import frame_step_of, ijk_to_lps_of, to_image
 from .lazy import LazyVoxels, check_length, frames_read_whole, uncompressed_frames

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import SuperResolutionError, TooLargeError
-from ..grid import Box, Shape, as_box, as_shape, box_shape
-from ..memory import available_bytes, describe_bytes
+from ..runtime.memory import available_bytes, describe_bytes
+from ..volume.grid import Box, Shape, as_box, as_shape, box_shape
 
 _SMALL_BYTES = 2**26  # not worth asking the operating system about
 

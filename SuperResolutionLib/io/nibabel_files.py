@@ -13,7 +13,7 @@ import nibabel as nib
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import LPS_TO_RAS, Box
+from ..volume.grid import LPS_TO_RAS, Box
 from .formats import format_of, open_unpacked, suffix_of
 from .lazy import LazyVoxels, check_length, frames_read_whole, uncompressed_frames
 from .source import Reading, Source, millimetres_per

@@ -19,8 +19,8 @@ from ome_zarr_models.v05.multiscales import Dataset, Multiscale
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from ..errors import SuperResolutionError
-from ..grid import Box, Grid, as_box, as_shape, box_shape
-from ..volume import to_voxel_type
+from ..volume.grid import Box, Grid, as_box, as_shape, box_shape
+from ..volume.volume import to_voxel_type
 from .lazy import LazyVoxels
 from .source import Reading, Source, millimetres_per
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import errno
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..volume import Volume
+from ..volume.grid import whole_box
+from ..volume.volume import Volume
 from .finding import is_dicom
 from .formats import format_of, is_zarr
 from .lazy import failures_as_messages
+from .sidecar import read_sidecar
 from .source import Reading, Source
 from .tiff_folder import open_tiff_folder, slice_stacks, tiff_reader
 
@@ -46,7 +49,11 @@ def open_source(
     if not (path.is_dir() or (path.is_file() and path.stat().st_size)):
         raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
     with failures_as_messages(reading.name):
-        return _open(path, reading)
+        source = _open(path, reading)
+    if format_of(path) == "NIfTI" and (header := read_sidecar(path)):
+        header = replace(header, thickness=None) if spacing.size else header
+        return replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames))
+    return source
 
 
 def read_volume(
@@ -56,11 +63,11 @@ def read_volume(
     series: str | int | None = None,
     channel: str | int | None = None,
 ) -> Volume:
-    """One 3D volume, in memory. The options are those of `open_source`."""
+    """One 3D volume as an array, with uneven slices interpolated. The options are those of `open_source`."""
     source = open_source(path, input_spacing=input_spacing, series=series, channel=channel)
     if len(source.frames) > 1:
         raise SuperResolutionError(f"{source.name} is 4D, with {len(source.frames)} frames; give a single 3D volume")
-    return source.in_memory().frames[0]
+    return source.frames[0].cropped(whole_box(source.grid.shape))
 
 
 def _open(path: Path, reading: Reading) -> Source:

@@ -1,4 +1,4 @@
-"""Bringing uneven or tilted slices onto a plainer grid, without letting CT padding ring into the anatomy."""
+"""Bringing tilted slices onto a rectangular grid, without letting CT padding ring into the anatomy."""
 
 from __future__ import annotations
 
@@ -6,36 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..acquisition import along_axes, spline_matrix
 from ..errors import SuperResolutionError
-from ..grid import Grid, as_shape
-from ..intensity import IntensityScale
-from ..volume import Volume
-
-
-def evenly_sliced(voxels: np.ndarray, positions: np.ndarray, depth: int) -> np.ndarray:
-    """Slices 0 to depth - 1, from slices at the continuous, rising indices `positions`."""
-    from scipy.interpolate import CubicHermiteSpline  # slow to import, and rarely needed
-
-    count = len(positions)
-    before, after = np.maximum(np.arange(count) - 1, 0), np.minimum(np.arange(count) + 1, count - 1)
-    # Slopes span both neighbours: a smoother spline would swing wildly around two slices that nearly coincide.
-    slopes = (np.eye(count)[after] - np.eye(count)[before]) / (positions[after] - positions[before])[:, None]
-    wanted = np.arange(depth).clip(positions[0], positions[-1])
-    weights = CubicHermiteSpline(positions, np.eye(count), slopes)(wanted)
-
-    scale = IntensityScale.measure(Volume(voxels, Grid.axis_aligned(voxels.shape)))
-    even = np.empty((depth, *voxels.shape[1:]), voxels.dtype)
-    for plane, row, position in zip(even, weights, wanted, strict=True):
-        distances = np.abs(positions - position)
-        plane[:] = nearest = voxels[distances.argmin()]
-        if distances.min() > 1e-3:
-            used = np.flatnonzero(row)
-            values = scale.restore(
-                np.tensordot(row[used].astype(np.float32), scale.normalise(voxels[used]), 1), even.dtype
-            )
-            np.copyto(plane, values, where=nearest != scale.padding)
-    return even
+from ..volume.grid import Grid, as_shape
+from ..volume.intensity import IntensityScale
+from ..volume.matrices import along_axes, spline_matrix
+from ..volume.slices import AcquiredSlices
+from ..volume.volume import Volume
 
 
 def straight_grid(grid: Grid) -> Grid:
@@ -58,12 +34,14 @@ def straightened(volume: Volume) -> Volume:
     """A volume in memory on its `straight_grid`. New corners get the CT padding, or else the lowest value."""
     if (grid := straight_grid(volume.grid)) is volume.grid:
         return volume
-    scale = IntensityScale.measure(volume)
+    acquired = volume.voxels if isinstance(volume.voxels, AcquiredSlices) else None
+    slices = acquired.slices if acquired else volume.voxels
+    scale = IntensityScale.measure(Volume(slices, Grid.axis_aligned(slices.shape), volume.name))
     outside = scale.lowest if scale.padding is None else scale.padding
-    voxels = np.full(grid.shape, outside, volume.voxels.dtype)
+    voxels = np.full((len(slices), *grid.shape[1:]), outside, volume.voxels.dtype)
     for k, plane in enumerate(voxels):
-        old = volume.voxels[k : k + 1]
-        first = volume.grid.to_index(grid.to_lps([k, 0, 0]))
+        old = slices[k : k + 1]
+        first = volume.grid.to_index(grid.to_lps([acquired.positions[k] if acquired else k, 0, 0]))
         positions = [first[axis] + np.arange(grid.shape[axis]) for axis in (1, 2)]
         inside = [(at > -0.5) & (at < size - 0.5) for at, size in zip(positions, old.shape[1:], strict=True)]
         positions = [at[kept] for at, kept in zip(positions, inside, strict=True)]
@@ -71,5 +49,9 @@ def straightened(volume: Volume) -> Volume:
         values = scale.restore(along_axes([None, *matrices], scale.normalise(old))[0], voxels.dtype)
         values[old[0][np.ix_(*(np.rint(at).astype(int) for at in positions))] == scale.padding] = outside
         plane[np.ix_(*inside)] = values
-    thickness = volume.thickness and volume.thickness * float(grid.spacing[0] / volume.grid.spacing[0])
-    return replace(volume, voxels=voxels, grid=grid, thickness=thickness)
+    shortening = float(grid.spacing[0] / volume.grid.spacing[0])
+    header = replace(volume.header, thickness=volume.header.thickness and volume.header.thickness * shortening)
+    if acquired:
+        thicknesses = None if acquired.thicknesses is None else acquired.thicknesses * shortening
+        return Volume(replace(acquired, slices=voxels, thicknesses=thicknesses), grid, volume.name, header)
+    return Volume(voxels, grid, volume.name, header)

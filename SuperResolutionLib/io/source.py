@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import SuperResolutionError, TooLargeError
-from ..grid import Grid, whole_box
 from ..plan import MAX_AXIS_VOXELS
-from ..volume import Volume
+from ..volume.grid import Grid, whole_box
+from ..volume.header import Header
+from ..volume.volume import Volume
 
 MAX_FRAMES = 10_000
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)  # ITU-R BT.709
@@ -42,8 +43,8 @@ class Source:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, frames: Sequence[Any], grid: Grid, name: str, thickness: float | None = None, **rest: Any) -> Source:
-        return cls(tuple(Volume(voxels, grid, name, thickness) for voxels in frames), **rest)
+    def of(cls, frames: Sequence[Any], grid: Grid, name: str, header: Header | None = None, **rest: Any) -> Source:
+        return cls(tuple(Volume(voxels, grid, name, header or Header()) for voxels in frames), **rest)
 
     @property
     def grid(self) -> Grid:
@@ -63,11 +64,11 @@ class Source:
         return bool(getattr(self.frames[0].voxels, "random_access", False))
 
     def in_memory(self) -> Source:
-        return replace(self, frames=tuple(frame.cropped(whole_box(self.grid.shape)) for frame in self.frames))
+        return replace(self, frames=tuple(frame.in_memory() for frame in self.frames))
 
     def stacked(self) -> np.ndarray:
         """[frame, k, j, i]. A single frame in memory is not copied."""
-        frames = [frame.voxels for frame in self.in_memory().frames]
+        frames = [np.asarray(frame.voxels[whole_box(self.grid.shape)]) for frame in self.frames]
         return frames[0][None] if len(frames) == 1 else np.stack(frames)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import tifffile
 
 from ..errors import SuperResolutionError
-from ..grid import Box, as_shape
+from ..volume.grid import Box, as_shape
 from .lazy import LazyVoxels, uncompressed_frames
 from .source import Reading, Source, millimetres_per
 

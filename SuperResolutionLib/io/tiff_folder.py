@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import Box, as_shape, box_shape
+from ..volume.grid import Box, as_shape, box_shape
 from .formats import format_of, is_hidden
 from .lazy import LazyVoxels, failures_as_messages
 from .source import Reading, Source

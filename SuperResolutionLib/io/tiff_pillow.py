@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import SuperResolutionError
-from ..grid import Box, as_shape
+from ..volume.grid import Box, as_shape
 from .lazy import LazyVoxels
 from .source import Reading, Source
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..atomic import atomic_path
-from ..volume import Volume
+from ..runtime.atomic import atomic_path
+from ..volume.volume import Volume
 from .destination import PathLike, check_capacity, check_destination, output_format
 from .lazy import missing_package
 from .source import Source

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import Box, as_box, box_shape
 from ..io.ome_zarr import fill_from_finer, open_level
 from ..job import Job, Scan
 from ..pipeline import finish
 from ..plan import Plan
-from ..progress import Progress, silent
 from ..request import Request
-from ..volume import Volume
+from ..runtime.progress import Progress, silent
+from ..volume.grid import Box, as_box, box_shape
+from ..volume.volume import Volume
 
 _ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU, that its process has
 
@@ -72,8 +72,8 @@ def run_block(job: BlockJob, block: Block, progress: Progress = silent) -> Block
 
 @lru_cache(maxsize=1)
 def _prepared(job: BlockJob) -> tuple[Any, str, list[str]]:
-    from ..device import choose_device  # the process that only hands out blocks to a cluster needs no torch
-    from ..mtvnet.method import prepare
+    from ..networks.mtvnet.method import prepare
+    from ..runtime.device import choose_device  # the process that only hands out blocks to a cluster needs no torch
 
     device, notes = choose_device(job.request.device)
     return prepare(Job((job.scan,), job.plan.whole, job.request, device)), str(device), notes

@@ -12,15 +12,15 @@ import numpy as np
 from ..errors import TooLargeError
 from ..frames import Report
 from ..io.destination import check_capacity, check_destination
-from ..memory import available_bytes, describe_bytes
+from ..io.workspace import Workspace
 from ..pipeline import survey_inputs
 from ..plan import make_plan
-from ..progress import Progress, part_of, silent
 from ..request import Request
-from ..volume import Volume
+from ..runtime.executors import executor
+from ..runtime.memory import available_bytes, describe_bytes
+from ..runtime.progress import Progress, part_of, silent
+from ..volume.volume import Volume
 from .blocks import BlockJob, BlockReport
-from .executors import executor
-from .workspace import Workspace
 
 BLOCK_EDGE = 384
 """Tiles that straddle two blocks are computed twice, so blocks are large: this one is 216 MiB of float32."""

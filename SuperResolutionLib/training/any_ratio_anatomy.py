@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import Profile, along_axes, mirrored, profile_matrix
-from ..grid import Shape, as_box
-from ..volume import Volume
+from ..physics.acquisition import Profile, profile_matrix
+from ..volume.grid import Shape, as_box
+from ..volume.matrices import along_axes, mirrored
+from ..volume.volume import Volume
 from .simulation import log_uniform
 
 

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import Acquisition, mirrored
-from ..grid import Grid, as_box, whole_box
-from ..intensity import UNIT_SCALE
-from ..mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..mtvnet.config import Config
-from ..resample import resample
-from ..survey import cautious, describe_scan
-from ..volume import Volume
+from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.config import Config
+from ..physics.acquisition import Acquisition
+from ..physics.survey import cautious, describe_scan
+from ..volume.grid import Grid, as_box, whole_box
+from ..volume.intensity import UNIT_SCALE
+from ..volume.matrices import mirrored
+from ..volume.resample import resample
+from ..volume.volume import Volume
 from .any_ratio_anatomy import augmented_block
 from .examples import Batch
 from .simulation import Simulation, random_noise

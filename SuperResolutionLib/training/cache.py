@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import atomic_path
 from ..errors import SuperResolutionError
-from ..grid import Grid, Shape, as_shape
-from ..volume import Volume
+from ..runtime.atomic import atomic_path
+from ..volume.grid import Grid, Shape, as_shape
+from ..volume.header import Header
+from ..volume.volume import Volume
 from .stored import read_record
 
 INDEX = "cache.json"
@@ -98,7 +99,7 @@ def _open_volume(folder: Path, record: dict[str, Any], name: str) -> Volume:
     voxels = PackedVoxels(folder / record["file"], as_shape(record["shape"]), record["centre"], record["step"])
     if np.load(voxels.path, mmap_mode="r").shape != voxels.shape:
         raise ValueError("its size has changed")
-    return Volume(voxels, Grid(voxels.shape, record["index_to_lps"]), name, record["thickness"])
+    return Volume(voxels, Grid(voxels.shape, record["index_to_lps"]), name, Header(thickness=record["thickness"]))
 
 
 def _store_volume(path: Path, volume: Volume) -> dict[str, Any]:
@@ -111,7 +112,7 @@ def _store_volume(path: Path, volume: Volume) -> dict[str, Any]:
         "file": _save(path, stored),
         "shape": volume.grid.shape,
         "index_to_lps": volume.grid.index_to_lps.tolist(),
-        "thickness": volume.thickness,
+        "thickness": volume.header.thickness,
         "centre": centre,
         "step": step,
     }

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import Profile, along_axes, mirrored, profile_matrix
-from ..grid import as_box
-from ..mtvnet.config import Config
+from ..networks.mtvnet.config import Config
+from ..physics.acquisition import Profile, profile_matrix
+from ..volume.grid import as_box
+from ..volume.matrices import along_axes, mirrored
 from .cache import BYTES_PER_VOXEL, Entry
 from .examples import Batch
 from .patches import CoreSpline, Patch, as_batch, core_start, pick_place, random_flips

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..grid import Box, as_box, whole_box
+from ..volume.grid import Box, as_box, whole_box
 
 _POINTS = 2048
 _SAMPLE_EDGE = 96

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..atomic import atomic_path
+from ..runtime.atomic import atomic_path
 from .run_folder import RunFolder
 
 COLUMNS = ("step", "seconds", "loss", "learning_rate", "validation_gain_db")

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..device import fast_dtype
 from ..errors import SuperResolutionError
-from ..mtvnet.weights import WeightsInfo, config_of, save_weights
-from ..progress import Progress
+from ..networks.weights import WeightsInfo, config_of, save_weights
+from ..runtime.device import fast_dtype
+from ..runtime.progress import Progress
 from .any_ratio_examples import AnyRatioExamples
 from .any_ratio_optimiser import Muon
 from .examples import Batch

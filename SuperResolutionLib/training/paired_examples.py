@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..acquisition import mirrored
 from ..errors import SuperResolutionError
-from ..grid import as_box
-from ..intensity import UNIT_SCALE
-from ..mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..mtvnet.config import Config
-from ..resample import Resampled, resampling_matrices
-from ..survey import survey
-from ..volume import Volume
+from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.config import Config
+from ..physics.survey import survey
+from ..volume.grid import as_box
+from ..volume.intensity import UNIT_SCALE
+from ..volume.matrices import mirrored
+from ..volume.resample import Resampled, resampling_matrices
+from ..volume.volume import Volume
 from .cache import Entry
 from .examples import Batch
 from .patches import CoreSpline, Patch, as_batch, core_start, pick_place, random_flips

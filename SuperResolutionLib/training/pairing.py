@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ..acquisition import Acquisition
 from ..errors import SuperResolutionError
-from ..grid import Grid, as_shape
-from ..resample import resample
-from ..volume import Volume
+from ..physics.acquisition import Acquisition
+from ..volume.grid import Grid, as_shape
+from ..volume.header import Header
+from ..volume.resample import resample
+from ..volume.volume import Volume
 from .simulation import MAX_RATIO
 
 _MIN_OVERLAP = 4
@@ -50,7 +51,7 @@ def matched_pair(fine: Volume, coarse: Volume, scale: float | None) -> tuple[Vol
     voxels = (voxels - seen.mean()) * gain + measured.mean()
     if not covered.all():
         voxels = np.where(covered, voxels, resample(coarse.voxels, coarse.grid, target))
-    return replace(fine, voxels=voxels, grid=target, thickness=None), coarse, covered
+    return replace(fine, voxels=voxels, grid=target, header=Header()), coarse, covered
 
 
 def _regridded(volume: Volume, target: Grid) -> tuple[np.ndarray, np.ndarray]:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from ..acquisition import along_axes, spline_matrix
+from ..volume.matrices import along_axes, spline_matrix
 from .cache import Entry
 from .examples import Batch
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..grid import Box, whole_box
-from ..intensity import IntensityScale
-from ..memory import available_bytes
-from ..progress import Progress, silent
-from ..volume import Volume
+from ..runtime.memory import available_bytes
+from ..runtime.progress import Progress, silent
+from ..volume.grid import Box, whole_box
+from ..volume.intensity import IntensityScale
+from ..volume.volume import Volume
 from .cache import BYTES_PER_VOXEL, INDEX, Entry, is_cache, open_cache, open_entry, store_entry
 from .foreground import densest_box, foreground_points
 from .pairing import matched_pair
@@ -165,7 +165,7 @@ def _opened(path: Path, sources: Sources, budget: int | None) -> Volume:
         raise SuperResolutionError("it is 4D, and training takes 3D volumes")
     affordable = available_bytes() // _WORKING_BYTES_PER_VOXEL
     if source.grid.voxel_count <= affordable:
-        return source.in_memory().frames[0]
+        return source.frames[0].cropped(whole_box(source.grid.shape))
     if budget is None or budget > affordable:
         raise SuperResolutionError("it is too large for this computer's memory; crop it, or set a low --cache-gb")
     return source.frames[0]

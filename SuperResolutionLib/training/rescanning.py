@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..acquisition import Acquisition, Profile, along_axes, profile_matrix
-from ..grid import Grid, as_box, whole_box
 from ..job import Scan
-from ..mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..physics.acquisition import Acquisition, Profile, profile_matrix
 from ..plan import ANISOTROPY
+from ..volume.grid import Grid, as_box, whole_box
+from ..volume.matrices import along_axes
 from .any_ratio_examples import ScannedBlock
 
 _BLOCK_EDGE = 64

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..atomic import SCRATCH_PREFIX, atomic_path
 from ..errors import SuperResolutionError
+from ..runtime.atomic import SCRATCH_PREFIX, atomic_path
 from .recipe import overridden
 from .stored import read_record, write_record
 

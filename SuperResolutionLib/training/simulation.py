@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..acquisition import Profile
+from ..physics.acquisition import Profile
 
 MAX_RATIO = 8.0
 

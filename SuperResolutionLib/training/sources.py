@@ -8,7 +8,7 @@ from typing import Protocol
 import torch
 
 from ..errors import SuperResolutionError
-from ..mtvnet.config import Config
+from ..networks.mtvnet.config import Config
 from .cache import Entry
 from .examples import Batch
 from .recipe import Recipe

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..atomic import atomic_path
 from ..errors import SuperResolutionError
+from ..runtime.atomic import atomic_path
 
 FORMAT = 1
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import ndimage
 
-from ..acquisition import along_axes, spline_matrix
+from ..volume.matrices import along_axes, spline_matrix
 from .simulation import log_uniform
 
 EDGE = 96

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..device import choose_device, is_out_of_memory
 from ..errors import SuperResolutionError
-from ..mtvnet.config import Config, preset
-from ..mtvnet.loading import build_model, load_model
-from ..mtvnet.weights import config_of
-from ..progress import Progress, silent
+from ..networks.loading import build_model, load_model
+from ..networks.mtvnet.config import Config, preset
+from ..networks.weights import config_of
+from ..runtime.device import choose_device, is_out_of_memory
+from ..runtime.progress import Progress, silent
 from .loop import Standing, Trainer
 from .preparation import Sources, prepare_cache, split_by_subject
 from .recipe import SHIPPED, Recipe
@@ -89,7 +89,7 @@ def first_model(recipe: Recipe) -> nn.Module:
             raise SuperResolutionError(f"{recipe.weights} enlarges {config.scale} times and can learn no other scale")
         return model
     if recipe.preset in (None, "compact"):
-        from ..mtvnet.any_ratio import COMPACT
+        from ..networks.mtvnet.any_ratio import COMPACT
 
         config = COMPACT
     elif recipe.scale in (None, 2, 3, 4):

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 import slicer
 
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.host.application import Host
 from Testing.host.user import User
 

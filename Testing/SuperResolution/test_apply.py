@@ -6,10 +6,10 @@ import slicer
 from slicer.util import arrayFromVolume
 
 from SuperResolutionLib import __version__, io
-from SuperResolutionLib.grid import Grid, as_box
-from SuperResolutionLib.phantom import thick_slice_scan
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.evaluation.phantom import thick_slice_scan
+from SuperResolutionLib.volume.grid import Grid, as_box
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 from Testing.host import scene
 
 

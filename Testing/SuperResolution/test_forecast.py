@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import slicer
 
-from SuperResolutionLib import memory, plan
+from SuperResolutionLib import plan
+from SuperResolutionLib.runtime import memory
 from Testing.host import scene
 
 X = " \N{MULTIPLICATION SIGN} "

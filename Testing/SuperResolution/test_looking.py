@@ -8,7 +8,7 @@ import slicer
 from scipy import ndimage
 from slicer.util import arrayFromVolume
 
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.host import scene
 
 

@@ -5,10 +5,10 @@ import pytest
 import slicer
 from slicer.util import arrayFromVolume
 
-from SuperResolutionLib.phantom import thick_slice_scan
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
-from SuperResolutionLib.worker import voxel_files
+from SuperResolutionLib.evaluation.phantom import thick_slice_scan
+from SuperResolutionLib.runtime.worker import voxel_files
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 from Testing.host import scene
 
 

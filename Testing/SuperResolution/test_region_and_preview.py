@@ -3,7 +3,7 @@ import pytest
 import slicer
 from slicer.util import arrayFromVolume
 
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.host import scene
 
 

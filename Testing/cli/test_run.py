@@ -14,9 +14,9 @@ import SuperResolutionLib
 from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import COMMANDS, main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.io.images import to_image
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.volume.grid import Grid
 from Testing.io import samples
 from Testing.large.small_network import save_small_network
 
@@ -192,7 +192,7 @@ def test_series_of_one_folder_are_merged_but_not_those_of_two_patients(superres,
 
 
 def test_a_cohort_goes_on_skips_and_tells_the_truth(superres, tmp_path, capsys, monkeypatch, weights):
-    from SuperResolutionLib.mtvnet import method
+    from SuperResolutionLib.networks.mtvnet import method
 
     for name in ("s1/t1.nii.gz", "s2/t1.nii.gz", "s2/t1.mha"):
         io.write_volume(SCAN, f"study/{name}")

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from SuperResolutionLib.mtvnet.any_ratio import COMPACT
-from SuperResolutionLib.mtvnet.loading import build_model
-from SuperResolutionLib.mtvnet.weights import save_weights
+from SuperResolutionLib.networks.loading import build_model
+from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
+from SuperResolutionLib.networks.weights import save_weights
 
 
 @pytest.fixture(scope="session")

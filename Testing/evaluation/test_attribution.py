@@ -8,15 +8,15 @@ from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation import attribution
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.evaluation.tile import tile_around
-from SuperResolutionLib.grid import Grid, as_box
-from SuperResolutionLib.intensity import IntensityScale
-from SuperResolutionLib.mtvnet.config import Config
-from SuperResolutionLib.mtvnet.loading import load_model
-from SuperResolutionLib.mtvnet.network import central_cube
-from SuperResolutionLib.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.networks.loading import load_model
+from SuperResolutionLib.networks.mtvnet.config import Config
+from SuperResolutionLib.networks.mtvnet.network import central_cube
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid, as_box
+from SuperResolutionLib.volume.intensity import IntensityScale
+from SuperResolutionLib.volume.volume import Volume
 
 CPU = torch.device("cpu")
 NOISE = Volume(np.random.default_rng(0).random((30, 32, 34), np.float32), Grid.axis_aligned((30, 32, 34), (3, 2, 1)))

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.degradation import Degradation
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.phantom import make_phantom
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.degradation import Degradation
 from SuperResolutionLib.evaluation.metrics import slicewise_scores
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.evaluation.slices import PLANES, upright_plane
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.phantom import make_phantom
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 AWKWARD_NAME = "=1+1 &amp; 50%, 'knie' $x \u00fc" + ("" if sys.platform == "win32" else ' <b>"left"') + ".nrrd"
 

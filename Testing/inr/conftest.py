@@ -3,11 +3,11 @@ import pytest
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid, as_box
-from SuperResolutionLib.phantom import make_phantom
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.volume.grid import Grid, as_box
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 
 class Scanner:

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from SuperResolutionLib.inr.adam import Adam
-from SuperResolutionLib.inr.encoding import cell_centres, one_blob, sawtooth
-from SuperResolutionLib.inr.field import GRID_RATE, MLP_RATE, Lattice, Layout, Level, TwoFactorField
-from SuperResolutionLib.inr.paper import LAYOUT
-from SuperResolutionLib.inr.remainder import FieldRemainder
-from SuperResolutionLib.inr.smoothness import Smoothness
+from SuperResolutionLib.networks.inr.adam import Adam
+from SuperResolutionLib.networks.inr.encoding import cell_centres, one_blob, sawtooth
+from SuperResolutionLib.networks.inr.field import GRID_RATE, MLP_RATE, Lattice, Layout, Level, TwoFactorField
+from SuperResolutionLib.networks.inr.paper import LAYOUT
+from SuperResolutionLib.networks.inr.remainder import FieldRemainder
+from SuperResolutionLib.reconstruction.edge_prior import Smoothness
 from SuperResolutionLib.request import INR_PARTS
 
 SMALL = Layout((Level((4, 5, 6), 2, 2.0), Level((7, 3, 5), 3, 3.2)), (3, 4, 3), hidden=8)

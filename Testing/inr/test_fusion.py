@@ -5,17 +5,17 @@ import pytest
 import torch
 
 from SuperResolutionLib import pipeline
+from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.calibration.region import Region
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.inr import tiles
-from SuperResolutionLib.inr.calibration import calibrate
-from SuperResolutionLib.inr.fusion import Fusion
-from SuperResolutionLib.inr.region import Region
-from SuperResolutionLib.inr.remainder import FieldRemainder
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.job import Job
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.networks.inr.remainder import FieldRemainder
+from SuperResolutionLib.reconstruction import tiles
+from SuperResolutionLib.reconstruction.fusion import Fusion
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume.volume import Volume
 
 
 def fuse(volumes, mask=None, progress=silent, **options):

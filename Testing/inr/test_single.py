@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.acquisition import Acquisition, along_axes
-from SuperResolutionLib.inr import paper, tiles
 from SuperResolutionLib.io import read_volume
+from SuperResolutionLib.networks.inr import paper
+from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.reconstruction import tiles
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import restoration_matrices
+from SuperResolutionLib.volume.matrices import along_axes
+from SuperResolutionLib.volume.resample import restoration_matrices
 
 
 def enlarge(volume, **options):
@@ -72,5 +74,5 @@ def test_the_papers_recipe_fits_its_samples(scanner, monkeypatch):
 
 
 def test_it_imports_without_simpleitk():
-    code = "import sys; sys.modules['SimpleITK'] = None; import SuperResolutionLib.inr.method"
+    code = "import sys; sys.modules['SimpleITK'] = None; import SuperResolutionLib.reconstruction.inr_method"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,16 +6,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.inr import tiles
-from SuperResolutionLib.inr.fit import Evidence, Fit, Schedule
-from SuperResolutionLib.inr.oblique import ObliqueView
-from SuperResolutionLib.inr.remainder import FieldRemainder
-from SuperResolutionLib.inr.stack import Stack
-from SuperResolutionLib.inr.view import ParallelView, samples_within
-from SuperResolutionLib.intensity import IntensityScale
-from SuperResolutionLib.progress import silent
-from SuperResolutionLib.survey import survey
+from SuperResolutionLib.networks.inr.remainder import FieldRemainder
+from SuperResolutionLib.physics.oblique import ObliqueView
+from SuperResolutionLib.physics.operator import ParallelView, samples_within
+from SuperResolutionLib.physics.stack import Stack
+from SuperResolutionLib.physics.survey import survey
+from SuperResolutionLib.reconstruction import tiles
+from SuperResolutionLib.reconstruction.solver import Evidence, Fit, Schedule
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.intensity import IntensityScale
 
 CPU = torch.device("cpu")
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydicom import uid
 from scipy.spatial.transform import Rotation
 
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 IDENTIFIERS = {"PatientName": "Canary^Zoe", "PatientID": "ID-73105", "PatientBirthDate": "19570412"}
 AXIAL = (1, 0, 0, 0, 1, 0)

@@ -12,6 +12,7 @@ from SuperResolutionLib import io
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.io.images import ijk_to_lps_of
 from SuperResolutionLib.io.regrid import straightened
+from SuperResolutionLib.volume.grid import whole_box
 from Testing.io import samples
 from Testing.io.samples import IDENTIFIERS, assert_same_anatomy, axial_series, dicom_slice, random_volume, save_series
 
@@ -20,9 +21,9 @@ VOXELS = random_volume((6, 8, 10), "uint16").voxels // 16
 
 def test_tilted_uneven_sphere_is_round_and_in_place(tmp_path):
     source = io.open_source(samples.tilted_sphere_series(tmp_path))
-    volume = source.in_memory().frames[0]
+    volume = source.frames[0].cropped(whole_box(source.grid.shape))
     assert volume.grid.is_sheared
-    assert "tilt of 20.0" in source.notes[0] and "interpolated" in source.notes[1]
+    assert "tilt of 20.0" in source.notes[0] and "taken where it lies" in source.notes[1]
     straight = straightened(volume)
     assert not straight.grid.is_sheared
     for result in (volume, straight):
@@ -35,7 +36,7 @@ def test_rescale_of_each_slice_thickness_and_pixel_shape(tmp_path):
     datasets = [dicom_slice(plane, (0, 0, 2 * k), RescaleSlope=k + 1, **common) for k, plane in enumerate(VOXELS)]
     volume = io.read_volume(save_series(tmp_path, datasets))
     assert_same_anatomy(volume, VOXELS * np.arange(1, 7)[:, None, None] - 10.5, np.diag([0.25, 0.5, 2, 1]))
-    assert volume.thickness == 1.5
+    assert volume.header.thickness == 1.5
 
 
 def test_a_missing_slice_leaves_the_others_in_place(tmp_path):

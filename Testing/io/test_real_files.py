@@ -12,8 +12,8 @@ from PIL import Image, ImageSequence
 from scipy.io import netcdf_file
 
 from SuperResolutionLib import io
-from SuperResolutionLib.grid import LPS_TO_RAS
 from SuperResolutionLib.io.images import ijk_to_lps_of
+from SuperResolutionLib.volume.grid import LPS_TO_RAS
 from Testing.io.samples import assert_same_anatomy
 
 
@@ -49,7 +49,7 @@ def test_agrees_with_itk(formats, name):
 def test_enhanced_dicom_agrees_with_its_published_conversion(formats):
     volume, image = io.read_volume(formats / "mr_enhanced_multiframe.dcm"), nib.load(formats / "mr_4d_one_frame.nii.gz")
     assert_same_anatomy(volume, image.get_fdata()[..., 0].T, LPS_TO_RAS @ image.affine, 1e-3)
-    assert volume.thickness == pytest.approx(1.2)
+    assert volume.header.thickness == pytest.approx(1.2)
 
 
 def test_nrrd_agrees_with_pynrrd(formats):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from SuperResolutionLib import io
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import LPS_TO_RAS, as_box
 from SuperResolutionLib.io.images import ijk_to_lps_of, to_image
+from SuperResolutionLib.volume.grid import LPS_TO_RAS, as_box
 from Testing.io.samples import assert_same_anatomy, axial_series, random_volume, volumes
 
 SUFFIXES = [".nii", ".nii.gz", ".nrrd", ".mha", ".tif", ".ome.zarr"]

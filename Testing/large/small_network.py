@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from SuperResolutionLib.mtvnet.any_ratio import COMPACT, AnyRatioMTVNet
-from SuperResolutionLib.mtvnet.weights import save_weights
+from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT, AnyRatioMTVNet
+from SuperResolutionLib.networks.weights import save_weights
 
 
 def save_small_network(path):

@@ -11,11 +11,12 @@ import zarr
 from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.large import blocks, executors
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.large import blocks
 from SuperResolutionLib.large.driver import enlarge_in_blocks
-from SuperResolutionLib.phantom import make_phantom
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime import executors
+from SuperResolutionLib.volume.grid import Grid
 from Testing.large.small_network import save_small_network
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from SuperResolutionLib.mtvnet.config import Config
-from SuperResolutionLib.mtvnet.loading import build_model
+from SuperResolutionLib.networks.loading import build_model
+from SuperResolutionLib.networks.mtvnet.config import Config
 
 TINY = Config((16, 8), (4, 2), (3, 4), (1, 1), (2, 2), 2, 8, 4, 2, 2, 2, (4, 3), position_width=8)
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from SuperResolutionLib.device import choose_device
-from SuperResolutionLib.grid import whole_box
-from SuperResolutionLib.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.mtvnet.fast.form import fast_form
-from SuperResolutionLib.mtvnet.loading import load_model
-from SuperResolutionLib.mtvnet.runner import Graphed
-from SuperResolutionLib.mtvnet.transfers import download
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.networks.loading import load_model
+from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.networks.mtvnet.fast.form import fast_form
+from SuperResolutionLib.networks.mtvnet.runner import Graphed
+from SuperResolutionLib.runtime.device import choose_device
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.runtime.transfers import download
+from SuperResolutionLib.volume.grid import whole_box
 
 pytestmark = pytest.mark.cuda
 

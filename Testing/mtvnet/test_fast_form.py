@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from SuperResolutionLib.grid import as_box
-from SuperResolutionLib.mtvnet.attention import Attention
-from SuperResolutionLib.mtvnet.baseline import unfused
-from SuperResolutionLib.mtvnet.fast import head
-from SuperResolutionLib.mtvnet.fast.form import fast_form
-from SuperResolutionLib.mtvnet.loading import load_model
+from SuperResolutionLib.networks.loading import load_model
+from SuperResolutionLib.networks.mtvnet.attention import Attention
+from SuperResolutionLib.networks.mtvnet.baseline import unfused
+from SuperResolutionLib.networks.mtvnet.fast import head
+from SuperResolutionLib.networks.mtvnet.fast.form import fast_form
+from SuperResolutionLib.volume.grid import as_box
 
 ONE_LEVEL = {"context_sizes": (8,), "patch_sizes": (2,), "shallow_channels": (4,), "blocks": (2,), "layers": (3,)}
 THREE_LEVELS = {"shallow_channels": (2, 3, 4), "blocks": (1, 1, 1), "layers": (2, 2, 2)}

@@ -6,17 +6,17 @@ import torch
 
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.grid import Grid, as_box, whole_box
 from SuperResolutionLib.job import Job
-from SuperResolutionLib.mtvnet import engine, method
-from SuperResolutionLib.mtvnet.any_ratio import COMPACT
-from SuperResolutionLib.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.mtvnet.method import Enlarger
-from SuperResolutionLib.mtvnet.network import central_cube
-from SuperResolutionLib.mtvnet.weights import WeightsInfo, save_weights
+from SuperResolutionLib.networks.mtvnet import engine, method
+from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
+from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.networks.mtvnet.method import Enlarger
+from SuperResolutionLib.networks.mtvnet.network import central_cube
+from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.volume import Volume
 
 FLOAT32 = Savings(half_precision=False)
 

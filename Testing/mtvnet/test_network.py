@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.mtvnet.baseline import unfused
-from SuperResolutionLib.mtvnet.config import Config, preset
-from SuperResolutionLib.mtvnet.loading import build_model
-from SuperResolutionLib.mtvnet.svhat import StochasticDepth
-from SuperResolutionLib.mtvnet.transformer import DCHATBlock, TokenLevels
-from SuperResolutionLib.mtvnet.upsampling import ShuffleStage
+from SuperResolutionLib.networks.loading import build_model
+from SuperResolutionLib.networks.mtvnet.baseline import unfused
+from SuperResolutionLib.networks.mtvnet.config import Config, preset
+from SuperResolutionLib.networks.mtvnet.svhat import StochasticDepth
+from SuperResolutionLib.networks.mtvnet.transformer import DCHATBlock, TokenLevels
+from SuperResolutionLib.networks.mtvnet.upsampling import ShuffleStage
 
 ANY_RATIO = Config(
     (24, 16), (6, 4), (0, 8), (1, 2), (2, 2), 1, 8, 4, 2, 4, 2, (), True, False, False, trunk_blocks=(1, 1)

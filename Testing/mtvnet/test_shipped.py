@@ -9,17 +9,17 @@ import pytest
 import torch
 
 from SuperResolutionLib import load_model, pipeline
-from SuperResolutionLib.acquisition import Acquisition
-from SuperResolutionLib.grid import Grid, as_box, whole_box
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
-from SuperResolutionLib.mtvnet import adapt, any_ratio, svhat
-from SuperResolutionLib.mtvnet.any_ratio_inputs import AnyRatioInputs
-from SuperResolutionLib.mtvnet.ensemble import in_orientation
-from SuperResolutionLib.mtvnet.loading import SHIPPED_WEIGHTS
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
+from SuperResolutionLib.networks.mtvnet import adapt, any_ratio, svhat
+from SuperResolutionLib.networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from SuperResolutionLib.networks.mtvnet.ensemble import in_orientation
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.resample import resample
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.volume import Volume
 
 HEAD = make_phantom((48, 64, 48))
 

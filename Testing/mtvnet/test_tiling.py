@@ -6,14 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from SuperResolutionLib.grid import as_box, whole_box
-from SuperResolutionLib.mtvnet import tiling
-from SuperResolutionLib.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.mtvnet.lattice import AxisLattice, core_starts
-from SuperResolutionLib.mtvnet.network import central_cube
-from SuperResolutionLib.mtvnet.runner import run_tiles
-from SuperResolutionLib.mtvnet.weights import WeightsInfo
-from SuperResolutionLib.progress import silent
+from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+from SuperResolutionLib.networks.mtvnet.network import central_cube
+from SuperResolutionLib.networks.mtvnet.runner import run_tiles
+from SuperResolutionLib.networks.weights import WeightsInfo
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume import tiling
+from SuperResolutionLib.volume.grid import as_box, whole_box
+from SuperResolutionLib.volume.lattice import AxisLattice, core_starts
 
 CPU = torch.device("cpu")
 
@@ -85,7 +85,7 @@ def test_without_savings_a_volume_comes_out_as_the_paper_tiles_it(tiny, noise, b
 
 @pytest.mark.parametrize("scale", [1, 3, 4])
 def test_the_shared_head_sees_the_blended_features_as_one_volume(tiny, noise, scale, monkeypatch):
-    monkeypatch.setattr("SuperResolutionLib.mtvnet.engine._HEAD_EDGE", 5)
+    monkeypatch.setattr("SuperResolutionLib.networks.mtvnet.engine._HEAD_EDGE", 5)
     model, volume = tiny(scale=scale), noise(17, 5, 19)
     engine = Engine(model, volume, CPU, Savings(half_precision=False))
     engine.slab_bytes = 1  # several columns

@@ -8,10 +8,11 @@ import safetensors
 import safetensors.torch
 import torch
 
+from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.mtvnet import convert, loading
-from SuperResolutionLib.mtvnet.loading import load_model
-from SuperResolutionLib.mtvnet.weights import WeightsInfo, save_weights
+from SuperResolutionLib.networks import loading
+from SuperResolutionLib.networks.loading import load_model
+from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 
 needs_safe_pickles = pytest.mark.skipif(torch.__version__ < "2.10", reason="older versions refuse checkpoints")
 
@@ -93,7 +94,7 @@ def test_older_torch_never_opens_a_pickle(tmp_path, monkeypatch):
     torch.save({}, tmp_path / "1_G.h5")
     monkeypatch.setattr(torch, "__version__", "2.9.1+cu128")
     monkeypatch.setattr(torch, "load", lambda *args, **kwargs: pytest.fail("the pickle was opened"))
-    assert "mtvnet.convert" in refusal(tmp_path / "1_G.h5")
+    assert "superres convert" in refusal(tmp_path / "1_G.h5")
 
 
 @needs_safe_pickles
@@ -164,9 +165,8 @@ class TestCheckpoints:
 
     def test_conversion_keeps_the_network_and_its_conventions(self, parity_folder, tmp_path):
         arguments = [str(parity_folder / "l1_x3" / "100_G.h5"), str(tmp_path / "model.safetensors")]
-        convert.main([*arguments, "--normalisation", "none"])
+        assert main(["convert", *arguments, "--normalisation", "none"]) == 0
         original, converted = map(load_model, arguments)
         torch.testing.assert_close(converted.state_dict(), original.state_dict(), atol=0, rtol=0)
         assert (converted.info.normalisation, converted.info.grid) == ("none", "corners")
-        with pytest.raises(SystemExit):
-            convert.main(arguments)
+        assert main(["convert", *arguments]) == 1

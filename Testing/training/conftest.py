@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from SuperResolutionLib import io
-from SuperResolutionLib.mtvnet.any_ratio import COMPACT
-from SuperResolutionLib.mtvnet.config import Config
-from SuperResolutionLib.mtvnet.loading import build_model, load_model
-from SuperResolutionLib.mtvnet.weights import save_weights
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.networks.loading import build_model, load_model
+from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
+from SuperResolutionLib.networks.mtvnet.config import Config
+from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
 
 SMALL = {"width": 8, "growth": 4, "heads": 2, "position_width": 8}

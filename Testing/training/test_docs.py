@@ -5,7 +5,7 @@ from pathlib import Path
 
 from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.training.recipe import Recipe
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"

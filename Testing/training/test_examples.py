@@ -7,17 +7,17 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import io
-from SuperResolutionLib.acquisition import Acquisition
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid
-from SuperResolutionLib.mtvnet.network import central_cube
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.networks.mtvnet.network import central_cube
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.training.cache import open_cache
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
 from SuperResolutionLib.training.recipe import Recipe
 from SuperResolutionLib.training.sources import make_examples
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 
 def batch_of(entries, config, count=8, device="cpu", **fields):

@@ -7,12 +7,12 @@ import pytest
 
 from SuperResolutionLib import io
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.grid import Grid, whole_box
-from SuperResolutionLib.intensity import IntensityScale
-from SuperResolutionLib.phantom import make_phantom
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.training.cache import open_cache
 from SuperResolutionLib.training.preparation import Sources, prepare_cache, split_by_subject
-from SuperResolutionLib.volume import Volume
+from SuperResolutionLib.volume.grid import Grid, whole_box
+from SuperResolutionLib.volume.intensity import IntensityScale
+from SuperResolutionLib.volume.volume import Volume
 
 
 def test_a_copied_cache_holds_the_normalised_volumes_in_their_place(scans, cache, tmp_path):

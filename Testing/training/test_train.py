@@ -11,7 +11,7 @@ import torch
 
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.mtvnet.loading import load_model
+from SuperResolutionLib.networks.loading import load_model
 from SuperResolutionLib.training.fixed_scale_examples import FixedScaleExamples
 from SuperResolutionLib.training.preparation import Sources
 from SuperResolutionLib.training.train import train

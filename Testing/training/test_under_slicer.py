@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from SuperResolutionLib.mtvnet.loading import load_model
+from SuperResolutionLib.networks.loading import load_model
 
 HERE = Path(__file__).resolve().parent
 

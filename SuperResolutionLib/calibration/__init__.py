@@ -1,0 +1,1 @@
+"""What is worked out from whole scans before any tile is solved."""

@@ -1,0 +1,67 @@
+"""A first rigid alignment of one stack to another, on coarse copies, with SimpleITK."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from ..physics.stack import Stack
+from ..volume.grid import Grid
+from ..volume.resample import resample
+from .region import Region
+
+_SAMPLES_AN_EDGE = (12, 24)
+"""Across the region, at each level."""
+_ITERATIONS = 60
+
+
+def register(fixed: Stack, moving: Stack, region: Region) -> np.ndarray:
+    """`Stack.motion` for `moving`; the header's placement, where no better one is found."""
+    transform = sitk.Euler3DTransform(region.centre.tolist())
+    for samples in _SAMPLES_AN_EDGE:
+        step = region.volume ** (1 / 3) / samples
+        fixed_voxels, fixed_grid = _coarse(fixed, step)
+        inside = region.contains(fixed_grid.to_lps(np.moveaxis(np.indices(fixed_grid.shape), 0, -1)))
+        method = sitk.ImageRegistrationMethod()
+        method.SetNumberOfWorkUnits(1)  # sums in a fixed order, so that a run repeats exactly
+        method.SetMetricAsCorrelation()
+        method.SetMetricFixedMask(_image(inside.astype(np.uint8), fixed_grid))
+        method.SetMetricUseFixedImageGradientFilter(False)
+        method.SetMetricUseMovingImageGradientFilter(False)
+        method.SetSmoothingSigmasPerLevel([0])
+        method.SetInterpolator(sitk.sitkLinear)
+        method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 50, _ITERATIONS, 0.6, 1e-12)
+        method.SetOptimizerScales([region.radius**2] * 3 + [1.0] * 3)
+        images = _image(fixed_voxels, fixed_grid), _image(*_coarse(moving, step))
+        candidate = sitk.Euler3DTransform(transform)
+        method.SetInitialTransform(candidate, inPlace=True)
+        warnings = sitk.ProcessObject.GetGlobalWarningDisplay()
+        sitk.ProcessObject.SetGlobalWarningDisplay(False)
+        try:
+            before = method.MetricEvaluate(*images)
+            method.Execute(*images)
+        except RuntimeError:  # the stacks slid apart; the comparison that follows judges the placement
+            continue
+        finally:
+            sitk.ProcessObject.SetGlobalWarningDisplay(warnings)
+        if method.GetMetricValue() < before:
+            transform = candidate
+    fixed_to_moving = np.eye(4)
+    fixed_to_moving[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
+    fixed_to_moving[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
+    return np.linalg.inv(fixed_to_moving)
+
+
+def _coarse(stack: Stack, step: float) -> tuple[np.ndarray, Grid]:
+    grid = stack.grid.with_spacing(np.maximum(stack.grid.spacing, step))
+    return resample(stack.voxels, stack.grid, grid), grid
+
+
+def _image(voxels: np.ndarray, grid: Grid) -> Any:
+    image = sitk.GetImageFromArray(voxels)
+    image.SetSpacing(grid.spacing_ijk.tolist())
+    image.SetDirection((grid.ijk_to_lps[:3, :3] / grid.spacing_ijk).ravel().tolist())
+    image.SetOrigin(grid.ijk_to_lps[:3, 3].tolist())
+    return image

@@ -1,0 +1,25 @@
+"""The JSON file that BIDS and dcm2niix put beside a NIfTI file."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from ..errors import SuperResolutionError
+from ..volume.header import Header
+from .formats import suffix_of
+
+
+def sidecar_path(path: Path) -> Path:
+    return path.with_name(path.name[: len(path.name) - len(suffix_of(path))] + ".json")
+
+
+def read_sidecar(path: Path) -> Header | None:
+    """The header for the volume file `path`, if it has a sidecar."""
+    if not (sidecar := sidecar_path(path)).is_file():
+        return None
+    try:
+        fields = json.loads(sidecar.read_bytes())
+    except ValueError as error:
+        raise SuperResolutionError(f"the sidecar {sidecar.name} is not valid JSON ({error}); mend or move it") from None
+    return Header.from_fields("BIDS sidecar", fields.get) if isinstance(fields, dict) else None

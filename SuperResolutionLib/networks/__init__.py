@@ -1,0 +1,1 @@
+"""MTVNet, the two-factor field, and weights files."""

@@ -1,0 +1,70 @@
+"""The paper's recipe as written, kept for comparison: it fits the samples as points and fails between them.
+
+Where the paper is silent (channels, start values, the sawtooth's period) it follows Factor Fields, whose grids and
+rates the paper adopts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...physics.operator import as_tensor
+from ...physics.stack import Stack
+from ...runtime.progress import Progress
+from ...volume.grid import Grid
+from .field import GRID_RATE, LEVEL_REPEATS, MLP_RATE, Layout, Level, TwoFactorField
+
+EPOCHS = 50
+BATCH = 1000
+_WEIGHT_DECAY = 5e-4
+_RENDER_BATCH = 32768
+LAYOUT = Layout(
+    tuple(
+        Level((nodes, nodes, nodes), channels, repeats)
+        for nodes, channels, repeats in zip((32, 42, 55, 73, 97, 128), (4, 4, 4, 2, 2, 2), LEVEL_REPEATS, strict=True)
+    ),
+    coefficient_nodes=(32, 32, 32),
+    hidden=64,
+)
+
+
+@torch.enable_grad()
+def fit_points(
+    stacks: Sequence[Stack], target: Grid, without: Collection[str], device: torch.device, progress: Progress
+) -> np.ndarray:
+    points = np.concatenate([_coordinates(s.grid, np.arange(s.grid.voxel_count), target) for s in stacks])
+    inside = ((points >= 0) & (points <= 1)).all(axis=1)
+    where = as_tensor(points[inside], device)
+    values = as_tensor(np.concatenate([stack.voxels.ravel() for stack in stacks])[inside], device)
+
+    field = TwoFactorField(LAYOUT, without).to(device)
+    groups = [{"params": field.grids(), "lr": GRID_RATE}, {"params": field.mlp(), "lr": MLP_RATE}]
+    # Updating the dense grids is most of the cost, so use the fused kernel where torch has one.
+    optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=torch.__version__ >= "2.4")
+    generator = torch.Generator().manual_seed(0)
+    for epoch in range(EPOCHS):
+        batches = torch.randperm(len(values), generator=generator).to(device).split(BATCH)
+        for number, batch in enumerate(batches):
+            progress(0.98 * (epoch + number / len(batches)) / EPOCHS, "Fitting")
+            optimiser.zero_grad()
+            (field.at(where[batch])[:, 0] - values[batch]).square().mean().backward()
+            optimiser.step()
+
+    result = np.empty(target.voxel_count, np.float32)
+    with torch.no_grad():
+        for start in range(0, len(result), _RENDER_BATCH):
+            progress(0.98 + 0.02 * start / len(result), "Rendering")
+            flat = np.arange(start, min(start + _RENDER_BATCH, len(result)))
+            rendered: Tensor = field.at(as_tensor(_coordinates(target, flat, target), device))
+            result[flat] = rendered[:, 0].cpu().numpy()
+    return result.reshape(target.shape)
+
+
+def _coordinates(grid: Grid, flat: np.ndarray, target: Grid) -> np.ndarray:
+    """[n, 3]: voxels of `grid`, by flat index, where the target's longest side runs from 0 to 1."""
+    indices = target.to_index(grid.to_lps(np.stack(np.unravel_index(flat, grid.shape), axis=1)))
+    return ((indices + 0.5) * target.spacing / (target.spacing * target.shape).max()).astype(np.float32)

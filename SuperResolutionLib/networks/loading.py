@@ -1,0 +1,94 @@
+"""From a weights file of either kind to a network that is ready to run."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
+
+from ..errors import SuperResolutionError
+from ..runtime.device import is_out_of_memory
+from ..runtime.memory import describe_bytes
+from .mtvnet.checkpoints import read_checkpoint
+from .mtvnet.config import Config
+from .mtvnet.network import MTVNet
+from .weights import Weights, read_weights
+
+SHIPPED_WEIGHTS = Path(__file__).resolve().parents[1] / "weights" / "compact.safetensors"
+MAX_FILE_BYTES = 8 * 2**30
+"""Six times the paper's largest checkpoint."""
+
+
+def build_model(config: Config) -> nn.Module:
+    """An untrained network."""
+    if config.any_ratio:
+        from .mtvnet.any_ratio import AnyRatioMTVNet
+
+        return AnyRatioMTVNet(config)
+    return MTVNet(config)
+
+
+def load_model(path: str | os.PathLike | None = None) -> nn.Module:
+    """The network in a weights file or an authors' checkpoint; with no path, the shipped one.
+
+    It is on the CPU, in float32 and in evaluation mode, and has `.config` and `.info`.
+    """
+    path = SHIPPED_WEIGHTS if path is None else Path(path)
+    try:
+        return _model_from(_read(path))
+    except SuperResolutionError as error:
+        raise SuperResolutionError(f"cannot load the weights {path}: {error}") from error
+
+
+def _read(path: Path) -> Weights:
+    if not path.is_file():
+        raise SuperResolutionError(
+            "that is a folder; name the file in it" if path.is_dir() else "there is no such file"
+        )
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise SuperResolutionError(f"at {describe_bytes(size)} it is far larger than any MTVNet")
+    with path.open("rb") as file:
+        start = file.read(9)
+    if start[8:] == b"{":
+        return read_weights(path)
+    if start.startswith((b"PK\x03\x04", b"\x80\x02\x8a\x0a")):  # torch.save's two containers
+        return read_checkpoint(path)
+    raise SuperResolutionError("it is neither a safetensors file nor a PyTorch checkpoint")
+
+
+def _model_from(weights: Weights) -> nn.Module:
+    model = _build_within(weights.config, sum(tensor.numel() for tensor in weights.tensors.values()))
+    expected = {name: value.shape for name, value in model.state_dict().items()}
+    found = {name: value.shape for name, value in weights.tensors.items()}
+    if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise SuperResolutionError(f"{len(wrong)} of its tensors are missing, extra or misshapen, such as {wrong[0]}")
+    if not all(tensor.is_floating_point() and tensor.float().isfinite().all() for tensor in weights.tensors.values()):
+        raise SuperResolutionError("it holds values that are not finite numbers; its training may have diverged")
+    model.load_state_dict(weights.tensors)
+    model.info = weights.info  # type: ignore[assignment]
+    return model.eval()
+
+
+def _build_within(config: Config, stored_count: int) -> nn.Module:
+    """Stop as soon as the network outgrows the file. Parameters are counted before their memory is first touched."""
+    remaining, thread = 2 * stored_count, threading.get_ident()
+
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        nonlocal remaining
+        if threading.get_ident() == thread:
+            remaining -= parameter.numel()
+            if remaining < 0:
+                raise MemoryError
+
+    try:
+        # Loading must not disturb the caller's random numbers.
+        with register_module_parameter_registration_hook(count), torch.random.fork_rng(devices=[]):
+            return build_model(config)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+            raise
+        raise SuperResolutionError("it describes a far larger network than it holds") from error

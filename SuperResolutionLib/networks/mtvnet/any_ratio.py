@@ -1,0 +1,220 @@
+"""The compact MTVNet that serves every ratio: it adds detail to a linear estimate on the output grid.
+
+Convolutions work on cells of 2^3 voxels, have no biases, and are steered only by gains. So the result follows the
+intensity unit and offset exactly, and a flat region gains nothing. The transformer, with its context level and
+carrier tokens, looks at the texture of the wider neighbourhood and sets the gains between stem and head.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..weights import WeightsInfo
+from .any_ratio_conditions import GENTLE, Conditioning, hedge, phase_waves, pulled_to_scan
+from .any_ratio_inputs import doubled_conditions
+from .config import Config
+from .fast.kernels import convolve
+from .transformer import TokenLevels
+
+COMPACT = Config(
+    context_sizes=(48, 32),
+    patch_sizes=(12, 8),
+    shallow_channels=(0, 48),
+    blocks=(1, 1),
+    layers=(2, 2),
+    scale=1,
+    width=32,
+    growth=16,
+    heads=2,
+    window=4,
+    carriers=2,
+    head_channels=(),
+    stochastic_depth=0.0,
+    mlp_ratios=(2,),
+    position_width=16,
+    carrier_position_code=False,
+    carrier_bias=False,
+    trunk_blocks=(2, 2),
+)
+
+_CONTEXT_STRIDE = 4
+_CONTEXT_CHANNELS = 16
+
+
+class GatedBlock(nn.Module):
+    """A residual pair of convolutions, with gains between them. The sum stays float32, or CT would round by some HU."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.first = nn.Conv3d(channels, channels, 3, padding=1, bias=False)
+        self.second = nn.Conv3d(channels, channels, 3, padding=1, bias=False)
+
+    def forward(self, features: Tensor, gains: Tensor) -> Tensor:
+        return features + self.second(self.first(features).relu_() * gains)
+
+
+class ContextEmbedding(nn.Module):
+    """Tokens that describe the texture of a context cube, at a small fraction of the trunk's cost."""
+
+    def __init__(self, patch: int, width: int) -> None:
+        super().__init__()
+        self.pool = patch // _CONTEXT_STRIDE
+        self.filters = nn.Linear(_CONTEXT_STRIDE**3, _CONTEXT_CHANNELS, bias=False)
+        self.embed = nn.Conv3d(_CONTEXT_CHANNELS, width, 1)
+
+    def forward(self, cubes: Tensor) -> Tensor:
+        runs = _to_cells(cubes, _CONTEXT_STRIDE)
+        responses = functional.linear(runs, _summing_to_zero(self.filters.weight)).permute(0, 4, 1, 2, 3)
+        return self.embed(_log_energy(responses, self.pool))
+
+
+class AnyRatioMTVNet(nn.Module):
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        assert config.trunk_blocks is not None
+        self.config, self.info = config, WeightsInfo()
+        channels = config.shallow_channels[-1]
+        self.conditioning = Conditioning(channels, sum(config.trunk_blocks))
+        self.entry = nn.Conv3d(8, channels, 3, bias=False)
+        self.stem = nn.ModuleList(GatedBlock(channels) for _ in range(config.trunk_blocks[0]))
+        self.context_embeddings = nn.ModuleList(
+            ContextEmbedding(patch, config.width) for patch in config.patch_sizes[:-1]
+        )
+        self.core_embedding = nn.Conv3d(channels, config.width, 1)
+        self.transformer = TokenLevels(config)
+        self.token_norm = nn.LayerNorm(config.width)
+        self.token_gains = nn.Linear(config.width, channels)
+        self.head = nn.ModuleList(GatedBlock(channels) for _ in range(config.trunk_blocks[1]))
+        self.detail = nn.Conv3d(channels, 8, 3, padding=1, bias=False)
+        for parameter in (self.detail.weight, *self.token_gains.parameters()):
+            nn.init.zeros_(parameter)
+        for convolutions in (self.entry, self.stem, self.head, self.detail):
+            convolutions.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    @property
+    def core_step(self) -> int:
+        """Cores are whole attention windows."""
+        return self.config.patch_sizes[-1] * self.config.window_at(-1)
+
+    def retiled(self, core: int) -> AnyRatioMTVNet:
+        """The same weights for cores of another edge, a multiple of `core_step`."""
+        sizes = tuple(size * core // self.config.core for size in self.config.context_sizes)
+        with torch.random.fork_rng(devices=[]):
+            model = AnyRatioMTVNet(replace(self.config, context_sizes=sizes))
+        model.load_state_dict(self.state_dict())
+        model.info = self.info
+        return model.to(self.entry.weight.device).train(self.training)
+
+    def forward(self, cubes: Tensor, **conditions: Tensor) -> Tensor:
+        """[B, 1, S, S, S] cubes of the estimate to sharper cores. `AnyRatioInputs.conditions` gives the conditions.
+
+        Without them, each cube is taken for a scan of unknown profile that was interpolated to twice its resolution.
+        """
+        return self._turned(cubes, **(conditions or doubled_conditions(cubes, self.config.core)))
+
+    def _turned(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
+        # With the coarsest axis always first, one orientation has to be learnt instead of six.
+        ratios = sampling[0, :, 0].tolist()
+        order = sorted(range(3), key=lambda axis: -round(ratios[axis], 2))
+        turned = cubes[:, 0].permute(0, *(1 + axis for axis in order))
+        cores = self._sharpen(turned, sampling[:, order], knowledge, phase[:, order], observed[:, order])
+        return cores.permute(0, *(1 + order.index(axis) for axis in range(3)))[:, None]
+
+    def _sharpen(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
+        ratio = sampling[..., 0]
+        with _full_precision(cubes.device):
+            core = _centre(cubes, self.config.core)
+            contrast, divisor = _contrast(core, ratio)
+            scaled = (cubes - core.mean((1, 2, 3), keepdim=True)) / divisor[:, None, None, None]
+            coefficients, pull = self.conditioning(sampling, knowledge, divisor)
+            if self.info.hedged and not self.training:
+                share, pull = hedge(ratio, knowledge[:, 2], pull)
+                contrast = contrast * share
+            waves = phase_waves(ratio, phase, self.config.core // 2)
+            # These two layers take differences of nearly equal numbers, which half precision would round away.
+            cells = _to_cells(_centre(scaled, self.config.core + 4), 2).permute(0, 4, 1, 2, 3)
+            features = convolve(cells, _summing_to_zero(self.entry.weight))
+            levels = zip(self.context_embeddings, self.config.context_sizes, strict=False)
+            tokens = [embedding(_centre(scaled, size)) for embedding, size in levels]
+
+        features = self._trunk(features, tokens, waves, coefficients)
+        with _full_precision(cubes.device):
+            cells = convolve(features, self.detail.weight, padding=1).permute(0, 2, 3, 4, 1)
+            detail = pulled_to_scan(_from_cells(cells), ratio, observed, pull)
+            return torch.addcmul(core, detail, GENTLE * contrast[:, None, None, None])
+
+    def _trunk(self, features: Tensor, tokens: list[Tensor], waves: Tensor, coefficients: Tensor) -> Tensor:
+        batch, channels, *cells = features.shape
+        coefficients = torch.cat([1 + coefficients[:, :, :1], coefficients[:, :, 1:]], 2)
+        gains = (
+            (waves @ layer).view(batch, *cells, channels).permute(0, 4, 1, 2, 3) for layer in coefficients.unbind(1)
+        )
+        for block in self.stem:
+            features = block(features, next(gains))
+
+        finest = self.core_embedding(_log_energy(features, self.config.patch_sizes[-1] // 2))
+        finest = self.transformer([*tokens, finest.float()]).permute(0, 2, 3, 4, 1)
+        token_gains = _spread(self.token_gains(self.token_norm(finest)), cells[0]).permute(0, 4, 1, 2, 3)
+        features = torch.addcmul(features, features, token_gains.float(), value=GENTLE)
+
+        for block in self.head:
+            features = block(features, next(gains))
+        return features
+
+
+def _full_precision(device: torch.device) -> AbstractContextManager:
+    # Half precision is used on no other device, and torch 2.2 refuses even to turn it off there.
+    return torch.autocast(device.type, enabled=False) if device.type in ("cpu", "cuda") else nullcontext()
+
+
+def _centre(cubes: Tensor, edge: int) -> Tensor:
+    start = (cubes.shape[-1] - edge) // 2
+    return cubes[:, start : start + edge, start : start + edge, start : start + edge]
+
+
+def _to_cells(cubes: Tensor, edge: int) -> Tensor:
+    """[B, S, S, S] to [B, S/edge, S/edge, S/edge, edge^3]."""
+    count = cubes.shape[-1] // edge
+    return cubes.reshape(-1, count, edge, count, edge, count, edge).permute(0, 1, 3, 5, 2, 4, 6).flatten(4)
+
+
+def _from_cells(cells: Tensor) -> Tensor:
+    count = cells.shape[1]
+    return cells.unflatten(4, (2, 2, 2)).permute(0, 1, 4, 2, 5, 3, 6).reshape(-1, 2 * count, 2 * count, 2 * count)
+
+
+def _summing_to_zero(filters: Tensor) -> Tensor:
+    return filters - filters.mean(list(range(1, filters.ndim)), keepdim=True)
+
+
+def _contrast(core: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
+    """The size of the core's detail, which is zero for a ramp, and a never-zero number near it to divide by."""
+    slopes = [
+        (core.narrow(axis, 1, core.shape[axis] - 1) - core.narrow(axis, 0, core.shape[axis] - 1)) for axis in (1, 2, 3)
+    ]
+    mean = torch.stack([slope.mean((1, 2, 3)) for slope in slopes], 1)
+    square = torch.stack([slope.square().mean((1, 2, 3)) for slope in slopes], 1)
+    contrast = (((square - mean.square()) * ratio).sum(1).clamp(min=0) + 1e-20).sqrt()
+    return contrast, contrast + 0.1 * mean.abs().sum(1) + 1e-6
+
+
+def _log_energy(responses: Tensor, pool: int) -> Tensor:
+    """[B, C, n, n, n] to each channel's strength within blocks of `pool`^3."""
+    count = responses.shape[-1] // pool
+    blocks = responses.permute(0, 2, 3, 4, 1).abs().reshape(len(responses), count, pool, count, pool, count, pool, -1)
+    return (blocks.mean(2).mean(3).mean(4).float() + 0.01).log().permute(0, 4, 1, 2, 3) / 2 + 1
+
+
+def _spread(tokens: Tensor, edge: int) -> Tensor:
+    """[B, n, n, n, C] to [B, edge, edge, edge, C], trilinearly, as three products that are quick to differentiate."""
+    batch, count = tokens.shape[:2]
+    positions = ((torch.arange(edge, device=tokens.device) + 0.5) * count / edge - 0.5).clamp(0, count - 1)
+    weights = (1 - (positions[:, None] - torch.arange(count, device=tokens.device)).abs()).clamp(min=0).to(tokens.dtype)
+    for leading in (batch * count * count, batch * count, batch):
+        tokens = weights @ tokens.reshape(leading, count, -1)
+    return tokens.view(batch, edge, edge, edge, -1)

@@ -1,0 +1,164 @@
+"""One description for every MTVNet. It imports no torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+
+from ...errors import SuperResolutionError
+
+PRESETS = ("L1", "L2", "L3", "L1-no-carriers")
+_STAGE_FACTORS = {1: (), 2: (2,), 3: (3,), 4: (2, 2)}
+_PER_LEVEL = ("context_sizes", "patch_sizes", "shallow_channels", "blocks", "layers")
+
+# Far above any network that can be run, and low enough that a damaged file cannot ask for all of the memory.
+_MAX_NUMBER = 2048
+_MAX_CONTEXT = 512
+_MAX_LAYERS = 512
+_MAX_TOKENS = 2**21
+_MAX_SCORES = 2**29
+
+
+@dataclass(frozen=True)
+class Config:
+    """The first five fields have one entry a level, coarsest first. The defaults are the paper's."""
+
+    context_sizes: tuple[int, ...]
+    """Edge of each level's cube, in input voxels."""
+    patch_sizes: tuple[int, ...]
+    """Edge of each level's tokens, in input voxels."""
+    shallow_channels: tuple[int, ...]
+    blocks: tuple[int, ...]
+    """DCHAT blocks."""
+    layers: tuple[int, ...]
+    """SVHAT layers in each block."""
+    scale: int = 4
+    width: int = 128
+    """Channels of a token."""
+    growth: int = 64
+    """Channels that each layer of a block adds."""
+    heads: int = 4
+    window: int | tuple[int, ...] = 8
+    """Tokens along a window's edge: one number, or one a level."""
+    carriers: int = 4
+    """Carrier tokens along a window's edge; 0 leaves them out."""
+    head_channels: tuple[int, ...] = (64, 64)
+    """One for each enlarging stage: x2 and x3 use the first, x4 both."""
+    shift: bool = True
+    carrier_position_code: bool = True
+    carrier_bias: bool = True
+    mlp_ratios: tuple[int, ...] = (4, 4, 2, 1)
+    """Hidden over input width in the successive layers of a block. The last one repeats."""
+    position_width: int = 512
+    """Hidden width of the small networks that turn positions into codes and biases."""
+    stochastic_depth: float = 0.032
+    """How often training drops a branch in the last layer of the deepest level. It rises from 0 in each level."""
+    upsampler: str = "shuffle"
+    """'shuffle' or 'nearest'."""
+    token_upsampler: str = "deconvolution"
+    """'deconvolution' or 'shuffle'."""
+    fine_convolution: bool = False
+    """One more convolution at the output's resolution."""
+    trunk_blocks: tuple[int, int] | None = None
+    """Only for the any-ratio network: its residual blocks before and after the transformer."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if isinstance(value := getattr(self, field.name), list):
+                object.__setattr__(self, field.name, tuple(value))
+        self._check_numbers()
+        self._check_transformer()
+        if self.any_ratio:
+            _require(self.scale == 1 and len(self.trunk_blocks or ()) == 2, "an any-ratio network has scale 1")
+        else:
+            self._check_convolutions()
+
+    @property
+    def any_ratio(self) -> bool:
+        return self.trunk_blocks is not None
+
+    @property
+    def levels(self) -> int:
+        return len(self.context_sizes)
+
+    @property
+    def context(self) -> int:
+        """Edge of the input cube."""
+        return self.context_sizes[0]
+
+    @property
+    def core(self) -> int:
+        """Edge of the central part of the input cube that is enlarged."""
+        return self.context_sizes[-1]
+
+    @property
+    def stage_factors(self) -> tuple[int, ...]:
+        return _STAGE_FACTORS[self.scale]
+
+    def window_at(self, level: int) -> int:
+        return self.window if isinstance(self.window, int) else self.window[level]
+
+    def token_edge(self, level: int) -> int:
+        return self.context_sizes[level] // self.patch_sizes[level]
+
+    @property
+    def windows_per_axis(self) -> int:
+        return self.token_edge(0) // self.window_at(0)
+
+    @property
+    def carrier_edge(self) -> int:
+        return self.windows_per_axis * self.carriers
+
+    def _check_numbers(self) -> None:
+        _require(1 <= self.levels <= 3, "it takes one to three levels")
+        for name in _PER_LEVEL if isinstance(self.window, int) else (*_PER_LEVEL, "window"):
+            _require(len(getattr(self, name)) == self.levels, f"{name} needs one entry a level")
+        may_be_zero = ("carriers", "trunk_blocks", *(["shallow_channels"] if self.any_ratio else []))
+        others = ("scale", "width", "growth", "heads", "window", "head_channels", "mlp_ratios", "position_width")
+        for name in (*_PER_LEVEL, *others, *may_be_zero):
+            value, lowest = getattr(self, name), int(name not in may_be_zero)
+            numbers = () if value is None else value if isinstance(value, tuple) else (value,)
+            valid = all(type(number) is int and lowest <= number <= _MAX_NUMBER for number in numbers)
+            _require(valid, f"{name} takes whole numbers from {lowest} to {_MAX_NUMBER}")
+        _require(self.scale in _STAGE_FACTORS, "the scale must be 1, 2, 3 or 4")
+        _require(bool(self.mlp_ratios), "mlp_ratios is empty")
+        _require(0 <= self.stochastic_depth < 1, "stochastic_depth must lie between 0 and 1")
+        _require(self.context <= _MAX_CONTEXT, f"the context may be at most {_MAX_CONTEXT} voxels wide")
+
+    def _check_transformer(self) -> None:
+        _require(min(self.layers) >= 2, "a block needs two layers or more")
+        _require(max(self.blocks) * max(self.layers) <= _MAX_LAYERS, f"a level may have at most {_MAX_LAYERS} layers")
+        _require(self.width % self.heads == self.growth % self.heads == 0, "heads must divide the width and the growth")
+        _require(self.carriers % 2 == 0 or not self.shift, "an odd number of carriers cannot be shifted with a window")
+        for level, (size, patch) in enumerate(zip(self.context_sizes, self.patch_sizes, strict=True)):
+            window = self.window_at(level)
+            _require(size % (patch * window) == 0, f"a cube of {size} is no whole number of windows")
+            _require(size // (patch * window) == self.windows_per_axis, "the levels have unequal window counts")
+            _require(window % 2 == 0, "the window's edge must be even")
+            _require(window % (self.carriers or 1) == 0, "the carriers must divide the window's edge")
+            margin = self.context_sizes[max(level - 1, 0)] - size
+            _require(margin >= 0 and margin % 2 == 0, "each level's cube must sit centred in the one before")
+            scores = self.heads * self.windows_per_axis**3 * (window**3 + self.carriers**3) ** 2
+            _require(scores <= _MAX_SCORES and self.token_edge(level) ** 3 <= _MAX_TOKENS, "its tile is too large")
+        _require(self.heads * self.carrier_edge**6 <= _MAX_SCORES, "its tile has too many carriers")
+
+    def _check_convolutions(self) -> None:
+        _require(len(self.head_channels) >= len(self.stage_factors), "head_channels needs one entry a stage")
+        _require(self.upsampler in ("shuffle", "nearest"), f"unknown upsampler {self.upsampler!r}")
+        _require(self.token_upsampler in ("deconvolution", "shuffle"), f"unknown upsampler {self.token_upsampler!r}")
+        doubles = self.token_upsampler == "deconvolution"
+        _require(self.patch_sizes[-1] <= 2 or not doubles, "token deconvolution needs a finest patch size of 1 or 2")
+
+
+def preset(name: str, scale: int = 4) -> Config:
+    """One of the paper's networks, `PRESETS`."""
+    if name not in PRESETS:
+        raise SuperResolutionError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+    levels = int(name[1])
+    sizes, patches, blocks = (values[-levels:] for values in ((128, 64, 32), (8, 4, 2), (1, 2, 3)))
+    config = Config(sizes, patches, (128,) * levels, blocks, (6,) * levels, scale)
+    return replace(config, carriers=0) if name.endswith("no-carriers") else config
+
+
+def _require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise SuperResolutionError(f"this MTVNet cannot be built: {reason}")

@@ -1,0 +1,182 @@
+"""A network applied to a whole volume, in memory that does not grow with the volume."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from itertools import product
+from math import isqrt
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...runtime.device import fast_dtype
+from ...runtime.progress import Progress
+from ...runtime.transfers import upload
+from ...volume.grid import Box
+from ...volume.lattice import AxisLattice, overlap_for
+from ...volume.tiling import Index, Tiling
+from ..weights import config_of, info_of
+from .config import Config
+from .fast.form import fast_form
+from .fast.head import SlabHead
+from .fast.kernels import heartbeat
+from .network import MTVNet
+from .runner import Graphed, TileFunction, fitting_batch, free_bytes, run_tiles
+from .shared_head import enlarge_slabs, features_for, split
+
+STAGE = "Enlarging"
+_SECONDS_BETWEEN_REPORTS = 0.2
+_MAX_SLAB_BYTES = 2**30
+_HEAD_EDGE = 48
+_TILES_WORTH_A_GRAPH = 32
+
+
+@dataclass(frozen=True)
+class Savings:
+    """Shortcuts that change the result slightly. docs/mtvnet.md gives the cost of each."""
+
+    half_precision: bool = True
+    """Where the device computes it natively."""
+    small_overlap: bool = True
+    """Cores overlap by 4 voxels, as the paper says, and not by 8, as its code does."""
+    shared_head: bool = True
+    skip_flat: bool = True
+    """A core of one value is taken to lie in a context of that value."""
+
+    @classmethod
+    def none(cls) -> Savings:
+        return cls(False, False, False, False)
+
+    @classmethod
+    def default(cls, config: Config) -> Savings:
+        """Those that together cost a small trained network less than 0.05 dB on every volume tried."""
+        return cls(small_overlap=config.any_ratio or config.scale == 4, shared_head=False)
+
+
+class Engine:
+    """One model, on one device, for a source of one shape.
+
+    A source gives float32 when sliced with a box. For an any-ratio model it also has `conditions`.
+    """
+
+    def __init__(
+        self, model: nn.Module, source: Any, device: torch.device, savings: Savings, batch: int | None = None
+    ) -> None:
+        config = self._config = config_of(model)
+        self.source, self.device, self.savings = source, device, savings
+        self.dtype = fast_dtype(device) if savings.half_precision else torch.float32
+        self._head: SlabHead | None = None
+        self.exclusive: AbstractContextManager = threading.Lock() if device.type == "cuda" else nullcontext()
+        """To be held while `pieces` is consumed: a CUDA graph has one set of buffers."""
+        if isinstance(model, MTVNet):
+            self.network: nn.Module = fast_form(model, self.dtype).to(device)
+            if savings.shared_head and isinstance(self.network.head, SlabHead):
+                self._head = self.network.head
+        else:
+            self.network = (model if device.type == "cpu" else copy.deepcopy(model).to(device)).eval()
+        overlap = overlap_for(config.core, savings.small_overlap)
+        # A tile's outermost features only suit the zero padding beside them, so blending must all but ignore them.
+        scale, taper = (1, 3) if self._head else (config.scale, 1)
+        axes = [AxisLattice(size, config.core, overlap, scale, taper) for size in source.shape]
+        self.tiling = Tiling(axes, config.context, mirror=info_of(model).context == "mirror")
+        self.batch = batch
+        """Tiles at a time. If not given, it is found on first use."""
+        self.slab_bytes = min(_MAX_SLAB_BYTES, free_bytes(device) // 8)
+        self._graphed: Graphed | None = None
+        self._frugal = False
+        self._last_flat: tuple[float, Tensor] | None = None
+
+    def shrink(self) -> bool:
+        """Ask less of the device, if that is possible: half the batch, and at last no graph and the least slabs."""
+        if self._frugal:
+            return False
+        self._frugal = (self.batch or 1) == 1
+        self.batch, self._graphed = max((self.batch or 1) // 2, 1), None
+        self.slab_bytes = 0 if self._frugal else self.slab_bytes // 2
+        return True
+
+    def pieces(self, box: Box, progress: Progress) -> Generator[tuple[Box, Tensor]]:
+        """`box` of the enlarged source, as float32 pieces on the device. Consume it in inference mode."""
+        columns = self._columns(box)
+        tiled = [features_for(column, self._head, self.tiling.shape) if self._head else column for column in columns]
+        meter = _Meter(sum(map(self.tiling.count, tiled)), progress)
+        function = self.tile_function(meter.total)
+        restore = heartbeat.set(meter.report)
+        try:
+            for column, tiled_box in zip(columns, tiled, strict=True):
+                tiles = self.tiling.tiles(self.source, tiled_box, self.device)
+                flat_result = self._flat_result if self.savings.skip_flat else None
+                results = meter.counted(run_tiles(tiles, function, self.batch or 1, flat_result))
+                slabs = self.tiling.slabs(results, tiled_box)
+                if self._head:
+                    edge = _HEAD_EDGE // 3 if self._frugal else _HEAD_EDGE
+                    yield from enlarge_slabs(slabs, self._head, column, self.tiling.shape, edge)
+                else:
+                    yield from ((piece, slab[..., 0]) for piece, slab in slabs)
+        finally:
+            heartbeat.reset(restore)
+
+    def _columns(self, box: Box) -> list[Box]:
+        """Parts of the box, all of its depth, whose slabs fit the budget. Tiles on their borders are run twice."""
+        config = self._config
+        channels = config.shallow_channels[-1] if self._head else config.scale**3
+        edge = max(isqrt(self.slab_bytes // (4 * channels * config.core)), 2 * config.core) * config.scale
+        height = box[1].stop - box[1].start
+        return [(box[0], j, i) for j, i in product(split(box[1], edge), split(box[2], edge**2 // min(height, edge)))]
+
+    def tile_function(self, tile_count: int) -> TileFunction:
+        """What runs a batch, in a job of `tile_count` tiles. It also settles `batch`."""
+        context = self._config.context
+        self.batch = self.batch or fitting_batch(self._run, context, self.device)
+        # The any-ratio network reads its conditions on the host, which a graph cannot record.
+        if self.device.type != "cuda" or self._config.any_ratio or self._frugal or tile_count < _TILES_WORTH_A_GRAPH:
+            return self._run
+        self._graphed = self._graphed or Graphed(self._run, self.batch, context, self.device)
+        return self._graphed
+
+    def _run(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
+        if isinstance(self.network, MTVNet):
+            return self.network.features(cubes) if self._head else self.network(cubes)
+        conditions = self.source.conditions(starts, self._config.core)
+        conditions = {name: upload(value, self.device) for name, value in conditions.items()}
+        if self.dtype == torch.float32:
+            return self.network(cubes, **conditions)
+        with torch.autocast(self.device.type, self.dtype):
+            return self.network(cubes, **conditions)
+
+    def _flat_result(self, value: float) -> Tensor:
+        if self._config.any_ratio:  # it adds no detail to a flat estimate
+            return torch.full((1, 1, 1, 1), value, device=self.device).expand(1, *[self._config.core] * 3)
+        known = self._last_flat
+        if known is None or known[0] != value:
+            cube = torch.full((1, 1, *[self._config.context] * 3), value, device=self.device)
+            known = self._last_flat = value, self._run(cube, np.zeros((1, 3), int))[0]
+        return known[1]
+
+
+class _Meter:
+    def __init__(self, total: int, progress: Progress) -> None:
+        self.total, self._progress = total, progress
+        self._done, self._reported_at = 0, 0.0
+
+    def counted(self, results: Iterator[tuple[Index, Tensor]]) -> Iterator[tuple[Index, Tensor]]:
+        self._report_now()
+        for result in results:
+            self._done += 1
+            self._report_now()
+            yield result
+
+    def report(self) -> None:
+        if time.monotonic() - self._reported_at >= _SECONDS_BETWEEN_REPORTS:
+            self._report_now()
+
+    def _report_now(self) -> None:
+        self._reported_at = time.monotonic()
+        self._progress(self._done / (self.total + 1), STAGE)  # the last slab still has to be finished

@@ -1,0 +1,101 @@
+"""Tiles through a network on one device: batches that fit its memory, CUDA graphs, and flat tiles spared."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...runtime.memory import available_bytes
+from ...volume.tiling import Index, Tile
+
+MAX_BATCH = 8
+"""A card is saturated by then."""
+
+
+class TileFunction(Protocol):
+    def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
+        """Context cubes [B, 1, S, S, S], whose cores begin at `starts` [B, 3], to results [B, C, T, T, T]."""
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return available_bytes()  # an Apple GPU shares the computer's memory
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
+
+
+def fitting_batch(function: TileFunction, context: int, device: torch.device) -> int:
+    """As many tiles as fill half of a card's free memory, going by a trial. Elsewhere, batches gain nothing."""
+    if device.type != "cuda":
+        return 1
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
+    function(torch.zeros(1, 1, context, context, context, device=device), np.zeros((1, 3), int))
+    tile_bytes = max(torch.cuda.max_memory_allocated(device) - before, 1)
+    return int(np.clip(free_bytes(device) // 2 // tile_bytes, 1, MAX_BATCH))
+
+
+class Graphed:
+    """A function of the cubes alone, recorded once as a CUDA graph and replayed without Python's overhead."""
+
+    def __init__(self, function: TileFunction, batch: int, context: int, device: torch.device) -> None:
+        self._cubes = torch.zeros(batch, 1, context, context, context, device=device)
+        starts = np.zeros((batch, 3), int)
+        # Libraries choose kernels and make workspaces on first use, which a recording does not allow.
+        warm_up = torch.cuda.Stream(device)
+        warm_up.wait_stream(torch.cuda.current_stream(device))
+        with torch.cuda.stream(warm_up):
+            for _ in range(2):
+                function(self._cubes, starts)
+        torch.cuda.current_stream(device).wait_stream(warm_up)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
+            self._results = function(self._cubes, starts)
+
+    def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
+        self._cubes[: len(cubes)] = cubes
+        self._graph.replay()
+        return self._results[: len(cubes)].clone()
+
+
+def run_tiles(
+    tiles: Iterable[Tile], function: TileFunction, batch: int, flat_result: Callable[[float], Tensor] | None
+) -> Iterator[tuple[Index, Tensor]]:
+    """Each tile's result, [T, T, T, C], in the tiles' order. `flat_result` stands in for cores of one value."""
+    previous = None
+    for group, computed in _batches(tiles, batch, skip_flat=flat_result is not None):
+        results: dict[Index, Tensor] = {}
+        if computed:
+            cubes = torch.stack([tile.cube for tile in computed])[:, None]
+            outputs = function(cubes, np.array([tile.start for tile in computed]))
+            results = dict(zip((tile.index for tile in computed), outputs, strict=True))
+            if cubes.is_cuda:  # one batch ahead keeps the card busy; more would make progress a fiction
+                if previous:
+                    previous.synchronize()
+                previous = torch.cuda.current_stream(cubes.device).record_event()
+        for tile in group:
+            if flat_result and tile.flat_value is not None:
+                result = flat_result(tile.flat_value)
+            else:
+                result = results[tile.index]
+            yield tile.index, result.permute(1, 2, 3, 0)
+
+
+def _batches(tiles: Iterable[Tile], batch: int, skip_flat: bool) -> Iterator[tuple[list[Tile], list[Tile]]]:
+    """Runs of tiles, each with those of them that need the network."""
+    group: list[Tile] = []
+    computed: list[Tile] = []
+    for tile in tiles:
+        group.append(tile)
+        if not skip_flat or tile.flat_value is None:
+            computed.append(tile)
+        # Waiting tiles hold their part of the source in memory, so a long flat stretch ends a batch early.
+        if len(computed) in (0, batch) or len(group) >= 8 * batch:
+            yield group, computed
+            group, computed = [], []
+    if group:
+        yield group, computed

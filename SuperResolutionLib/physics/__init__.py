@@ -1,0 +1,1 @@
+"""How a scanner sees anatomy: slice profiles, scans and their operators."""

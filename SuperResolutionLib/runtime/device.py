@@ -1,0 +1,163 @@
+"""Which processor does the work, and why a graphics card that is present does not."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import warnings
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from ..errors import SuperResolutionError
+
+_OUT_OF_MEMORY = ("out of memory", "alloc_failed", "allocate memory", "not enough memory")
+_REINSTALL = "reinstall PyTorch with CUDA support (in Slicer, use the PyTorch Utils module; elsewhere, see pytorch.org)"
+
+
+@dataclass(frozen=True)
+class DeviceReport:
+    """Plain data: `dataclasses.asdict` of it is JSON."""
+
+    torch_version: str
+    cuda_version: str | None
+    """The CUDA that torch was built for; None for a build without it."""
+    device: str
+    """What 'auto' chooses: 'cpu', 'cuda' or 'mps'."""
+    device_name: str
+    precision: str
+    """The name of `fast_dtype` on that device."""
+    cpu_threads: int
+    nvidia_cards: tuple[str, ...]
+    """The cards that the driver lists, whether or not torch can use them."""
+    unused_nvidia_card: bool
+    problem: str | None
+    """Why a graphics card that is present is not used."""
+    fix: str | None
+
+
+@dataclass(frozen=True)
+class _Obstacle:
+    problem: str
+    fix: str
+    hardware_present: bool = True
+
+
+def choose_device(name: str = "auto") -> tuple[torch.device, list[str]]:
+    """The device for 'auto', 'cpu', 'cuda' or 'mps', and sentences for the user about it.
+
+    'auto' falls back to the CPU; a GPU that was asked for by name and does not work is an error.
+    """
+    if name == "cpu":
+        return torch.device("cpu"), []
+    notes: list[str] = []
+    for kind in ("cuda", "mps") if name == "auto" else (name,):
+        obstacle = _obstacle(kind)
+        if obstacle is None:
+            return torch.device(kind), notes
+        if name != "auto":
+            raise SuperResolutionError(f"cannot use {kind}: {obstacle.problem}; {obstacle.fix}")
+        if obstacle.hardware_present:
+            notes.append(f"The graphics card is not used: {obstacle.problem}. To use it, {obstacle.fix}.")
+    return torch.device("cpu"), notes
+
+
+def fast_dtype(device: torch.device) -> torch.dtype:
+    """The narrowest type that the device computes natively. Emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        native = torch.version.hip or torch.cuda.get_device_capability(device)[0] >= 8
+        return torch.bfloat16 if native else torch.float16
+    if device.type == "cpu" and torch.backends.mkldnn.is_available() and _cpu_has_bfloat16():
+        return torch.bfloat16
+    return torch.float32
+
+
+def describe_devices() -> DeviceReport:
+    device, _ = choose_device()
+    obstacles = [_obstacle(kind) for kind in ("cuda", "mps")] if device.type == "cpu" else []
+    obstacle = next((found for found in obstacles if found and found.hardware_present), None)
+    names = {"cpu": f"CPU ({torch.backends.cpu.get_cpu_capability()})", "mps": "Apple GPU"}
+    return DeviceReport(
+        torch_version=str(torch.__version__),
+        cuda_version=torch.version.cuda,
+        device=device.type,
+        device_name=names.get(device.type) or torch.cuda.get_device_name(device),
+        precision=str(fast_dtype(device)).removeprefix("torch."),
+        cpu_threads=torch.get_num_threads(),
+        nvidia_cards=_nvidia_cards(),
+        unused_nvidia_card=bool(_nvidia_cards()) and device.type != "cuda",
+        problem=obstacle.problem if obstacle else None,
+        fix=obstacle.fix if obstacle else None,
+    )
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA's allocator has an exception of its own; the CPU's, cuDNN, cuBLAS and MPS raise a RuntimeError."""
+    text = str(error).lower()
+    return isinstance(error, RuntimeError) and any(sign in text for sign in _OUT_OF_MEMORY)
+
+
+def _cpu_has_bfloat16() -> bool:
+    # torch has no public query, and older versions lack this one too; float32 is right for them.
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def _obstacle(kind: str) -> _Obstacle | None:
+    if kind == "mps":
+        if not torch.backends.mps.is_available():
+            return _Obstacle("this PyTorch finds no Apple GPU", "choose the CPU", hardware_present=False)
+        failure = _trial_failure("mps")
+        return _Obstacle(f"a trial convolution failed ({failure})", "update macOS and PyTorch") if failure else None
+
+    with warnings.catch_warnings(record=True) as complaints:  # torch gives its reason as a warning
+        warnings.simplefilter("always")
+        available = torch.cuda.is_available()
+        failure = _trial_failure("cuda") if available else None
+    if available and not failure:
+        return None
+    if available:
+        if "out of memory" in str(failure):
+            return _Obstacle("the card's memory is full", "close the other programs that use the card")
+        return _Obstacle(f"a trial convolution failed ({failure})", "install a PyTorch build that supports this card")
+    if not _nvidia_cards():
+        return _Obstacle("no NVIDIA card or driver was found", "choose the CPU", hardware_present=False)
+    if torch.version.cuda is None:
+        return _Obstacle(f"PyTorch {torch.__version__} was built without CUDA", _REINSTALL)
+    reason = first_line(complaints[0].message) if complaints else "no card is visible to it"
+    return _Obstacle(
+        f"PyTorch, built for CUDA {torch.version.cuda}, cannot start the card ({reason})",
+        "update the NVIDIA driver or install a PyTorch built for an older CUDA, and check CUDA_VISIBLE_DEVICES",
+    )
+
+
+def _trial_failure(device: str) -> str | None:
+    """A card can be listed and still lack kernels for its architecture, or 3D convolutions altogether."""
+    try:
+        ones = torch.ones(1, 8, 4, 4, 4, device=device)
+        total = torch.nn.functional.conv3d(ones, ones[..., :3, :3, :3].contiguous()).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return first_line(error)
+    return None if total == 8 * 27 * 8 else "it gave a wrong result"
+
+
+@cache
+def _nvidia_cards() -> tuple[str, ...]:
+    if (program := shutil.which("nvidia-smi")) is None:
+        return ()
+    try:
+        listing = subprocess.run(
+            [program, "--query-gpu=name", "--format=csv,noheader"],
+            capture_output=True,
+            text=True,
+            timeout=10,
+            check=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ()
+    return tuple(line.strip() for line in listing.stdout.splitlines() if line.strip())
+
+
+def first_line(message: object) -> str:
+    return str(message).strip().partition("\n")[0][:160]

@@ -1,0 +1,85 @@
+"""The worker's life: announce itself, answer commands one at a time, and leave when Slicer does."""
+
+from __future__ import annotations
+
+import faulthandler
+import gc
+import os
+import shutil
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...errors import SuperResolutionError
+from .protocol import decode, encode
+
+_PROGRESS_INTERVAL_SECONDS = 0.1
+
+
+class _Channel:
+    """Events to Slicer. Whatever else is printed, by Python or by native code, goes to the log."""
+
+    def __init__(self) -> None:
+        self.folder: str | None = None
+        self._stream = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self._last_stage, self._last_time = "", 0.0
+
+    def send(self, event: str, **fields: Any) -> None:
+        try:
+            self._stream.write(encode({"event": event, **fields}))
+            self._stream.flush()
+        except OSError:  # Slicer is gone, so nobody else will remove the patient's voxels
+            if self.folder:
+                shutil.rmtree(self.folder, ignore_errors=True)
+            os._exit(1)
+
+    def progress(self, fraction: float, stage: str) -> None:
+        if stage != self._last_stage or time.monotonic() - self._last_time > _PROGRESS_INTERVAL_SECONDS:
+            self._last_stage, self._last_time = stage, time.monotonic()
+            self.send("progress", fraction=float(fraction), stage=stage)
+
+
+def serve() -> NoReturn:
+    faulthandler.enable()  # the launcher turns every death into exit code 1, so a crash has to name itself
+    channel = _Channel()
+    channel.send("ready", pid=os.getpid(), python=sys.executable, library=str(Path(__file__).parents[2]))
+    for line in sys.stdin:
+        if command := decode(line):
+            channel.folder = command["folder"]
+            event, fields = _answer(command, channel)
+            gc.collect()  # Windows cannot remove files that are still mapped
+            channel.send(event, **fields)
+            if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+                torch.cuda.empty_cache()  # Slicer renders with the same card
+    os._exit(0)  # there is nothing to save, and unloading torch takes a second
+
+
+def _answer(command: dict[str, Any], channel: _Channel) -> tuple[str, dict[str, Any]]:
+    try:
+        from .tasks import TASKS  # here, so that a Python without numpy gets an answer too
+
+        task = TASKS[command["task"]]
+        return "done", {"reply": task(Path(command["folder"]), channel.progress, **command["arguments"])}
+    except Exception as error:
+        traceback.print_exc()
+        return "failed", {"message": explain(error), "refused": isinstance(error, SuperResolutionError)}
+
+
+def explain(error: Exception) -> str:
+    """What happened and what to do, in one line."""
+    if isinstance(error, SuperResolutionError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"the package {error.name} is not installed for {sys.executable}; "
+            "install it there, or choose another Python under Advanced"
+        )
+    detail = str(error).strip().partition("\n")[0]
+    if isinstance(error, MemoryError) or "out of memory" in detail or "DefaultCPUAllocator" in detail:
+        return "the computer ran out of memory; close other programs, or choose a coarser spacing or a region"
+    if isinstance(error, OSError):
+        return f"{detail}; check that the file is there and that the disk is not full"
+    return f"an unexpected error occurred ({type(error).__name__}: {detail}); please report it with the log"

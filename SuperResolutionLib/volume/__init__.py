@@ -1,0 +1,1 @@
+"""Voxels and where they lie: grids, intensity scales, resampling and tiling."""

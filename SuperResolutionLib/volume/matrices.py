@@ -1,0 +1,50 @@
+"""Linear maps along one axis at a time, built in numpy and applied to numpy arrays or torch tensors alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from scipy import fft
+
+
+def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarray:
+    """[positions, count]: cubic B-spline (or, with order 1, linear) interpolation, mirrored at the voxel edges."""
+    knots = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
+    distance = np.abs(knots - positions[:, None])
+    linear = (1 - distance).clip(0)
+    weights = linear if order == 1 else ((2 - distance).clip(0) ** 3 - 4 * linear**3) / 6
+    matrix = np.zeros((len(positions), count))
+    np.add.at(matrix, (np.arange(len(positions))[:, None], mirrored(knots, count)), weights)
+    if order == 1:
+        return matrix
+    spline_response = (4 + 2 * np.cos(np.pi * np.arange(count) / count)) / 6
+    matrix = fft.idct(fft.dct(matrix, axis=1) / spline_response, axis=1)
+    return np.where(np.abs(matrix) < 1e-9, 0, matrix)
+
+
+def mirrored(indices: np.ndarray, count: int) -> np.ndarray:
+    """Indices folded back into 0..count-1, as if the samples were mirrored at both voxel edges."""
+    folded = indices % (2 * count)
+    return np.minimum(folded, 2 * count - 1 - folded)
+
+
+def along_axes(matrices: Sequence[Any], values: Any) -> Any:
+    """Apply one [new, old] matrix to each of the last three axes of an array or tensor. None skips an axis."""
+    used = [axis for axis in range(3) if matrices[axis] is not None]
+    # Shrinking first and growing last keeps every intermediate small.
+    for axis in sorted(used, key=lambda axis: matrices[axis].shape[0] / matrices[axis].shape[1]):
+        matrix = matrices[axis]
+        if isinstance(values, np.ndarray):
+            matrix = matrix.astype(values.dtype, copy=False)
+        elif isinstance(matrix, np.ndarray):
+            matrix = values.new_tensor(matrix)
+        if axis == 2:
+            values = (values.reshape(-1, values.shape[-1]) @ matrix.T).reshape(*values.shape[:-1], len(matrix))
+        elif axis == 1:
+            values = matrix @ values
+        else:
+            *batch, depth, height, width = values.shape
+            values = (matrix @ values.reshape(*batch, depth, -1)).reshape(*batch, len(matrix), height, width)
+    return values

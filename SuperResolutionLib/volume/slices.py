@@ -1,0 +1,80 @@
+"""Slices that do not lie on an even grid, or that differ in thickness, kept as they were acquired."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .grid import Box, Grid, Shape
+
+POSITION_ROUNDING = 0.05
+"""Of a slice gap: what positions written with few decimals can be off by."""
+
+
+@dataclass(frozen=True, eq=False)
+class AcquiredSlices:
+    """A volume's voxels. Reconstruction reads `slices`; whatever else slices this gets them interpolated to `depth`."""
+
+    slices: Any
+    """[slice, j, i]: an array, or lazy voxels."""
+    positions: np.ndarray
+    """Of the slices, as rising, continuous k indices of the volume's grid."""
+    depth: int
+    thicknesses: np.ndarray | None = None
+    """Of each slice, in mm along k, where the header states them."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.depth, self.slices.shape[1], self.slices.shape[2]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.slices.dtype)
+
+    def __getitem__(self, box: Box) -> np.ndarray:
+        return self._interpolated[box]
+
+    @cached_property
+    def _interpolated(self) -> np.ndarray:
+        from scipy.interpolate import CubicHermiteSpline  # planning imports this file, and needs no scipy
+
+        from .intensity import IntensityScale
+        from .volume import Volume
+
+        voxels, positions, count = np.asarray(self.slices[:, :, :]), self.positions, len(self.positions)
+        before, after = np.maximum(np.arange(count) - 1, 0), np.minimum(np.arange(count) + 1, count - 1)
+        # Slopes span both neighbours: a smoother spline would swing wildly around two slices that nearly coincide.
+        slopes = (np.eye(count)[after] - np.eye(count)[before]) / (positions[after] - positions[before])[:, None]
+        wanted = np.arange(self.depth).clip(positions[0], positions[-1])
+        weights = CubicHermiteSpline(positions, np.eye(count), slopes)(wanted)
+
+        scale = IntensityScale.measure(Volume(voxels, Grid.axis_aligned(voxels.shape)))
+        even = np.empty(self.shape, voxels.dtype)
+        for plane, row, position in zip(even, weights, wanted, strict=True):
+            distances = np.abs(positions - position)
+            plane[:] = nearest = voxels[distances.argmin()]
+            if distances.min() > 1e-3:
+                used = np.flatnonzero(row)
+                values = np.tensordot(row[used].astype(np.float32), scale.normalise(voxels[used]), 1)
+                np.copyto(plane, scale.restore(values, even.dtype), where=nearest != scale.padding)
+        return even
+
+
+def even_lattice(heights: np.ndarray) -> tuple[float, float, int, bool]:
+    """First height, step and count of even slices over the range of `heights`, and whether those miss them.
+
+    `heights` rise from 0, in mm.
+    """
+    even = np.linspace(0, heights[-1], len(heights))
+    if np.abs(heights - even).max() <= POSITION_ROUNDING * even[1]:
+        return 0.0, float(even[1]), len(heights), False
+    # The finest spacing that is common, in step with those slices.
+    gaps = np.diff(heights)
+    common = np.abs(gaps / np.quantile(gaps, 0.25, method="nearest") - 1) < POSITION_ROUNDING
+    step = float(gaps[common].mean())
+    anchor = heights[common.argmax()]
+    first = float(anchor - step * round(anchor / step))
+    return first, step, round((heights[-1] - first) / step) + 1, True

@@ -13,4 +13,5 @@ def __getattr__(name: str) -> Any:
     # Slicer's own process imports this package, and must not get torch with it.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_module(".runtime.threads", __name__).share_cores()
     return getattr(import_module(_HOMES[name], __name__), name)

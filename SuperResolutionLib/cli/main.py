@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SuperResolutionError
+from ..runtime.threads import share_cores
 from .console import printable
 
 COMMANDS = {
@@ -37,6 +38,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    share_cores()
     if argv is None:
         atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
     words = list(sys.argv[1:] if argv is None else argv)

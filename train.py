@@ -16,10 +16,16 @@ def main() -> int:
     # Slicer keeps running after a script returns or raises, so every path must end in sys.exit.
     try:
         sys.path.insert(0, str(Path(__file__).resolve().parent))
+        from SuperResolutionLib.runtime.worker import old_numpy, relay
+
+        words = sys.argv[2:] if sys.argv[1:2] == ["--"] else sys.argv[1:]
+        if relay.is_inside_application():
+            return relay.run_in_child(__file__, words)
+        relay.follow_application()
+        sys.path[:0] = old_numpy.paths()
         from SuperResolutionLib.cli.main import main as superres
 
-        words = sys.argv[1:]
-        return superres(["train", *(words[1:] if words[:1] == ["--"] else words)])
+        return superres(["train", *words])
     except ModuleNotFoundError as error:
         print(
             f"superres: {error.name} is not installed. In Slicer, open the SuperResolution module and let it install "

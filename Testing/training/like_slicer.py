@@ -1,14 +1,19 @@
 """Runs `like_slicer.py SCRIPT ARGUMENTS...` by the rules of `Slicer --no-main-window --python-script`.
 
 Slicer would go on running after a script that returns or raises; this exits with `STILL_RUNNING` instead.
+In the application, torch cannot train and Ctrl-C kills. It offers PythonSlicer: a launcher that passes no signal on.
 Packages named in the environment variable WITHOUT are missing too.
 """
 
 import os
+import shlex
+import signal
 import sys
+import tempfile
 import traceback
 from importlib.metadata import packages_distributions
 from pathlib import Path
+from types import SimpleNamespace
 
 STILL_RUNNING = 99
 BUNDLED = {"numpy", "scipy", "simpleitk", "pydicom", "highdicom", "pillow", "pyjpegls", "packaging", "setuptools"}
@@ -24,23 +29,39 @@ class Console:
         self.write, self.flush = stream.write, stream.flush
 
 
-def main(script, *words):
+def hide_other_packages():
     offered = (BUNDLED | TORCH) - set(os.environ.get("WITHOUT", "").split())
     for module, distributions in packages_distributions().items():
         if module != "SuperResolutionLib" and not offered & {name.lower() for name in distributions}:
             sys.modules.setdefault(module, None)
     sys.meta_path[:] = [finder for finder in sys.meta_path if "editable" not in repr(finder)]
 
-    split = words.index("--") if "--" in words else len(words)
-    sys.argv = [script, *(word for word in words[:split] if word not in SLICERS_OPTIONS), *words[split + 1 :]]
-    sys.path[0] = str(Path(script).parent)
+
+def run(script, words):
+    sys.argv, sys.path[0] = [script, *words], str(Path(script).parent)
+    exec(Path(script).read_text(encoding="ascii"), {"__name__": "__main__", "__file__": script})
+
+
+def application(script, *words):
+    sys.modules.update(slicer=SimpleNamespace(app=object()), torch=None)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.stdout, sys.stderr = Console(sys.stdout), Console(sys.stderr)
-    try:
-        exec(Path(script).read_text(encoding="ascii"), {"__name__": "__main__", "__file__": script})
-    except Exception:
-        traceback.print_exc()
+    split = words.index("--") if "--" in words else len(words)
+    with tempfile.TemporaryDirectory() as folder:
+        launcher = Path(folder, "PythonSlicer")
+        launcher.write_text(f'#!/bin/sh\n{shlex.join([sys.executable, "-u", __file__])} "$@"\nexit $?\n')
+        launcher.chmod(0o755)
+        os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
+        try:
+            run(script, [*(word for word in words[:split] if word not in SLICERS_OPTIONS), *words[split + 1 :]])
+        except Exception:
+            traceback.print_exc()
     sys.exit(STILL_RUNNING)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    hide_other_packages()
+    if sys.argv[1] == "-u":  # as PythonSlicer
+        run(sys.argv[2], sys.argv[3:])
+    else:
+        application(*sys.argv[1:])

@@ -1,18 +1,22 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from SuperResolutionLib.networks.loading import load_model
 
 HERE = Path(__file__).resolve().parent
+COMMAND = [sys.executable, HERE / "like_slicer.py", HERE.parents[1] / "train.py"]
 
 
 def slicer(*words, without=""):
-    command = [sys.executable, HERE / "like_slicer.py", HERE.parents[1] / "train.py", *words]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"WITHOUT": without}, timeout=600)
+    return subprocess.run(
+        [*COMMAND, *words], capture_output=True, text=True, env=os.environ | {"WITHOUT": without}, timeout=600
+    )
 
 
 def test_it_trains_with_slicers_packages_alone(scans, untrained, tmp_path):
@@ -46,3 +50,28 @@ def test_a_cache_needs_no_imaging_library(cache, untrained, tmp_path):
 def test_it_always_exits_with_the_right_code(scans, tmp_path, words, without, code, says):
     done = slicer(scans, "-o", tmp_path, *words, without=without)
     assert (done.returncode, says in done.stdout + done.stderr, "Traceback" in done.stderr) == (code, True, False)
+
+
+@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
+def test_stopping_the_application_stops_the_training(cache, untrained, tmp_path, sent, code):
+    command = [*COMMAND, cache, "-o", tmp_path, "--weights", untrained["fixed"], "--minutes=60"]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as application:
+        assert application.stdout.readline(), "the child's output comes while it runs"
+        children = application.children(recursive=True)
+        application.send_signal(sent)
+        complaint = application.communicate(timeout=120)[1]
+    assert (application.returncode, "interrupted" in complaint) == (code, code == 130)
+    _, left = psutil.wait_procs(children, timeout=120)
+    assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in left)
+
+
+def test_an_old_torch_gets_the_numpy_that_the_module_put_aside(tmp_path):
+    (tmp_path / "torch-2.2.2.dist-info").mkdir()
+    (tmp_path / "torch-2.2.2.dist-info/METADATA").write_text("Name: torch\nVersion: 2.2.2\n")
+    (tmp_path / "superres-numpy1").mkdir()
+    (tmp_path / "superres-numpy1/numpy.py").write_text("import os; os._exit(41)")
+    script = (
+        f"import runpy, sys, sysconfig; sys.path.insert(0, {str(tmp_path)!r}); "
+        f"sysconfig.get_path = lambda name: {str(tmp_path)!r}; runpy.run_path({str(COMMAND[2])!r}, run_name='__main__')"
+    )
+    assert subprocess.run([sys.executable, "-c", script, "data", "-o", "run"], cwd=tmp_path).returncode == 41

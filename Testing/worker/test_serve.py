@@ -53,6 +53,23 @@ def test_it_removes_the_voxels_and_leaves_when_slicer_dies(process, tmp_path):
     assert not (tmp_path / "job").exists()
 
 
+def test_closing_its_input_ends_it_in_the_middle_of_a_command(process, tmp_path):
+    process.stdin.write(command(tmp_path / "job", method="inr", scale=16))
+    assert next_event(process)["event"] == "progress"
+    process.stdin.close()
+    assert process.wait(60) == 1
+    assert b'"done"' not in process.stdout.read() and not (tmp_path / "job").exists()
+
+
+def test_the_answer_to_a_finished_command_stays_when_it_leaves(process, tmp_path):
+    process.stdin.write(command(tmp_path / "job"))
+    while (event := next_event(process))["event"] == "progress":
+        pass
+    process.stdin.close()
+    assert process.wait(60) == 0
+    assert voxel_files.open_volume(event["reply"]["volume"]).grid.shape == (16, 16, 16)
+
+
 def test_lines_from_other_programs_are_not_messages():
     assert protocol.decode('{"event": "done"}') is None
     assert protocol.decode("no newline before" + protocol.encode({"a": "ü\n"}).decode()) == {"a": "ü\n"}

@@ -2,6 +2,7 @@
 
 Commands go to the worker's standard input and events come from its standard output, as one line of ASCII JSON each.
 Voxels travel as raw files in a folder that Slicer makes for the command and removes afterwards.
+Closing the worker's input ends it, also in the middle of a command.
 
     command  {"task": a name in tasks.TASKS, "folder": path, "arguments": {...}}
     event    {"event": "ready", "pid": ..., "python": path, "library": path}      once, before the first command

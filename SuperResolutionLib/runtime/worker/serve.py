@@ -1,10 +1,11 @@
-"""The worker's life: announce itself, answer commands one at a time, and leave when Slicer does."""
+"""The worker's life: announce itself, answer commands one at a time, and leave when its input closes."""
 
 from __future__ import annotations
 
 import faulthandler
 import gc
 import os
+import queue
 import shutil
 import sys
 import time
@@ -13,6 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...errors import SuperResolutionError
+from ..threads import share_cores
+from . import lifeline
 from .protocol import decode, encode
 
 _PROGRESS_INTERVAL_SECONDS = 0.1
@@ -23,18 +26,24 @@ class _Channel:
 
     def __init__(self) -> None:
         self.folder: str | None = None
+        """Of the command under way. Once that is answered, the folder is Slicer's to read and to remove."""
         self._stream = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
         self._last_stage, self._last_time = "", 0.0
 
     def send(self, event: str, **fields: Any) -> None:
+        self._write(event, fields, self.folder)
+
+    def answer(self, event: str, **fields: Any) -> None:
+        folder, self.folder = self.folder, None
+        self._write(event, fields, folder)
+
+    def _write(self, event: str, fields: dict[str, Any], folder: str | None) -> None:
         try:
             self._stream.write(encode({"event": event, **fields}))
             self._stream.flush()
-        except OSError:  # Slicer is gone, so nobody else will remove the patient's voxels
-            if self.folder:
-                shutil.rmtree(self.folder, ignore_errors=True)
-            os._exit(1)
+        except OSError:
+            _leave(folder)
 
     def progress(self, fraction: float, stage: str) -> None:
         if stage != self._last_stage or time.monotonic() - self._last_time > _PROGRESS_INTERVAL_SECONDS:
@@ -42,19 +51,32 @@ class _Channel:
             self.send("progress", fraction=float(fraction), stage=stage)
 
 
+def _leave(unfinished_folder: str | None) -> NoReturn:
+    """At once: there is nothing to save, and unloading torch takes a second."""
+    if unfinished_folder:  # if Slicer is gone, nobody else will remove the patient's voxels
+        shutil.rmtree(unfinished_folder, ignore_errors=True)
+    os._exit(1 if unfinished_folder else 0)
+
+
 def serve() -> NoReturn:
     faulthandler.enable()  # the launcher turns every death into exit code 1, so a crash has to name itself
+    share_cores()
     channel = _Channel()
     channel.send("ready", pid=os.getpid(), python=sys.executable, library=str(Path(__file__).parents[2]))
-    for line in sys.stdin:
+    commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+
+    def accept(line: str) -> None:
         if command := decode(line):
             channel.folder = command["folder"]
-            event, fields = _answer(command, channel)
-            gc.collect()  # Windows cannot remove files that are still mapped
-            channel.send(event, **fields)
-            if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-                torch.cuda.empty_cache()  # Slicer renders with the same card
-    os._exit(0)  # there is nothing to save, and unloading torch takes a second
+            commands.put(command)
+
+    lifeline.listen(accept, lambda: _leave(channel.folder))
+    while True:
+        event, fields = _answer(commands.get(), channel)
+        gc.collect()  # Windows cannot remove files that are still mapped
+        channel.answer(event, **fields)
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # Slicer renders with the same card
 
 
 def _answer(command: dict[str, Any], channel: _Channel) -> tuple[str, dict[str, Any]]:

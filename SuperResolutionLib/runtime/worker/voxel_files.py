@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,8 @@ def describe(
     dtype: DTypeLike,
     name: str,
     header: Header | None = None,
-    positions: Sequence[float] | None = None,
-    thicknesses: Sequence[float] | None = None,
+    positions: Iterable[float] | None = None,
+    thicknesses: Iterable[float] | None = None,
 ) -> dict[str, Any]:
     """With `positions`, the file holds one slice for each, and not the grid's; see `AcquiredSlices`."""
     return {

@@ -5,7 +5,7 @@ project(SuperResolution)
 set(EXTENSION_CATEGORY "Filtering")
 set(EXTENSION_CONTRIBUTORS "The SuperResolution contributors")
 set(EXTENSION_DESCRIPTION "Makes a coarse CT or MRI sharp, or merges axial, coronal and sagittal series into one sharp volume. Research software, not a medical device.")
-set(EXTENSION_DEPENDS "PyTorch")
+set(EXTENSION_DEPENDS "NA")
 # The project has no public address yet. The catalogue needs these three before it lists the extension.
 set(EXTENSION_HOMEPAGE "")
 set(EXTENSION_ICONURL "")
@@ -148,9 +148,13 @@ set(SCRIPTS
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/progress.py
   SuperResolutionLib/runtime/records.py
+  SuperResolutionLib/runtime/threads.py
   SuperResolutionLib/runtime/transfers.py
   SuperResolutionLib/runtime/worker/__init__.py
+  SuperResolutionLib/runtime/worker/lifeline.py
+  SuperResolutionLib/runtime/worker/old_numpy.py
   SuperResolutionLib/runtime/worker/protocol.py
+  SuperResolutionLib/runtime/worker/relay.py
   SuperResolutionLib/runtime/worker/serve.py
   SuperResolutionLib/runtime/worker/tasks.py
   SuperResolutionLib/runtime/worker/voxel_files.py

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import qt
+import slicer
 from slicer.i18n import tr as _
 from slicer.i18n import translate
 from slicer.ScriptedLoadableModule import ScriptedLoadableModule
@@ -14,6 +15,7 @@ _ROOT = _HERE if (_HERE / "SuperResolutionLib").is_dir() else _HERE.parent
 if str(_ROOT) not in sys.path:
     sys.path.insert(0, str(_ROOT))
 
+from SuperResolutionGui import ICON, sample_data  # noqa: E402
 from SuperResolutionGui.logic import Logic  # noqa: E402
 from SuperResolutionGui.panel import Panel  # noqa: E402
 from SuperResolutionGui.self_test import SelfTest  # noqa: E402
@@ -25,7 +27,7 @@ class SuperResolution(ScriptedLoadableModule):
         parent.title = _("Super Resolution")
         parent.categories = [translate("qSlicerAbstractCoreModule", "Filtering")]
         parent.contributors = ["The SuperResolution contributors"]
-        parent.icon = qt.QIcon(str(_ROOT / "Resources" / "Icons" / "SuperResolution.png"))
+        parent.icon = qt.QIcon(str(ICON))
         parent.helpText = _(
             "Makes a coarse CT or MRI sharp, or merges the axial, coronal and sagittal series of one exam into one "
             "sharp volume. Pick a volume and press Apply. <b>Preview</b> tries a small block first, and <b>Check on "
@@ -37,6 +39,7 @@ class SuperResolution(ScriptedLoadableModule):
             "The methods follow the papers on MTVNet and on two-factor implicit neural representations. "
             "The model card in the documentation credits the scans that the weights were trained on."
         )
+        slicer.app.connect("startupCompleted()", sample_data.register)
 
 
 class SuperResolutionLogic(Logic):

@@ -53,6 +53,7 @@ def write_archive(
         description = re.sub(r"(?m)^(scmurl|homepage)\b.*", lambda match: f"{match[1]} {url}", description)
 
     release = re.findall(r'__version__ = "(.+)"', (root / f"{NAME}Lib" / "__init__.py").read_text(encoding="utf-8"))[0]
+    description = re.sub(r"(?m)^scmrevision\b.*", f"scmrevision {release}", description)  # shown as the version
     platform = f"macos-{macos_revision}" if macos_revision else "linux-windows"
     archive = folder / f"{NAME}-{release}-Slicer-{'-'.join(versions)}-{platform}.zip"
     top = f"{NAME}-{release}"

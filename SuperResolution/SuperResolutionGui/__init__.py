@@ -6,3 +6,4 @@ import SuperResolutionLib
 
 ROOT = Path(SuperResolutionLib.__file__).resolve().parents[1]
 """The folder that holds the library and the resources."""
+ICON = ROOT / "Resources" / "Icons" / "SuperResolution.png"

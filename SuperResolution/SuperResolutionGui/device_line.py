@@ -11,6 +11,7 @@ from SuperResolutionLib.request import DEVICES
 
 from . import install, interpreter, wording
 from .forecast import set_text
+from .form import connect_path
 from .logic import Logic
 from .task import Task
 
@@ -21,7 +22,7 @@ class DeviceLine:
         self._probe: Task | None = None
         self._lacks_packages = False
         ui.pythonEdit.currentPath = interpreter.other_python()
-        ui.pythonEdit.connect("currentPathChanged(QString)", self._use_python)
+        connect_path(ui.pythonEdit, self._use_python)
         ui.testPythonButton.connect("clicked()", self.find_again)
 
     def find(self) -> None:

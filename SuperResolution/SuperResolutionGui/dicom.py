@@ -1,38 +1,107 @@
-"""What Slicer's DICOM database knows about a volume."""
+"""What Slicer's DICOM database knows about a volume, and what its DICOM export needs to know about a result."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import slicer
 
-from .geometry import own_grid
+from SuperResolutionLib.volume.header import Header
 
-_SLICE_THICKNESS, _MODALITY = "0018,0050", "0008,0060"
+_UIDS = "DICOM.instanceUIDs"
+_SHARED_WITH_RESULT = ("DICOM.Modality", "DICOM.FrameOfReferenceUID", "DICOM.Manufacturer", "DICOM.Model")
+_DESCRIPTION, _LONGEST_DESCRIPTION = "DICOM.SeriesDescription", 64
 
 
-def slice_thickness(volume: Any) -> float | None:
-    """In mm, where DICOM states it and the slices are the volume's thickest axis."""
-    grid = own_grid(volume)
-    # A volume that was resampled in place keeps its UIDs, but no longer has one slice for each.
-    if len(_instance_uids(volume)) not in (1, grid.shape[0]) or grid.thick_axis != 0:
+def header(volume: Any) -> Header | None:
+    """From the volume's first instance; None if it did not come from the database."""
+    if not (uids := _instance_uids(volume)):
         return None
+    stated = Header.from_fields("DICOM header", lambda keyword: _first_value(volume, keyword))
+    # A volume that was resampled in place keeps its UIDs, but no longer has the slices that they stand for.
+    count = str(len(uids)) if len(uids) > 1 else _first_value(volume, "NumberOfFrames").strip()
+    return stated if count == str(volume.GetImageData().GetDimensions()[2]) else as_resampled(stated)
+
+
+def as_resampled(stated: Header) -> Header:
+    """What remains true of voxels that are no longer the scanner's."""
+    return replace(stated, acquisition_type="", thickness=None)
+
+
+def per_slice(volume: Any, keyword: str, count: int) -> np.ndarray | None:
+    """[slice, count] numbers, if each of the volume's slices is an instance that states them."""
+    if len(uids := _instance_uids(volume)) != volume.GetImageData().GetDimensions()[2]:
+        return None
+    return _numbers(_values(uids, keyword, volume.GetMTime()), count)
+
+
+def orientation(volume: Any) -> np.ndarray | None:
+    """[2, 3]: the directions of i and j."""
+    numbers = _numbers((_first_value(volume, "ImageOrientationPatient"),), 6)
+    return None if numbers is None else numbers.reshape(2, 3)
+
+
+def holds_its_file(volume: Any, k: int) -> bool:
+    """Whether a slice still has its file's voxels. Hardening a transform can resample a volume on the same grid."""
+    path = slicer.app.dicomDatabase().fileForInstance(_instance_uids(volume)[k])
+    stored, held = _pixels(path), slicer.util.arrayFromVolume(volume)[k]
+    return stored is not None and stored.size == held.size and np.allclose(stored.reshape(held.shape), held, rtol=1e-4)
+
+
+def file_beside(node: Any, source: Any) -> None:
+    """Make `node` a new series in the study of `source`, which is where Slicer's DICOM export takes its tags from."""
+    node.RemoveAttribute(_UIDS)  # a replaced volume is no longer that series
+    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
+    item, sibling = hierarchy.GetItemByDataNode(node), hierarchy.GetItemByDataNode(source)
+    if not (item and sibling):  # hidden nodes have none
+        return
+    hierarchy.SetItemParent(item, hierarchy.GetItemParent(sibling))
+    for name in hierarchy.GetItemAttributeNames(item):
+        if name.startswith("DICOM."):
+            hierarchy.RemoveItemAttribute(item, name)
+    for name in hierarchy.GetItemUIDNames(item):
+        hierarchy.RemoveItemUID(item, name)
+    for name in _SHARED_WITH_RESULT:  # without them, an MRI would be exported as a CT in a space of its own
+        if value := hierarchy.GetItemAttribute(sibling, name):
+            hierarchy.SetItemAttribute(item, name, value)
+    description = f"Super-resolution estimate: {hierarchy.GetItemAttribute(sibling, _DESCRIPTION)}"
+    hierarchy.SetItemAttribute(item, _DESCRIPTION, description[:_LONGEST_DESCRIPTION].rstrip(": "))
+
+
+def _instance_uids(volume: Any) -> tuple[str, ...]:
+    database = slicer.app.dicomDatabase()
+    return tuple((volume.GetAttribute(_UIDS) or "").split()) if database is not None and database.isOpen else ()
+
+
+def _first_value(volume: Any, keyword: str) -> str:
+    return _values(_instance_uids(volume)[:1], keyword, volume.GetMTime())[0]
+
+
+@lru_cache(maxsize=64)
+def _values(uids: tuple[str, ...], keyword: str, _modified: int) -> tuple[str, ...]:
+    """The panel asks after every keystroke, so the answer is kept until the volume changes."""
+    import pydicom
+
+    tag = "{:04X},{:04X}".format(*divmod(pydicom.datadict.tag_for_keyword(keyword) or 0, 0x10000))
+    return tuple(slicer.app.dicomDatabase().instanceValue(uid, tag) for uid in uids)
+
+
+def _numbers(texts: tuple[str, ...], count: int) -> np.ndarray | None:
     try:
-        thickness = float(_value(volume, _SLICE_THICKNESS))
+        numbers = np.array([text.split("\\") for text in texts], np.float64).reshape(len(texts), count)
     except ValueError:
         return None
-    return thickness if 0 < thickness < float("inf") else None
+    return numbers if np.isfinite(numbers).all() else None
 
 
-def modality(volume: Any) -> str:
-    """Such as 'CT'; '' where unknown."""
-    return _value(volume, _MODALITY).strip()
+@lru_cache(maxsize=8)
+def _pixels(path: str) -> np.ndarray | None:
+    import SimpleITK as sitk  # it decodes and rescales as Slicer's loader does
 
-
-def _instance_uids(volume: Any) -> list[str]:
-    return (volume.GetAttribute("DICOM.instanceUIDs") or "").split()
-
-
-def _value(volume: Any, tag: str) -> str:
-    uids, database = _instance_uids(volume), slicer.app.dicomDatabase()
-    return database.instanceValue(uids[0], tag) if uids and database is not None and database.isOpen else ""
+    try:
+        return sitk.GetArrayFromImage(sitk.ReadImage(path, imageIO="GDCMImageIO"))
+    except RuntimeError:
+        return None

@@ -14,7 +14,7 @@ from SuperResolutionLib.plan import Plan, output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import describe_bytes
 
-from . import dicom, geometry, proposals, views, wording
+from . import geometry, proposals, views, wording
 from .form import Form
 from .logic import Logic
 from .selection import SCALAR_VOLUME, Selection
@@ -54,7 +54,7 @@ class Forecast:
             problem = _("Cannot start: {reason}").format(reason=wording.failure(error))
             if isinstance(error, TooLargeError):
                 spacing = proposals.fitting_spacing(selection, selection.within_roi(request))
-                region = proposals.fitting_region(selection, request, views.crossing(selection.first))
+                region = proposals.fitting_region(selection, request, views.crossing(selection.grid, selection.parent))
         if chosen_volumes(parameters) == (None,):
             problem = ""  # the empty selector says it already
         set_text(ui.problemLabel, problem)
@@ -88,11 +88,11 @@ class Forecast:
 
     def _use_fitting_region(self) -> None:
         selection, request = chosen_job(self._logic.getParameterNode())
-        if cube := proposals.fitting_region(selection, request, views.crossing(selection.first)):
+        if cube := proposals.fitting_region(selection, request, views.crossing(selection.grid, selection.parent)):
             name = slicer.mrmlScene.GenerateUniqueName(_("Region that fits"))
             roi = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsROINode", name)
-            roi.CreateDefaultDisplayNodes()
-            geometry.place_roi(roi, cube, selection.first)
+            views.leave_unfilled(roi)
+            geometry.place_roi(roi, cube, selection.parent)
             self._form.choose(REGION_ROLE, roi)
             self._ui.regionSection.collapsed = False
 
@@ -104,10 +104,13 @@ def set_text(widget: Any, text: str) -> None:
 
 
 def _describe_input(selection: Selection) -> str:
-    text = wording.grid(selection.grid)
-    if thickness := dicom.slice_thickness(selection.first):
-        text += "\n" + _("slices {thickness:.3g} mm thick, according to DICOM").format(thickness=thickness)
-    return text
+    acquired = selection.acquisitions[0]
+    lines = [wording.grid(acquired.grid), *acquired.notes]
+    if acquired.header.thickness:
+        thicknesses = [acquired.header.thickness] if acquired.thicknesses is None else acquired.thicknesses
+        text = _("slices {thickness} mm thick, according to the {source}")
+        lines.append(text.format(thickness=wording.span(thicknesses), source=acquired.header.source))
+    return "\n".join(lines)
 
 
 def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[str]:
@@ -116,12 +119,16 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
         if ratio > TRAINED_RATIO * 1.001:
             text = _("The weights were trained for enlarging up to {limit} times; this is {ratio:.3g} times.")
             yield text.format(limit=TRAINED_RATIO, ratio=ratio) + " " + _("Expect a smoother result.")
-        if (modality := dicom.modality(selection.first)) and modality not in TRAINED_MODALITIES:
+        if (modality := selection.acquisitions[0].header.modality) and modality not in TRAINED_MODALITIES:
             text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
             yield text.format(modality=modality) + " " + _("Use Check on this scan, or the INR method.")
     if ratio < 1.001 and len(selection.volumes) == 1:
         yield _("No axis gets finer with these settings.")
-    if geometry.is_warped(selection.first):
-        yield _("The input has a non-linear transform, such as a gantry-tilt correction. The result will have it too.")
+    if geometry.is_warped(selection.parent):
+        yield _("The input has a non-linear transform. The result will have it too.")
+    for volume, acquired in zip(selection.volumes, selection.acquisitions, strict=True):
+        if acquired.is_shown_wrongly:
+            text = _("The views show {name} as if its slices were even and untilted. The result follows DICOM instead.")
+            yield text.format(name=volume.GetName())
     if selection.output is not None and selection.output.GetImageData() is not None:
         yield _("{name} will be replaced.").format(name=selection.output.GetName())

@@ -8,10 +8,12 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import slicer
+from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.request import DEVICES, METHODS, PROFILES
 
+from . import sequences
 from . import settings as stored
 from .results import METHOD_ATTRIBUTE
 from .selection import SCALAR_VOLUME
@@ -20,6 +22,7 @@ from .settings import RESOLUTIONS, Settings
 _CHOICES = {"resolution": RESOLUTIONS, "method": METHODS, "profile": PROFILES, "device": DEVICES}
 """In the order of the combo boxes' items."""
 _CHOICE, _NUMBER = ("currentIndex", "currentIndexChanged(int)"), ("value", "valueChanged(double)")
+_PATH_SIGNAL = "currentPathChanged(QString)"
 _FIELDS = {
     "resolution": ("resolutionBox", *_CHOICE),
     "scale": ("scaleBox", *_NUMBER),
@@ -30,12 +33,19 @@ _FIELDS = {
     "method": ("methodBox", *_CHOICE),
     "profile": ("profileBox", *_CHOICE),
     "thickness": ("thicknessBox", *_NUMBER),
-    "weights": ("weightsEdit", "currentPath", "currentPathChanged(QString)"),
+    "weights": ("weightsEdit", "currentPath", _PATH_SIGNAL),
     "adapt": ("adaptBox", "checked", "toggled(bool)"),
     "adapt_minutes": ("adaptMinutesBox", *_NUMBER),
     "device": ("deviceBox", *_CHOICE),
+    "all_frames": ("framesBox", "checked", "toggled(bool)"),
 }
 """For each setting: its widget, the widget's property, and the signal that tells of a change."""
+
+
+def connect_path(edit: Any, on_change: Callable[[str], None]) -> None:
+    """A ctkPathLineEdit tells of a new path, but of an emptied field only as input that is no longer valid."""
+    edit.connect(_PATH_SIGNAL, on_change)
+    edit.connect("validInputChanged(bool)", lambda is_valid: None if is_valid else on_change(edit.currentPath))
 
 
 class Form:
@@ -55,7 +65,10 @@ class Form:
             selector.setMRMLScene(slicer.mrmlScene)
             selector.connect("currentNodeChanged(vtkMRMLNode*)", self._chooser(role))
         for name, (widget, _property, signal) in _FIELDS.items():
-            getattr(ui, widget).connect(signal, self._editor(name))
+            if signal == _PATH_SIGNAL:
+                connect_path(getattr(ui, widget), self._editor(name))
+            else:
+                getattr(ui, widget).connect(signal, self._editor(name))
 
     def choose(self, role: str, node: Any) -> None:
         self._parameters().SetNodeReferenceID(role, None if node is None else node.GetID())
@@ -78,7 +91,11 @@ class Form:
         was_showing, self._showing = self._showing, True
         try:
             for role, selector in self._selectors.items():
-                selector.setCurrentNode(self._parameters().GetNodeReference(role))
+                # Setting the node closes an open list, and is signalled as if the user had picked it.
+                if selector.currentNode() is not (node := self._parameters().GetNodeReference(role)):
+                    was_blocked = selector.blockSignals(True)
+                    selector.setCurrentNode(node)
+                    selector.blockSignals(was_blocked)
             with suppress(SuperResolutionError):
                 self._show_settings(Settings.load(self._parameters()))
         finally:
@@ -95,10 +112,13 @@ class Form:
         ui.isotropicBox.visible = settings.resolution == "isotropic"
         ui.spacingRow.visible = settings.resolution == "spacing"
 
-        input_count = len(stored.chosen_volumes(self._parameters()))
+        volumes = stored.chosen_volumes(self._parameters())
+        input_count, frame_count = len(volumes), sequences.frame_count(volumes[0]) if volumes[0] else 1
+        ui.framesBox.visible = frame_count > 1
+        ui.framesBox.text = _("All {count} frames").format(count=frame_count)
         ui.weightsEdit.enabled = ui.adaptBox.enabled = settings.uses_mtvnet(input_count)
         ui.adaptMinutesBox.enabled = settings.adapt and settings.uses_mtvnet(input_count)
-        ui.maskSelector.enabled = input_count > 1
+        ui.maskSelector.enabled = input_count > 1 or ui.maskSelector.currentNode() is not None
         # Two further series, which is the usual case, and always one empty selector after the last chosen one.
         further = [self._selectors[role] for role in stored.INPUT_ROLES[1:]]
         last = max((n for n, selector in enumerate(further) if selector.currentNode() is not None), default=0)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 
-from . import install, proposals, transfer
+from . import differences, geometry, install, proposals, sequences, transfer
 from .results import Record, put_overlay, put_volume
 from .selection import Selection
 from .task import AGAIN, Steps, Task
@@ -25,16 +25,12 @@ from .worker_process import shared_worker
 
 T = TypeVar("T")
 PREVIEW_ROLE, OVERLAY_ROLE = "Preview", "Overlay"
+DIFFERENCE, ATTRIBUTION = "difference", "attribution"
+"""The kinds of overlay."""
 _ATTRIBUTION_LIMITS = (0.01, 0.25)
 """As shares of the greatest influence, which a few voxels have and which would outshine all the rest."""
 ATTRIBUTION_STEPS = 10
 """More steps take longer and give the same picture."""
-
-
-@dataclass(frozen=True, eq=False)
-class _Difference:
-    image: transfer.Image
-    limit: float
 
 
 class Logic(ScriptedLoadableModuleLogic):
@@ -42,11 +38,11 @@ class Logic(ScriptedLoadableModuleLogic):
         super().__init__()
         self.devices: dict[str, Any] | None = None
         """The fields of `device.DeviceReport`, once `start_device_report` has finished."""
-        self._differences: dict[Any, _Difference] = {}
 
     def process(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Any:
         """Enlarge a volume node, or merge a list of them, and return the result's node. Slicer stays responsive.
 
+        A sequence node as input gives a new sequence, and the volume that shows it is returned.
         `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
         alignment. `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
         Failures raise `SuperResolutionError` and leave the scene as it was.
@@ -56,7 +52,9 @@ class Logic(ScriptedLoadableModuleLogic):
     def start(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Task:
         """Like `process`, but return at once with a task to watch, wait for or cancel."""
         volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
-        return self.start_apply(Selection(volumes, roi, mask, output), Request(**options))
+        if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
+            volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
+        return self.start_apply(Selection(volumes, roi, mask, output, all_frames), Request(**options))
 
     def install_packages(self) -> None:
         """Ask for and install torch and safetensors if they are missing. Jobs started by scripts never install."""
@@ -67,19 +65,20 @@ class Logic(ScriptedLoadableModuleLogic):
         return self._start_enlarging(selection, selection.within_roi(request), name)
 
     def start_preview(self, selection: Selection, request: Request, centre_lps: np.ndarray) -> Task:
-        """A block around a point of the first input's own frame. Each preview replaces the one before."""
+        """A block around a point under `selection.parent`. Each preview replaces the one before."""
+        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.volumes), all_frames=False)
         block = proposals.preview_request(selection, request, centre_lps, self.uses_gpu(request))
-        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.volumes))
         return self._start_enlarging(selection, block, _("Super Resolution preview"), PREVIEW_ROLE)
 
     def start_check(self, selection: Selection, request: Request) -> Task[dict[str, Any]]:
         """The task's result has the fields of `selfcheck.Verdict`."""
         if len(selection.volumes) > 1:
             raise SuperResolutionError(_("the check tries one scan; merged series each report their misfit instead"))
+        selection = replace(selection, all_frames=False)
         return self._start("check", selection, selection.within_roi(request), _as_it_is)
 
     def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:
-        """An overlay of the input voxels that MTVNet drew on, at a point of the result's own frame."""
+        """An overlay of the input voxels that MTVNet drew on, at a point under the result's parent transform."""
         record = Record.of(result)
         if record.report["method"] != "mtvnet" or record.source is None:
             raise SuperResolutionError(_("an attribution map needs a result of MTVNet, and its input in the scene"))
@@ -87,11 +86,12 @@ class Logic(ScriptedLoadableModuleLogic):
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             image = yield from transfer.receive(reply["volume"])
             name = _("Super Resolution attribution")
-            return self._put_overlay(image, record.source, name, _ATTRIBUTION_LIMITS)
+            return self._put_overlay(image, selection.parent, result, ATTRIBUTION, name, _ATTRIBUTION_LIMITS)
 
         request = replace(record.request, region=(), adapt_minutes=0)
         selection = Selection((record.source,))
-        return self._start("attribute", selection, request, publish, point_lps=list(point_lps), steps=ATTRIBUTION_STEPS)
+        point = geometry.map_points(np.array([point_lps]), result.GetParentTransformNode(), selection.parent)[0]
+        return self._start("attribute", selection, request, publish, point_lps=list(point), steps=ATTRIBUTION_STEPS)
 
     def start_device_report(self) -> Task[None]:
         """Fill `devices`. This starts torch in the worker, so the first job finds it warm."""
@@ -105,17 +105,14 @@ class Logic(ScriptedLoadableModuleLogic):
     def uses_gpu(self, request: Request) -> bool:
         return request.device != "cpu" and self.devices is not None and self.devices["device"] != "cpu"
 
-    def has_difference(self, result: Any) -> bool:
-        self.forget_removed_nodes()
-        return result in self._differences
-
     def make_difference_overlay(self, result: Any) -> Any:
-        """How far the result, scanned again, is from the input. Until it is shown, it is in no saved scene."""
-        difference, name = self._differences[result], _("Super Resolution difference")
-        return self._put_overlay(difference.image, result, name, (difference.limit / 3, difference.limit))
-
-    def forget_removed_nodes(self) -> None:
-        self._differences = {node: kept for node, kept in self._differences.items() if node.GetScene() is not None}
+        """How far the result, scanned again, is from the input."""
+        if (difference := differences.of(result)) is None:
+            raise SuperResolutionError(
+                _("no difference is kept for {name}; make it again").format(name=result.GetName())
+            )
+        (image, limit), name = difference, _("Super Resolution difference")
+        return self._put_overlay(image, result.GetParentTransformNode(), result, DIFFERENCE, name, (limit / 3, limit))
 
     def is_preview(self, node: Any) -> bool:
         return node is self._scratch_node(PREVIEW_ROLE, ())
@@ -127,14 +124,18 @@ class Logic(ScriptedLoadableModuleLogic):
     def _start_enlarging(self, selection: Selection, request: Request, name: str, role: str | None = None) -> Task:
         plan = selection.plan(request)
         plan.check_memory()
+        timeline = sequences.Timeline(selection.first) if selection.frames else None
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
-            difference = yield from transfer.receive(reply["difference"])
-            image = yield from transfer.receive(reply["volume"])
-            node = put_volume(image, selection.first, name, selection.output)
-            Record(request, reply["report"], selection.first).attach(node)
-            self.forget_removed_nodes()
-            self._differences[node] = _Difference(difference, reply["difference_limit"] or 1.0)
+            difference, images = (yield from transfer.receive(reply["difference"])), []
+            for description in (reply["volume"], *reply.get("frames", ())):
+                images.append((yield from transfer.receive(description)))
+            record = Record(request, reply["report"], selection.first)
+            node = put_volume(images[0], selection.parent, record, name, selection.output)
+            if timeline:
+                timeline.play([image.data for image in images], node)
+            differences.remove_orphans()
+            differences.keep(node, difference, reply["difference_limit"] or 1.0)
             if role:
                 self._mark_scratch(role, node)
             return node
@@ -155,20 +156,18 @@ class Logic(ScriptedLoadableModuleLogic):
         def work(progress: Progress) -> Steps[T]:
             with TemporaryDirectory(prefix="SuperResolution-", dir=slicer.app.temporaryPath) as name:
                 progress(0.0, _("Handing over the voxels"))
-                folder, inputs = Path(name), []
-                for number, volume in enumerate(selection.volumes):
-                    inputs.append((yield from transfer.send_volume(volume, selection.first, folder / f"{number}.raw")))
-                if selection.mask is not None and len(inputs) > 1:
-                    arguments["mask"] = yield from transfer.send_mask(selection.mask, selection.first, folder / "mask")
-                arguments.update(inputs=inputs, request=asdict(request))
+                folder = Path(name)
+                arguments.update((yield from transfer.send(selection, folder)), request=asdict(request))
                 reply = yield from shared_worker().call(task, folder, arguments, part_of(progress, 0, 0.99))
                 progress(0.99, _("Loading the result"))
                 return (yield from publish(reply))
 
-        return Task(work, selection.volumes, expected_seconds)
+        return Task(work, selection.needs, expected_seconds)
 
-    def _put_overlay(self, image: transfer.Image, beside: Any, name: str, limits: Sequence[float]) -> Any:
-        node = put_overlay(image, beside, name, self._scratch_node(OVERLAY_ROLE, [beside]), limits)
+    def _put_overlay(
+        self, image: transfer.Image, parent: Any, result: Any, kind: str, name: str, limits: Sequence[float]
+    ) -> Any:
+        node = put_overlay(image, parent, result, kind, name, self._scratch_node(OVERLAY_ROLE, [result]), limits)
         node.SetName(name)
         self._mark_scratch(OVERLAY_ROLE, node)
         return node

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import slicer
@@ -15,12 +16,14 @@ from slicer.util import VTKObservationMixin
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.volume.grid import as_box
 
-from . import ROOT, geometry, install, views, wording
+from . import ROOT, differences, geometry, install, views, wording
+from .acquisition import acquisition_of
 from .device_line import DeviceLine
 from .forecast import Forecast, set_text
 from .form import Form
 from .logic import Logic
 from .result_section import ResultSection
+from .results import is_made_here
 from .selection import SCALAR_VOLUME
 from .settings import INPUT_ROLES, OUTPUT_ROLE, REGION_ROLE, RESOLUTIONS, RESULT_ROLE, chosen_job, chosen_volumes
 from .task import Cancelled, Task, make_timer
@@ -39,6 +42,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._installing = False
         self._refreshing = False
         self._watched: list[Any] = []
+        self._is_entered = False
+        self._arrivals: list[Any] = []
+        """Volumes that came while the panel was open and had no input. A loader adds the voxels later."""
         ScriptedLoadableModuleWidget.__init__(self, parent)  # without a parent, this calls setup
 
     def resourcePath(self, filename: str) -> str:
@@ -69,7 +75,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         scene = slicer.mrmlScene
         self.addObserver(scene, scene.StartCloseEvent, self._on_scene_closing)
         self.addObserver(scene, scene.NodeAboutToBeRemovedEvent, self._on_node_leaving)
-        self.addObserver(scene, scene.NodeAddedEvent, self._on_scene_changed)
+        self.addObserver(scene, scene.NodeAddedEvent, self._on_node_added)
         self.addObserver(scene, scene.NodeRemovedEvent, self._on_scene_changed)
         self.addObserver(scene, scene.EndBatchProcessEvent, self._refresh, priority=-1.0)  # after the selectors
         self._show_log(False)
@@ -77,18 +83,19 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._refresh()
 
     def enter(self) -> None:
-        if chosen_volumes(self.logic.getParameterNode())[0] is None:
-            candidates = [views.shown_volume(), *slicer.util.getNodesByClass(SCALAR_VOLUME)]
-            offered = (node for node in candidates if node and node.GetClassName() == SCALAR_VOLUME)
-            self.form.choose(INPUT_ROLES[0], next((node for node in offered if not node.GetHideFromEditors()), None))
+        self._is_entered = True
+        self._offer_as_input(slicer.util.getNodesByClass(SCALAR_VOLUME))
         self._device.find()
         self._refresh()
+
+    def exit(self) -> None:
+        self._is_entered, self._arrivals = False, []
 
     def cleanup(self) -> None:
         self._cancel()
         self._device.forget()
-        self._results.stop_comparing()
         self.removeObservers()
+        self._results.cleanup()
         self._memory_timer.stop()
         shared_worker().release()
 
@@ -104,8 +111,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._refreshing = True
         try:
             ui, parameters = self.ui, self.logic.getParameterNode()
-            volumes = chosen_volumes(parameters)
-            self._watch([parameters, *volumes, *map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))])
+            self._offer_as_input([node for node in self._arrivals if not is_made_here(node)])
+            self._arrivals = [node for node in self._arrivals if node.GetScene() and node.GetImageData() is None]
+            differences.remove_orphans()
+            volumes, others = chosen_volumes(parameters), map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))
+            self._watch([parameters, *volumes, *others, *self._arrivals])
             self.form.show()
             self._forecast.show(self.busy)
             self._device.show(self.busy)
@@ -118,6 +128,22 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
                 self._memory_timer.start(_MEMORY_CHECK_MILLISECONDS)  # the user may be closing other programs
         finally:
             self._refreshing = False
+
+    def _offer_as_input(self, nodes: list[Any]) -> None:
+        """If there is no input, take the one of these that is on screen, or else the first."""
+        parameters = self.logic.getParameterNode()
+        if (volumes := chosen_volumes(parameters))[0] is not None:
+            return
+        taken = (*volumes, parameters.GetNodeReference(OUTPUT_ROLE))
+        usable = [
+            node
+            for node in nodes
+            if node.GetClassName() == SCALAR_VOLUME and node.GetScene() and node.GetImageData() is not None
+            if not node.GetHideFromEditors() and node not in taken
+        ]
+        if usable:
+            shown = views.shown().background
+            self.form.choose(INPUT_ROLES[0], shown if shown in usable else usable[0])
 
     def _watch(self, nodes: list[Any]) -> None:
         nodes = list(dict.fromkeys(node for node in nodes if node is not None))
@@ -142,8 +168,14 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.form.let_go_of(node)
 
     @vtk.calldata_type(vtk.VTK_OBJECT)
+    def _on_node_added(self, scene: Any, event: str, node: Any) -> None:
+        if self._is_entered and node.GetClassName() == SCALAR_VOLUME:
+            self._arrivals.append(node)
+        self._on_scene_changed(scene, event, node)
+
+    @vtk.calldata_type(vtk.VTK_OBJECT)
     def _on_scene_changed(self, _scene: Any, _event: str, node: Any) -> None:
-        if node.IsA("vtkMRMLVolumeNode"):
+        if node.IsA("vtkMRMLVolumeNode") or node.IsA("vtkMRMLSequenceBrowserNode"):
             self._refresh()
 
     def _on_scene_closing(self, *_event: Any) -> None:
@@ -159,12 +191,13 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.form.change(isotropic=min(spacing), spacing_i=spacing[0], spacing_j=spacing[1], spacing_k=spacing[2])
 
     def _place_new_region(self, roi: Any) -> None:
+        views.leave_unfilled(roi)
         volume = chosen_volumes(self.logic.getParameterNode())[0]
-        roi.CreateDefaultDisplayNodes()
         if volume is not None and volume.GetImageData() is not None:
-            grid = geometry.own_grid(volume)
-            middle = as_box((size // 4 for size in grid.shape), (size - size // 4 for size in grid.shape))
-            geometry.place_roi(roi, grid.cropped(middle), volume)
+            with suppress(SuperResolutionError):  # the forecast says what is wrong with the input
+                grid = (acquired := acquisition_of(volume)).grid
+                middle = as_box((size // 4 for size in grid.shape), (size - size // 4 for size in grid.shape))
+                geometry.place_roi(roi, grid.cropped(middle), acquired.parent)
 
     # Jobs
 
@@ -174,7 +207,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _preview(self) -> None:
         def start() -> Task:
             selection, request = chosen_job(self.logic.getParameterNode())
-            return self.logic.start_preview(selection, request, views.crossing(selection.first))
+            return self.logic.start_preview(selection, request, views.crossing(selection.grid, selection.parent))
 
         self._run(start, self._show_preview)
 
@@ -205,6 +238,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._refresh()
 
     def _install(self, installer: Callable[[], None]) -> bool:
+        self._set_status("")
         self._installing = True  # Slicer handles clicks while pip runs
         self._refresh()
         try:
@@ -233,7 +267,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _show_preview(self, node: Any) -> str:
         self._put_in_views(node)
-        text = _("The preview lies over the input, where the slice views cross.")
+        text = _("The preview lies over the input within the yellow outline, where the slice views cross.")
         if len(chosen_volumes(self.logic.getParameterNode())) > 1:
             text += " " + _("The series were aligned on this block alone, so Apply may align them better.")
         elif self.ui.adaptBox.enabled and self.ui.adaptBox.checked:

@@ -10,10 +10,11 @@ from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 
-from . import views, wording
+from . import differences, geometry, views, wording
 from .forecast import set_text
-from .logic import Logic
-from .results import Record
+from .logic import ATTRIBUTION, DIFFERENCE, Logic
+from .outline import Outline
+from .results import Record, overlay_kind
 from .settings import RESULT_ROLE
 from .views import Comparison, Layers
 
@@ -27,8 +28,7 @@ class ResultSection:
         self._result: Any = None
         self._record: Record | None = None
         self._comparison: Comparison | None = None
-        self._overlay: Any = None
-        self._overlay_button: Any = None
+        self._outline = Outline()
         self._busy = False
         ui.resultSelector.connect("nodeActivated(vtkMRMLNode*)", lambda: self.put_in_views())
         ui.compareButton.connect("clicked(bool)", self._compare)
@@ -36,9 +36,9 @@ class ResultSection:
         ui.attributionButton.connect("clicked(bool)", self._toggle_attribution)
 
     def show(self, busy: bool) -> None:
-        ui, result = self._ui, self._logic.getParameterNode().GetNodeReference(RESULT_ROLE)
-        if result is not self._result or (self._overlay is not None and self._overlay.GetScene() is None):
-            self._overlay = self._overlay_button = None
+        """Follow the scene. This never changes what the views hold: only the user's clicks and finished jobs do."""
+        ui, parameters = self._ui, self._logic.getParameterNode()
+        result = parameters.GetNodeReference(RESULT_ROLE)
         self._result, self._record, self._busy, report = result, None, busy, ""
         if result is not None:
             try:
@@ -46,25 +46,28 @@ class ResultSection:
                 report = wording.result(self._record.report)
             except SuperResolutionError as error:
                 report = wording.failure(error)
-        if self._overlay_button is ui.differenceButton:
-            text = _("The overlay marks differences from {low:.3g} (red) to {high:.3g} (yellow), in the input's units.")
-            display = self._overlay.GetDisplayNode()
-            report += "\n" + text.format(low=display.GetWindowLevelMin(), high=display.GetWindowLevelMax())
-        set_text(ui.reportLabel, report)
         source = self._record and self._record.source
         if source is None:
             self.stop_comparing()
+        elif self._comparison is None and Comparison.is_under_way(parameters):
+            self._comparison = Comparison(parameters)
+            self._comparison.share_window(source, result)
+        foreground = self._foreground()
+        kind = overlay_kind(foreground, result)
+        if kind == DIFFERENCE and (display := foreground.GetDisplayNode()):
+            text = _("The overlay marks differences from {low:.3g} (red) to {high:.3g} (yellow), in the input's units.")
+            report += "\n" + text.format(low=display.GetWindowLevelMin(), high=display.GetWindowLevelMax())
+        set_text(ui.reportLabel, report)
+        self._outline.draw_around(result if result is not None and self._logic.is_preview(result) else None)
         ui.compareButton.enabled = source is not None and slicer.app.layoutManager() is not None
-        ui.differenceButton.enabled = self._logic.has_difference(result)
+        ui.differenceButton.enabled = differences.of(result) is not None
         by_mtvnet = self._record is not None and self._record.report["method"] == "mtvnet"
         ui.attributionButton.enabled = by_mtvnet and source is not None and not busy
         ui.compareButton.checked = self._comparison is not None
-        for button in (ui.differenceButton, ui.attributionButton):
-            button.checked = button is self._overlay_button
+        ui.differenceButton.checked, ui.attributionButton.checked = kind == DIFFERENCE, kind == ATTRIBUTION
 
-    def put_in_views(self, overlay: Any = None, button: Any = None) -> None:
+    def put_in_views(self, overlay: Any = None) -> None:
         """The chosen result, under an overlay if one is given; a preview lies on top of its input."""
-        self._overlay, self._overlay_button = overlay, button
         self.show(self._busy)
         if self._result is None:
             return
@@ -79,32 +82,42 @@ class ResultSection:
             self._comparison.show(source, self._result, layers)
         else:
             views.show(layers)
+        self.show(self._busy)
 
-    def stop_comparing(self) -> None:
-        comparison, self._comparison = self._comparison, None
-        if comparison:
-            comparison.close()
+    def stop_comparing(self, is_quitting: bool = False) -> None:
+        if self._comparison:
+            self._comparison.close(is_quitting)
+            self._comparison = None
+
+    def cleanup(self) -> None:
+        self.stop_comparing(is_quitting=True)
+        self._outline.draw_around(None)
+
+    def _foreground(self) -> Any:
+        return views.shown(in_comparison=self._comparison is not None).foreground
 
     def _compare(self, wanted: bool) -> None:
+        overlay = self._foreground() if overlay_kind(self._foreground(), self._result) else None
         self.stop_comparing()
         if wanted:
-            self._comparison = Comparison()
-        self.put_in_views(self._overlay, self._overlay_button)
+            self._comparison = Comparison(self._logic.getParameterNode())
+        self.put_in_views(overlay)
 
     def _toggle_difference(self, wanted: bool) -> None:
-        if wanted:
-            self.put_in_views(self._logic.make_difference_overlay(self._result), self._ui.differenceButton)
-        else:
-            self.put_in_views()
+        self.put_in_views(self._logic.make_difference_overlay(self._result) if wanted else None)
 
     def _toggle_attribution(self, wanted: bool) -> None:
         result = self._result
         self.put_in_views()
 
+        def start() -> Any:
+            point = views.crossing(geometry.own_grid(result), result.GetParentTransformNode())
+            return self._logic.start_attribution(result, point)
+
         def finish(overlay: Any) -> str:
             if self._result is result:
-                self.put_in_views(overlay, self._ui.attributionButton)
+                self.put_in_views(overlay)
             return _("The overlay marks the input that shaped the result at the views' crossing; yellow weighs most.")
 
         if wanted:
-            self._run(lambda: self._logic.start_attribution(result, views.crossing(result)), finish)
+            self._run(start, finish)

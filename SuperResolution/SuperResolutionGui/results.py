@@ -14,6 +14,7 @@ from SuperResolutionLib import __version__
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.request import Request
 
+from . import dicom
 from .geometry import ijk_to_ras
 from .selection import SCALAR_VOLUME
 from .transfer import Image
@@ -22,6 +23,7 @@ FORMAT = 1
 METHOD_ATTRIBUTE = "SuperResolution.Method"
 _PREFIX = "SuperResolution."
 _INPUT_ROLE = "SuperResolutionInput"
+_OVERLAY_ATTRIBUTE, _UNDER_OVERLAY_ROLE = "SuperResolution.Overlay", "SuperResolutionResult"
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,14 @@ class Record:
         return cls(Request(**settings), report, node.GetNodeReference(_INPUT_ROLE))
 
 
-def put_volume(image: Image, source: Any, name: str, node: Any = None) -> Any:
-    """Make `node`, or a new volume called `name`, hold `image` beside `source` and look like it."""
-    node = _display_ready(node, name)
+def is_made_here(node: Any) -> bool:
+    """Whether a volume is a result, a preview or an overlay."""
+    return any(name.startswith(_PREFIX) for name in node.GetAttributeNames())
+
+
+def put_volume(image: Image, parent: Any, record: Record, name: str, node: Any = None) -> Any:
+    """Make `node`, or a new volume called `name`, hold `image` under the transform `parent`, looking like its input."""
+    node, source = _display_ready(node, name), record.source
     with slicer.util.NodeModify(node):
         if (shown := source.GetDisplayNode()) is not None:
             node.GetDisplayNode().SetAndObserveColorNodeID(shown.GetColorNodeID())
@@ -66,12 +73,16 @@ def put_volume(image: Image, source: Any, name: str, node: Any = None) -> Any:
         node.GetDisplayNode().SetAutoWindowLevel(shown is None)
         node.SetVoxelValueQuantity(source.GetVoxelValueQuantity())
         node.SetVoxelValueUnits(source.GetVoxelValueUnits())
-        _fill(node, image, source)
+        record.attach(node)
+        _fill(node, image, parent)
+        dicom.file_beside(node, source)
     return node
 
 
-def put_overlay(image: Image, source: Any, name: str, node: Any, limits: Sequence[float]) -> Any:
-    """Likewise, transparent below `limits[0]`, and from red there to yellow at `limits[1]`."""
+def put_overlay(
+    image: Image, parent: Any, result: Any, kind: str, name: str, node: Any, limits: Sequence[float]
+) -> Any:
+    """Likewise for a result, transparent below `limits[0]`, and from red there to yellow at `limits[1]`."""
     node = _display_ready(node, name)
     with slicer.util.NodeModify(node):
         display = node.GetDisplayNode()
@@ -79,8 +90,16 @@ def put_overlay(image: Image, source: Any, name: str, node: Any, limits: Sequenc
         display.SetWindowLevelMinMax(*limits)
         display.SetThreshold(limits[0], 1e30)
         display.ApplyThresholdOn()
-        _fill(node, image, source)
+        node.SetAttribute(_OVERLAY_ATTRIBUTE, kind)
+        node.SetNodeReferenceID(_UNDER_OVERLAY_ROLE, result.GetID())
+        _fill(node, image, parent)
     return node
+
+
+def overlay_kind(node: Any, result: Any) -> str | None:
+    """The `kind` that `put_overlay` was given, if `node` is an overlay for that result."""
+    is_for_result = node is not None and result is not None and node.GetNodeReference(_UNDER_OVERLAY_ROLE) is result
+    return node.GetAttribute(_OVERLAY_ATTRIBUTE) if is_for_result else None
 
 
 def _display_ready(node: Any, name: str) -> Any:
@@ -95,12 +114,7 @@ def _display_ready(node: Any, name: str) -> Any:
     return node
 
 
-def _fill(node: Any, image: Image, source: Any) -> None:
-    node.RemoveAttribute("DICOM.instanceUIDs")  # a replaced volume is no longer that series
+def _fill(node: Any, image: Image, parent: Any) -> None:
     node.SetIJKToRASMatrix(ijk_to_ras(image.grid))
     node.SetAndObserveImageData(image.data)
-    node.SetAndObserveTransformNodeID(source.GetTransformNodeID())
-    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
-    item, sibling = hierarchy.GetItemByDataNode(node), hierarchy.GetItemByDataNode(source)
-    if item and sibling:  # hidden nodes have none
-        hierarchy.SetItemParent(item, hierarchy.GetItemParent(sibling))
+    node.SetAndObserveTransformNodeID(parent.GetID() if parent and parent.GetScene() else None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from SuperResolutionLib.plan import Plan, make_plan
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 
-from .geometry import own_grid, roi_points
+from . import sequences
+from .acquisition import Acquisition, acquisition_of
+from .geometry import roi_points
 
 SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
 
@@ -30,6 +33,8 @@ class Selection:
     """A label map or segmentation that marks what drives the alignment of several volumes."""
     output: Any = None
     """The volume to replace; None for a new one."""
+    all_frames: bool = False
+    """Whether to enlarge the whole sequence of which the first volume shows a frame, if there is one."""
 
     def __post_init__(self) -> None:
         if not self.volumes or any(volume is None for volume in self.volumes):
@@ -49,6 +54,14 @@ class Selection:
             raise SuperResolutionError(message.format(name=volume.GetName()))
         if self.output is not None and self.output.GetClassName() != SCALAR_VOLUME:
             raise SuperResolutionError(_("the output has to be a scalar volume"))
+        if self.output is not None and sequences.shown_by(self.output):
+            raise SuperResolutionError(_("the output shows a sequence, which would overwrite it; choose another"))
+        if self.mask is not None and len(self.volumes) == 1:
+            raise SuperResolutionError(
+                _("a mask serves to align several series; add another series, or choose no mask under Align on")
+            )
+        if self.frames and len(self.volumes) > 1:
+            raise SuperResolutionError(_("a sequence cannot be merged; turn off All frames to merge the frame shown"))
         if self.roi is not None and min(self.roi.GetSize()) <= 0:
             raise SuperResolutionError(_("the region is empty; draw it in a slice view, or choose the whole volume"))
 
@@ -56,17 +69,36 @@ class Selection:
     def first(self) -> Any:
         return self.volumes[0]
 
+    @cached_property
+    def acquisitions(self) -> tuple[Acquisition, ...]:
+        return tuple(map(acquisition_of, self.volumes))
+
+    @cached_property
+    def frames(self) -> tuple[Any, ...]:
+        """The volumes within the sequence that is to be enlarged; none for a single volume."""
+        return sequences.frames_of(self.first) if self.all_frames else ()
+
+    @property
+    def needs(self) -> tuple[Any, ...]:
+        """The nodes without which a job cannot go on."""
+        return (*self.volumes, *((self.frames and sequences.shown_by(self.first)) or ()))
+
     @property
     def grid(self) -> Grid:
-        return own_grid(self.first)
+        return self.acquisitions[0].grid
+
+    @property
+    def parent(self) -> Any:
+        """The transform node under which `grid` lies, and the result will."""
+        return self.acquisitions[0].parent
 
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(numpy_support.get_numpy_array_type(self.first.GetImageData().GetScalarType()))
 
     def within_roi(self, request: Request) -> Request:
-        return request if self.roi is None else replace(request, region=roi_points(self.roi, self.first).tolist())
+        return request if self.roi is None else replace(request, region=roi_points(self.roi, self.parent).tolist())
 
     def plan(self, request: Request) -> Plan:
         """For `request` as it is, whatever the ROI."""
-        return make_plan([own_grid(volume) for volume in self.volumes], self.dtype, request)
+        return make_plan([acquired.grid for acquired in self.acquisitions], self.dtype, request)

@@ -41,6 +41,7 @@ class Settings:
     adapt: bool = False
     adapt_minutes: float = 2.0
     device: str = "auto"
+    all_frames: bool = True
 
     @classmethod
     def load(cls, parameters: Any) -> Settings:
@@ -91,5 +92,5 @@ def chosen_volumes(parameters: Any) -> tuple[Any, ...]:
 def chosen_job(parameters: Any) -> tuple[Selection, Request]:
     settings = Settings.load(parameters)
     roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
-    selection = Selection(chosen_volumes(parameters), roi, mask, output)
+    selection = Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames)
     return selection, settings.request(selection)

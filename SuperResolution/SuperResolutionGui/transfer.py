@@ -17,7 +17,9 @@ from SuperResolutionLib.runtime.worker import voxel_files
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 
-from . import dicom, geometry
+from . import geometry
+from .acquisition import Acquisition
+from .selection import Selection
 from .task import AGAIN, Steps
 
 _CHUNK_BYTES = 4 * 2**20
@@ -32,13 +34,35 @@ class Image:
     grid: Grid
 
 
-def send_volume(volume: Any, reference: Any, path: Path) -> Steps[dict[str, Any]]:
-    """Write a volume node as it lies in `reference`'s own frame, and return its description."""
-    image = Image(volume.GetImageData(), geometry.own_grid(volume))
-    return (yield from _send(image, volume, reference, path, dicom.slice_thickness(volume)))
+def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
+    """Write the selection's voxels, and return the task's arguments that describe them."""
+    first, *further_frames = selection.frames or (selection.first,)
+    volumes = {
+        "inputs": list(zip((first, *selection.volumes[1:]), selection.acquisitions, strict=True)),
+        "frames": [(frame, selection.acquisitions[0]) for frame in further_frames],
+    }
+    arguments: dict[str, Any] = {}
+    for role, members in volumes.items():
+        for number, (volume, acquired) in enumerate(members):
+            sent = yield from _send_volume(volume, acquired, selection.parent, folder / f"{role}{number}.raw")
+            arguments.setdefault(role, []).append(sent)
+    arguments["inputs"][0]["name"] = selection.first.GetName()  # the frames of a sequence have no names of note
+    if selection.mask is not None:
+        arguments["mask"] = yield from _send_mask(selection.mask, selection.parent, folder / "mask.raw")
+    return arguments
 
 
-def send_mask(mask: Any, reference: Any, path: Path) -> Steps[dict[str, Any]]:
+def _send_volume(volume: Any, acquired: Acquisition, frame: Any, path: Path) -> Steps[dict[str, Any]]:
+    """Write a volume node's slices, and return a description of them as they lie in `frame`."""
+    image, name = Image(volume.GetImageData(), geometry.own_grid(volume)), volume.GetName()
+    grid, near_enough = geometry.placed_grid(acquired.grid, acquired.parent, frame)
+    if not near_enough:
+        return (yield from _send_as_shown(image, volume, frame, path, acquired.header))
+    dtype = yield from _write(image.data, path)
+    return voxel_files.describe(path, grid, dtype, name, acquired.header, acquired.positions, acquired.thicknesses)
+
+
+def _send_mask(mask: Any, frame: Any, path: Path) -> Steps[dict[str, Any]]:
     """Likewise a label map, or all segments of a segmentation."""
     if mask.IsA("vtkMRMLSegmentationNode"):
         data, matrix = slicer.vtkOrientedImageData(), vtk.vtkMatrix4x4()
@@ -51,7 +75,7 @@ def send_mask(mask: Any, reference: Any, path: Path) -> Steps[dict[str, Any]]:
     if data is None or not data.GetNumberOfPoints():
         raise SuperResolutionError(_("the mask {name} is empty; paint it, or choose none").format(name=mask.GetName()))
     image = Image(data, geometry.image_grid(data, matrix))
-    return (yield from _send(image, mask, reference, path, None, labels=True))
+    return (yield from _send_as_shown(image, mask, frame, path, Header(), labels=True))
 
 
 def receive(description: dict[str, Any]) -> Steps[Image]:
@@ -69,24 +93,32 @@ def receive(description: dict[str, Any]) -> Steps[Image]:
     return Image(data, grid)
 
 
-def _send(
-    image: Image, node: Any, reference: Any, path: Path, thickness: float | None, labels: bool = False
+def _send_as_shown(
+    image: Image, node: Any, frame: Any, path: Path, header: Header, labels: bool = False
 ) -> Steps[dict[str, Any]]:
-    voxels, name = _voxels(image.data), node.GetName()  # the array outlives whatever happens to the node meanwhile
-    grid, near_enough = geometry.placed_grid(image.grid, node, reference)
-    with path.open("wb") as file:
-        if near_enough:
-            for chunk in _chunks(voxels):
-                file.write(chunk.data)
-                yield AGAIN
-        else:
-            reslice = _unwarping(voxels, image.grid, grid, geometry.transform_between(reference, node), labels)
+    """The node as the views show it, resampled if it is warped relative to `frame`."""
+    voxels, name, parent = _voxels(image.data), node.GetName(), node.GetParentTransformNode()
+    grid, near_enough = geometry.placed_grid(image.grid, parent, frame)
+    if near_enough:
+        yield from _write(image.data, path)
+    else:
+        reslice = _unwarping(voxels, image.grid, grid, geometry.transform_between(frame, parent), labels)
+        with path.open("wb") as file:
             for k in range(grid.shape[0]):
                 reslice.SetOutputExtent(0, grid.shape[2] - 1, 0, grid.shape[1] - 1, k, k)
                 reslice.UpdateWholeExtent()
                 file.write(_voxels(reslice.GetOutput()).data)
                 yield AGAIN
-    return voxel_files.describe(path, grid, voxels.dtype, name, Header(thickness=thickness))
+    return voxel_files.describe(path, grid, voxels.dtype, name, header)
+
+
+def _write(data: Any, path: Path) -> Steps[np.dtype]:
+    voxels = _voxels(data)  # the array outlives whatever happens to the node meanwhile
+    with path.open("wb") as file:
+        for chunk in _chunks(voxels):
+            file.write(chunk.data)
+            yield AGAIN
+    return voxels.dtype
 
 
 def _unwarping(voxels: np.ndarray, source: Grid, target: Grid, target_to_source_ras: Any, labels: bool) -> Any:

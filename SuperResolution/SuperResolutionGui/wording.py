@@ -9,6 +9,8 @@ from slicer.i18n import tr as _
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.volume.grid import Grid
 
+from .torch_build import Build
+
 _TIMES = " \N{MULTIPLICATION SIGN} "
 _WORTHWHILE_DB = 0.3
 
@@ -28,6 +30,20 @@ def failure(error: Exception) -> str:
 
 def spacing(values: Any) -> str:
     return _TIMES.join(f"{value:.3g}" for value in values) + " mm"
+
+
+def span(values: Any) -> str:
+    low, high = f"{min(values):.3g}", f"{max(values):.3g}"
+    return low if low == high else _("{low} to {high}").format(low=low, high=high)
+
+
+def download(build: Build) -> str:
+    size = f"{build.megabytes / 1000:g} GB" if build.megabytes >= 1000 else f"{build.megabytes} MB"
+    if build.cuda:
+        text = _("This is PyTorch for NVIDIA cards (CUDA {cuda}): about {size} to download.")
+    else:
+        text = _("This is PyTorch for the CPU, as no NVIDIA card that it can use was found: about {size} to download.")
+    return text.format(cuda=build.cuda, size=size)
 
 
 def grid(described: Grid) -> str:

@@ -73,9 +73,10 @@ class WorkerProcess:
 
     def stop(self) -> None:
         if self.is_running:
-            # Killing the launcher would leave Python running. A worker that has not yet told its process ID has had
-            # no command either, and leaves when it finds its input closed.
-            if self.greeting:
+            # A worker leaves when its input closes, unless native code holds it up. Slicer's own Python is then killed
+            # by its ID, since killing the launcher would leave it running. The ID that any other Python tells may be
+            # of a container or of another computer, and here of a process that has nothing to do with us.
+            if self.greeting and self._launch and self._launch.is_slicers:
                 with suppress(OSError):
                     os.kill(self.greeting["pid"], getattr(signal, "SIGKILL", signal.SIGTERM))
             self._process.closeWriteChannel()

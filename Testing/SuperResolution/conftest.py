@@ -7,6 +7,7 @@ import pytest
 import slicer
 
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.runtime.worker import voxel_files
 from Testing.host.application import Host
 from Testing.host.user import User
 
@@ -74,3 +75,22 @@ def head(user, add_volume, truth):
     node = add_volume(thick_slice_scan(truth), "Head")
     user.pick("input1Selector", node)
     return node
+
+
+@pytest.fixture
+def sent(gui, tmp_path_factory):
+    """Gives the volumes that the worker would open for these nodes, under "inputs" and "mask"."""
+
+    def send(*volumes, mask=None):
+        steps = gui.transfer.send(gui.selection.Selection(volumes, mask=mask), tmp_path_factory.mktemp("sent"))
+        try:
+            while True:
+                next(steps)
+        except StopIteration as stop:
+            inputs, mask = stop.value["inputs"], stop.value.get("mask")
+            return {
+                "inputs": list(map(voxel_files.open_volume, inputs)),
+                "mask": mask and voxel_files.open_volume(mask),
+            }
+
+    return send

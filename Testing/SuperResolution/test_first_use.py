@@ -1,50 +1,53 @@
-"""Installing, the device, and another Python. pip and the PyTorch extension are stand-ins: nothing is downloaded."""
+"""Installing, the device, and another Python. pip and the NVIDIA driver are stand-ins: nothing is downloaded."""
 
 import json
 import shlex
 import subprocess
 import sys
 import venv
-from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
 
 import psutil
 import pytest
 
+from SuperResolutionLib.runtime.worker import old_numpy
 from Testing.host import scene
+
+INDEX = "https://download.pytorch.org/whl/"
 
 
 @pytest.fixture
-def versions(host, gui, worker, monkeypatch):
+def nvidia(monkeypatch, tmp_path):
+    """Sets what nvidia-smi says. Until then, it finds no card."""
+
+    def install(listing, code=0):
+        program = tmp_path / "nvidia-smi"
+        program.write_text(f"#!/bin/sh\necho '{listing}'\nexit {code}\n")
+        program.chmod(0o755)
+
+    install("No devices were found", 6)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    return install
+
+
+@pytest.fixture
+def versions(host, worker, nvidia, monkeypatch, tmp_path):
     """What Slicer's Python seems to have. The stand-in for pip adds to it."""
-    versions = {"numpy": (2, 4)}
+    versions = {"numpy": (2, 4, 6)}
 
     def pip(arguments):
         if arguments[0] == "--target":
-            (gui.interpreter.old_numpy_folder() / "numpy").mkdir(parents=True)
+            (old_numpy.folder() / "numpy").mkdir(parents=True)
         else:
-            versions[arguments[0].split(">")[0]] = (2, 2) if sys.platform == "darwin" else (2, 13)
+            versions[arguments[0].split(">")[0].split("<")[0]] = (2, 2, 2) if sys.platform == "darwin" else (2, 13, 0)
 
     host.on_pip = pip
-    monkeypatch.setattr(gui.interpreter, "installed_version", versions.get)
+    monkeypatch.setattr(old_numpy, "installed_version", versions.get)
+    monkeypatch.setattr(old_numpy, "folder", lambda: tmp_path / "numpy1")
     return versions
 
 
-@pytest.fixture
-def pytorch_extension(monkeypatch, versions):
-    """The calls that PyTorchUtilsLogic got (SlicerPyTorch, PyTorchUtils.py)."""
-    calls = []
-
-    def install_torch(askConfirmation=False, forceComputationBackend=None, torchVersionRequirement=None):
-        calls.append(("install", askConfirmation, torchVersionRequirement))
-        versions["torch"] = (2, 13)
-
-    module = ModuleType("PyTorchUtils")
-    module.__spec__ = ModuleSpec(module.__name__, None)
-    logic = SimpleNamespace(installTorch=install_torch, uninstallTorch=lambda: calls.append(("uninstall",)))
-    module.PyTorchUtilsLogic = lambda: logic
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    return calls
+def fail(arguments):
+    raise subprocess.CalledProcessError(1, "pip")
 
 
 def test_apply_asks_once_installs_and_goes_on(user, host, head, versions):
@@ -55,7 +58,7 @@ def test_apply_asks_once_installs_and_goes_on(user, host, head, versions):
     user.run("applyButton")
     user.run("applyButton")
     assert len(host.questions) == 1 and "torch, safetensors" in host.questions[0]
-    assert host.pip_calls == [["torch>=2.2"], ["safetensors"]]
+    assert host.pip_calls == [["torch>=2.2", "--index-url", INDEX + "cpu"], ["safetensors"]]
     assert apply_was_usable == [False, False]
     host.run_until(lambda: user.panel.logic.devices)
     assert user.reads("deviceLabel") in ("the CPU", user.panel.logic.devices["device_name"])
@@ -68,39 +71,76 @@ def test_declining_installs_and_starts_nothing(user, host, head, versions):
     assert "nothing was installed" in user.reads("statusLabel")
 
 
-def test_a_failed_installation_says_what_to_check(user, host, head, versions):
-    def fail(arguments):
-        raise subprocess.CalledProcessError(1, "pip")
-
-    host.on_pip = fail
+def test_a_failed_installation_says_what_to_check_until_it_is_tried_again(user, host, head, versions):
+    install, host.on_pip = host.on_pip, fail
     user.click("applyButton")
     assert "check the network" in user.reads("failureLabel")
     assert user.can_use("applyButton") and scene.volume_names() == ["Head"]
+    read_meanwhile = []
+    host.on_pip = lambda arguments: (read_meanwhile.append(user.reads("failureLabel")), install(arguments))
+    user.run("applyButton")
+    assert read_meanwhile == ["", ""]
 
 
-def test_the_pytorch_extension_installs_torch_when_it_is_there(user, host, head, pytorch_extension):
-    user.click("applyButton")
-    assert user.panel.busy
-    assert pytorch_extension == [("install", False, ">=2.2")] and host.pip_calls == [["safetensors"]]
-    assert len(host.questions) == 1
+@pytest.mark.parametrize(
+    ("platform", "card", "build", "size"),
+    [
+        ("linux", None, "cpu", "250 MB"),
+        ("linux", "590.48.01, 12.0", "cu130", "3 GB"),
+        ("linux", "550.54.14, 8.6", "cu126", "3 GB"),  # a driver from before CUDA 13
+        ("linux", "580.95.05, 6.1", "cu126", "3 GB"),  # a card that CUDA 13 dropped
+        ("linux", "570.86.10, 12.0", "cpu", "250 MB"),  # a card too new for the one, on a driver too old for the other
+        ("linux", "470.256.02, 3.5", "cpu", "250 MB"),
+        ("win32", "581.57, 8.9", "cu130", "3 GB"),
+        ("win32", None, None, "250 MB"),
+    ],
+)
+def test_the_build_fits_the_computer_and_its_size_is_told_first(
+    user, host, gui, versions, nvidia, monkeypatch, platform, card, build, size
+):
+    if card:
+        nvidia(card)
+    monkeypatch.setattr(gui.torch_build, "sys", type(sys)("sys"))
+    gui.torch_build.sys.platform = platform
+    user.panel.logic.install_packages()
+    assert host.pip_calls[0] == ["torch>=2.2", *(["--index-url", INDEX + build] if build else [])]
+    (question,) = host.questions
+    assert f"about {size} to download" in question
 
 
-def test_on_macos_only_the_worker_gets_the_old_numpy(user, host, gui, pytorch_extension, monkeypatch):
+def test_a_network_that_reaches_only_its_mirror_is_offered_that_build_with_its_size(user, host, versions):
+    install = host.on_pip
+    host.on_pip = lambda arguments: (fail if "--index-url" in arguments else install)(arguments)
+    user.panel.logic.install_packages()
+    assert host.pip_calls[1:] == [["torch>=2.2"], ["safetensors"]]
+    assert "250 MB" in host.questions[0] and "3 GB" in host.questions[1]
+
+
+def test_on_macos_only_the_worker_gets_the_old_numpy(user, host, gui, versions, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "darwin")
         user.panel.logic.install_packages()
-    folder = str(gui.interpreter.old_numpy_folder())
-    assert host.pip_calls == [["torch>=2.2"], ["safetensors"], ["--target", folder, "numpy<2"]]
-    assert len(host.questions) == 1 and not pytorch_extension
+    folder = str(old_numpy.folder())
+    assert host.pip_calls == [["torch>=2.2"], ["safetensors<0.8"], ["--target", folder, "numpy<2"]]
+    assert len(host.questions) == 1
     assert gui.interpreter.current_launch().paths[0] == folder
     assert gui.install.missing_packages() == []
 
 
-def test_an_unused_nvidia_card_is_explained_and_the_fix_offered(user, host, worker, tmp_path, monkeypatch, request):
-    driver = tmp_path / "nvidia-smi"
-    driver.write_text("#!/bin/sh\necho NVIDIA GeForce RTX 4060\n")
-    driver.chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+@pytest.mark.parametrize(
+    ("platform", "torch", "needed"),
+    [("win32", (2, 3, 1), True), ("win32", (2, 4, 0), True), ("win32", (2, 4, 1), False), ("linux", (2, 3, 0), False)],
+)
+def test_windows_needs_the_old_numpy_for_longer(user, gui, versions, monkeypatch, platform, torch, needed):
+    versions.update(torch=torch, safetensors=(0, 7, 0))
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", platform)
+        assert gui.install.missing_packages() == ["numpy<2"] * needed
+
+
+def test_an_unused_nvidia_card_is_explained_and_the_fix_offered(user, host, worker, versions, nvidia, monkeypatch):
+    versions.update(torch=(2, 13, 0), torchvision=(0, 28, 0), safetensors=(0, 8, 0))
+    nvidia("470.256.02, 8.6")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     worker.release()
     user.click("testPythonButton")
@@ -109,12 +149,21 @@ def test_an_unused_nvidia_card_is_explained_and_the_fix_offered(user, host, work
     assert "graphics card is not used: PyTorch" in user.reads("cardLabel")
 
     user.click("fixCardButton")
-    assert host.requested_extensions == ["PyTorch"]
+    assert "update the NVIDIA driver" in user.reads("failureLabel") and not host.pip_calls
 
-    calls = request.getfixturevalue("pytorch_extension")
+    nvidia("580.95.05, 8.6")
     monkeypatch.delitem(sys.modules, "torch", raising=False)  # other tests bring it into this process
     user.click("fixCardButton")
-    assert calls == [("uninstall",), ("install", False, ">=2.2")] and not worker.is_running
+    packages, source = ["torch>=2.2", "torchvision"], ["--index-url", INDEX + "cu130"]
+    assert host.pip_calls == [[*packages, "--force-reinstall", "--no-deps", *source], [*packages, *source]]
+    assert "3 GB" in host.questions[0] and not worker.is_running
+
+
+def test_emptying_the_other_python_returns_to_slicers(user, gui):
+    user.type("pythonEdit", sys.executable)
+    assert not gui.interpreter.current_launch().is_slicers
+    user.type("pythonEdit", "")
+    assert gui.interpreter.current_launch().is_slicers
 
 
 def test_another_python_runs_the_job_outside_slicers_environment(user, host, head, worker, versions, tmp_path):

@@ -11,11 +11,21 @@ X = " \N{MULTIPLICATION SIGN} "
 
 def test_entering_the_module_picks_the_volume_on_screen(user, add_volume, truth):
     assert not user.can_use("applyButton")
+    user.panel.exit()
     add_volume(truth, "First")
     slicer.util.setSliceViewerLayers(shown := add_volume(truth, "Shown"))
     user.panel.enter()
     assert user.widget("input1Selector").currentNode() is shown
     assert user.can_use("applyButton")
+
+
+def test_a_scan_loaded_into_the_open_panel_becomes_the_input_unless_there_is_one(user, add_volume, truth):
+    user.create_in("outputSelector")
+    assert user.widget("input1Selector").currentNode() is None
+    first, _second = add_volume(truth, "First"), add_volume(truth, "Second")
+    assert user.widget("input1Selector").currentNode() is first and user.can_use("applyButton")
+    user.pick("input1Selector", None)
+    assert user.widget("input1Selector").currentNode() is None
 
 
 def test_size_spacing_memory_and_time_follow_the_typing(user, head):

@@ -6,19 +6,9 @@ import slicer
 from slicer.util import arrayFromVolume
 
 from SuperResolutionLib.evaluation.phantom import thick_slice_scan
-from SuperResolutionLib.runtime.worker import voxel_files
 from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
 from Testing.host import scene
-
-
-def sent(steps):
-    """The volume that the worker would open."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as stop:
-        return voxel_files.open_volume(stop.value)
 
 
 def test_series_merge_where_their_parent_transforms_put_them(user, head, add_volume, truth):
@@ -66,7 +56,7 @@ def test_an_empty_mask_is_refused(user, head, add_volume, truth):
     assert "mask Jaw is empty" in user.reads("failureLabel")
 
 
-def test_a_segmentation_arrives_as_a_mask_in_the_first_inputs_frame(head, gui, add_volume, truth, tmp_path):
+def test_a_segmentation_arrives_as_a_mask_in_the_first_inputs_frame(head, gui, add_volume, truth, sent):
     voxels = np.zeros(truth.grid.shape, np.uint8)
     voxels[4:9, 10:20, 15:18], voxels[20, 5, 5] = 1, 2
     segmentation = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode")
@@ -74,21 +64,30 @@ def test_a_segmentation_arrives_as_a_mask_in_the_first_inputs_frame(head, gui, a
     assert slicer.vtkSlicerSegmentationsModuleLogic.ImportLabelmapToSegmentationNode(labels, segmentation)
     scene.move(segmentation, 0, (3, 0, 0))
 
-    mask = sent(gui.transfer.send_mask(segmentation, head, tmp_path / "mask"))
+    mask = sent(head, add_volume(truth, "Further"), mask=segmentation)["mask"]
 
     expected = truth.grid.to_lps(np.argwhere(voxels)) + np.array([-3, 0, 0])
     np.testing.assert_allclose(mask.grid.to_lps(np.argwhere(mask.voxels)), expected, atol=1e-6)
 
 
+def test_a_mask_with_one_scan_is_refused_and_can_be_taken_away(user, head, add_volume, truth):
+    user.pick("input2Selector", add_volume(thick_slice_scan(truth, axis=1), "Coronal"))
+    user.pick("maskSelector", slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Jaw"))
+    user.pick("input2Selector", None)
+    assert "a mask serves to align" in user.reads("problemLabel") and not user.can_use("applyButton")
+    user.pick("maskSelector", None)
+    assert user.can_use("applyButton")
+
+
 @pytest.mark.parametrize(("shifts", "resampled"), [(np.arange(8) * 1.5, False), (np.arange(8) ** 2 / 5, True)])
-def test_a_tilted_further_series_arrives_where_slicer_shows_it(head, gui, add_volume, tmp_path, shifts, resampled):
+def test_a_tilted_further_series_arrives_where_slicer_shows_it(head, gui, add_volume, sent, shifts, resampled):
     grid = gui.geometry.own_grid(head)
     own_lps = grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1))
     shown_posterior = (own_lps[..., 1] - shifts[:, None, None]).astype(np.float32)
     node = add_volume(Volume(shown_posterior, grid), "Tilted")  # each voxel holds its own place in the world
     scene.shift_slices(node, np.outer(shifts, (0, 1, 0)))
 
-    volume = sent(gui.transfer.send_volume(node, head, tmp_path / "series"))
+    volume = sent(head, node)["inputs"][1]
 
     posterior = volume.grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1))[..., 1]
     np.testing.assert_allclose(volume.voxels[:, 4:-4], posterior[:, 4:-4], atol=0.02)

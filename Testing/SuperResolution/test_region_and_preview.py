@@ -24,11 +24,12 @@ def test_a_new_region_appears_in_the_middle_and_the_forecast_follows_its_handles
     scene.move(head, 40, (5, 6, 7))
     roi = user.create_in("regionSelector")
     assert user.reads("outputLabel").split()[:5:2] == ["14", "18", "16"]
+    assert not roi.GetDisplayNode().GetFillVisibility()
     roi.SetSize(6, 18, 16)
     assert user.reads("outputLabel").split()[0] == "6"
 
 
-def test_a_gantry_tilt_correction_is_respected(user, head):
+def test_a_warp_that_leaves_no_grid_of_slices_is_passed_on_to_the_result(user, head):
     shifts = np.outer([0, 2, 4, 6, 8, 12, 16, 20], (0, 1, 0))
     tilt = scene.shift_slices(head, shifts)
     assert "non-linear transform" in user.reads("notesLabel")
@@ -49,6 +50,11 @@ def wide_head(user, add_volume):
     return node
 
 
+def outlines():
+    models = slicer.util.getNodesByClass("vtkMRMLModelNode")
+    return [model for model in models if model.GetDisplayNode() and model.GetDisplayNode().GetVisibility2D()]
+
+
 def test_preview_lays_a_block_over_the_input_where_the_views_cross(user, wide_head):
     for right in (-120, -280):
         scene.jump_slices((right, -8, 8))
@@ -57,6 +63,8 @@ def test_preview_lays_a_block_over_the_input_where_the_views_cross(user, wide_he
         assert (low + high) / 2 == pytest.approx(right, abs=1) and high - low <= 128
         assert preview.GetSpacing() == pytest.approx((1, 1, 1))
         assert scene.layers() == (wide_head, preview)
+        (outline,) = outlines()
+        np.testing.assert_allclose(scene.world_bounds(outline), scene.world_bounds(preview), atol=1e-3)
     assert scene.volume_names() == ["Wide", "Super Resolution preview"]
 
 
@@ -67,3 +75,4 @@ def test_apply_clears_the_preview_away_unless_it_was_renamed(user, head):
     user.run("applyButton")
     assert scene.volume_names() == ["Head", "Kept", "Head sharp"]
     assert scene.layers() == (slicer.util.getNode("Head sharp"), None)
+    assert not outlines()

@@ -79,3 +79,11 @@ def test_translatable_text_is_literal_so_that_qts_tools_find_it():
     calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
     texts = [call.args[0] for call in calls if getattr(call.func, "id", None) == "_"]
     assert texts and all(isinstance(text, ast.Constant) for text in texts)
+
+
+@pytest.mark.parametrize(("name", "thick_axes"), [("ThickSliceHead", [2]), ("ThreePlaneHead", [2, 1, 0])])
+def test_sample_data_makes_the_tutorials_scans(user, host, name, thick_axes):
+    nodes = host.samples[name]()
+    assert [np.argmax(node.GetSpacing()) for node in nodes] == thick_axes
+    assert all(np.ptp(slicer.util.arrayFromVolume(node)) > 500 for node in nodes)
+    assert user.widget("input1Selector").currentNode() is nodes[0] is scene.layers()[0]

@@ -1,7 +1,10 @@
 """Every way for a job to end early leaves the scene as it was. The `user` fixture checks for temporary files."""
 
 import os
+import shlex
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -42,6 +45,24 @@ def test_cancel_ends_the_real_worker_and_not_just_its_launcher(user, host, start
     assert "cancelled" in user.reads("statusLabel")
     assert scene.volume_names() == ["Head"]
     assert user.can_use("applyButton") and not user.can_use("cancelButton")
+
+
+def test_cancel_spares_the_local_process_whose_id_a_wrapped_worker_tells(user, worker, start_long_job, tmp_path):
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
+        # As in a container: the worker is not the wrapper, and its ID means something else out here.
+        script = f"import os, sys; os.getpid = lambda: {bystander.pid}; exec(sys.argv[-1])"
+        wrapper = tmp_path / "python in a box"
+        wrapper.write_text(f'#!/bin/sh\n{shlex.join([sys.executable, "-c", script])} "$@" || exit 1\n')
+        wrapper.chmod(0o755)
+        user.type("pythonEdit", wrapper)
+        assert start_long_job(lambda task: task.fraction > 0.02) == bystander.pid
+        (real,) = (child for child in psutil.Process().children(recursive=True) if script in child.cmdline())
+
+        user.click("cancelButton")
+
+        assert not real.is_running()
+        bystander.communicate(b"\n")
+        assert bystander.returncode == 0
 
 
 def test_cancel_while_python_is_starting_leaves_no_process(user, host, head, worker):

@@ -32,6 +32,7 @@ class Host:
         self.temporary.mkdir()
         self.exceptions = []
         """Raised in slots and observers, where Slicer would only print them."""
+        self.after_startup, self.samples = [], {}
         self.forget_records()
         self._qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["host"])
         self._vtk_output = vtk.vtkStringOutputWindow()
@@ -51,9 +52,10 @@ class Host:
     def forget_records(self):
         self.questions, self.accepts = [], True
         self.pip_calls, self.on_pip = [], lambda arguments: None
-        self.requested_extensions = []
         self.dicom_values = {}
         """(instance UID, tag) to text."""
+        self.dicom_files = {}
+        """Instance UID to path."""
 
     def load_module(self, path=CHECKOUT_MODULE):
         """Only the module's own folder joins the path (qSlicerScriptedLoadableModuleFactory.cxx)."""
@@ -63,6 +65,8 @@ class Host:
         specification.loader.exec_module(self.module)
         self.description = scripted.ModuleDescription()
         getattr(self.module, path.stem)(self.description)
+        while self.after_startup:
+            self.after_startup.pop()()
         return self.module
 
     def open_panel(self):
@@ -82,6 +86,12 @@ class Host:
             selector.setMRMLScene(None)
         window.deleteLater()
         self._qt.sendPostedEvents(None, QtCore.QEvent.Type.DeferredDelete)
+
+    def quit(self, panel):
+        """The main window notes its layout before the modules are unloaded (qSlicerMainWindow::closeEvent)."""
+        panel.exit()
+        slicer.app.userSettings().setValue("MainWindow/layout", slicer.app.layoutManager().layout)
+        self.close_panel(panel)
 
     def run_until(self, condition, timeout=600):
         """Turn the event loop, as the application does."""
@@ -114,6 +124,7 @@ class Host:
             "Colors": slicer.vtkMRMLColorLogic(),
             "Volumes": slicer.vtkSlicerVolumesLogic(),
             "Markups": slicer.vtkSlicerMarkupsLogic(),
+            "Sequences": slicer.vtkSlicerSequencesLogic(),
             "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic(),
         }
         for name, logic in self.logics.items():
@@ -132,6 +143,12 @@ class Host:
             self.pip_calls.append(requirements)
             self.on_pip(requirements)
 
+        def register_sample(category, sampleName, uris, fileNames, thumbnailFileName, customDownloader):
+            """Modules/Scripted/SampleData/SampleData.py"""
+            assert len(uris) == len(fileNames) and Path(thumbnailFileName).is_file()
+            self.samples[sampleName] = lambda: customDownloader(SimpleNamespace(sampleName=sampleName, uris=uris))
+
+        module("SampleData", SampleDataLogic=SimpleNamespace(registerCustomSampleDataSource=register_sample))
         sys.modules["qt"] = make_qt_module()
         sys.modules["slicer.ScriptedLoadableModule"] = scripted
         module("ctk", ctkMessageBox=lambda parent: _MessageBox(self))
@@ -167,15 +184,17 @@ class _Application:
         settings = wrap(QtCore.QSettings(self.slicerUserSettingsFilePath, QtCore.QSettings.Format.IniFormat))
         module_manager = wrap(QtCore.QObject())
         environment = QtCore.QProcessEnvironment.systemEnvironment()
-        # CTK, Libs/DICOM/Core/ctkDICOMDatabase.h; Slicer, Base/QTCore/qSlicerExtensionsManagerModel.h
-        database = SimpleNamespace(isOpen=True, instanceValue=lambda uid, tag: host.dicom_values.get((uid, tag), ""))
-        extensions = SimpleNamespace(installExtensionFromServer=lambda name: host.requested_extensions.append(name))
+        database = SimpleNamespace(  # CTK, Libs/DICOM/Core/ctkDICOMDatabase.h
+            isOpen=True,
+            instanceValue=lambda uid, tag: host.dicom_values.get((uid, tag.upper()), ""),
+            fileForInstance=lambda uid: host.dicom_files.get(uid, ""),
+        )
+        self.connect = lambda signal, slot: {"startupCompleted()": host.after_startup}[signal].append(slot)
         self.userSettings = lambda: settings
         self.moduleManager = lambda: module_manager
         self.layoutManager = lambda: layout_manager
         self.startupEnvironment = lambda: wrap(QtCore.QProcessEnvironment(environment))
         self.dicomDatabase = lambda: database
-        self.extensionsManagerModel = lambda: extensions
         self.processEvents = lambda: QtWidgets.QApplication.processEvents()
         self.testingEnabled = lambda: False
         self.topLevelWidgets = lambda: ()

@@ -15,7 +15,7 @@ from . import widgets
 
 # For each class: its properties, its methods, and its signals.
 OFFERED = {
-    "QObject": ("objectName", "children", ""),
+    "QObject": ("objectName", "children blockSignals", ""),
     "QTimer": ("", "setSingleShot start stop", "timeout()"),
     "QFile": ("", "exists open", ""),
     "QUiLoader": ("", "load", ""),
@@ -37,7 +37,7 @@ OFFERED = {
     "QProgressBar": ("value", "", ""),
     "QPlainTextEdit": ("plainText", "clear appendPlainText", ""),
     "ctkCollapsibleButton": ("text collapsed", "", ""),
-    "ctkPathLineEdit": ("currentPath", "", "currentPathChanged(QString)"),
+    "ctkPathLineEdit": ("currentPath", "", "currentPathChanged(QString) validInputChanged(bool)"),
     "qMRMLNodeComboBox": (
         "",
         "setMRMLScene setCurrentNode currentNode addAttribute",

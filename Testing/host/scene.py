@@ -58,6 +58,19 @@ def shift_slices(volume, shifts_ras):
     return parent
 
 
+def add_sequence(frames, name="Cine"):
+    """Volume nodes as the frames of a sequence, 40 ms apart. Returns the browser and the volume that it shows."""
+    sequence = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceNode", name)
+    sequence.SetIndexUnit("ms")
+    for number, frame in enumerate(frames):
+        sequence.SetDataNodeAtValue(frame, str(40 * number))
+        slicer.mrmlScene.RemoveNode(frame)
+    browser = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+    browser.GetProxyNode(sequence).CreateDefaultDisplayNodes()
+    return browser, browser.GetProxyNode(sequence)
+
+
 def add_roi(centre_ras, size):
     roi = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLMarkupsROINode", "Box")
     roi.SetCenter(*centre_ras)

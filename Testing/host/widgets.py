@@ -47,15 +47,24 @@ class ctkCollapsibleButton(QtWidgets.QWidget):
 
 
 class ctkPathLineEdit(QtWidgets.QWidget):
-    """CTK, Libs/Widgets/ctkPathLineEdit.h. It signals every keystroke."""
+    """CTK, Libs/Widgets/ctkPathLineEdit.h. It signals every keystroke, except one that leaves it empty."""
 
     currentPathChanged = Signal(str)
+    validInputChanged = Signal(bool)
 
     def __init__(self, parent=None):
         super().__init__(parent)
         self.edit = QtWidgets.QLineEdit()
-        self.edit.textChanged.connect(self.currentPathChanged)
+        self._is_valid = False
+        self.edit.textChanged.connect(self._tell)
         _holding(self, self.edit, QtWidgets.QToolButton(text="..."))
+
+    def _tell(self, path):
+        was_valid, self._is_valid = self._is_valid, bool(path)
+        if path:
+            self.currentPathChanged.emit(path)
+        if bool(path) != was_valid:
+            self.validInputChanged.emit(bool(path))
 
     currentPath = Property(str, lambda self: self.edit.text(), lambda self, path: self.edit.setText(path))
     nameFilters = _stored("QStringList", "_name_filters", [])
@@ -66,6 +75,7 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     """Slicer, Libs/MRML/Widgets/qMRMLNodeComboBox.h, with the filter of qMRMLSortFilterProxyModel.cxx.
 
     Like the original, it moves on to a neighbour when its node is removed, and signals that as any other change.
+    Setting another node from code presses Enter in its list, which closes that and signals `nodeActivated`.
     """
 
     currentNodeChanged = Signal(object)
@@ -114,7 +124,12 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         return self.nodes[self.box.currentIndex()] if self.box.currentIndex() >= 0 else None
 
     def setCurrentNode(self, node):
-        self.box.setCurrentIndex(self.nodes.index(node) if node in self.nodes else 0 if self.noneEnabled else -1)
+        if node is None or node not in self.nodes:
+            self.box.setCurrentIndex(0 if self.noneEnabled else -1)
+        elif node is not self.currentNode():
+            self.box.hidePopup()
+            self.box.setCurrentIndex(self.nodes.index(node))
+            self.nodeActivated.emit(node)
 
     def addNode(self):
         """What choosing "Create new" does."""
@@ -188,6 +203,9 @@ class LayoutManager:
                 logic.SetSliceNode(view)
                 logic.ResizeSliceNode(256, 256)
                 self._application_logic.GetSliceLogics().AddItem(logic)
+
+    def mrmlSliceLogics(self):
+        return self._application_logic.GetSliceLogics()
 
     def sliceWidget(self, name):
         return _SliceWidget(self._slice_logics[name]) if name in self._slice_logics else None

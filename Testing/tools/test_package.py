@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from SuperResolutionLib import __version__
 from tools import package
 
 ROOT = package.ROOT
@@ -38,7 +39,8 @@ def test_the_three_descriptions_agree():
     entry = json.loads((ROOT / "SuperResolution.json").read_text(encoding="utf-8"))
     for key in ("category", "contributors", "description", "depends", "homepage", "iconurl", "screenshoturls"):
         assert s4ext[key] == cmake[key.upper()]
-    assert (entry["category"], entry["build_dependencies"]) == (s4ext["category"], s4ext["depends"].split())
+    assert (entry["category"], entry["build_dependencies"]) == (s4ext["category"], [])
+    assert s4ext["depends"] == "NA"  # Slicer's word for none
     assert (entry["scm_url"], entry["scm_revision"]) == (s4ext["scmurl"], s4ext["scmrevision"])
 
 
@@ -54,7 +56,8 @@ def test_the_macos_archive_nests_under_its_revision(tmp_path):
     package.main(["archive", "-o", str(tmp_path), "--slicer", "5.12.3", "--macos-revision", "34567", "--url", url])
     with zipfile.ZipFile(next(tmp_path.iterdir())) as archive:
         names = archive.namelist()
-        assert description(archive.read(names[0]).decode())["homepage"] == url
+        described = description(archive.read(names[0]).decode())
+    assert (described["homepage"], described["scmrevision"]) == (url, __version__)
     inside = r"[^/]+/Slicer\.app/Contents/Extensions-34567/SuperResolution/(lib|share)/Slicer-5\.12/.+"
     assert all(re.fullmatch(inside, name) for name in names)
 

@@ -1,0 +1,63 @@
+"""Which build of torch suits this computer, and how much there is to download."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+
+_INDEX = "https://download.pytorch.org/whl/"
+
+
+@dataclass(frozen=True)
+class Build:
+    cuda: str | None
+    """The CUDA that it brings along, or None."""
+    megabytes: int
+    """Roughly, with the packages that it needs."""
+    index: str | None = None
+    """None for wherever pip is set to look."""
+
+    @property
+    def pip_options(self) -> list[str]:
+        return ["--index-url", self.index] if self.index else []
+
+
+@dataclass(frozen=True)
+class _Cuda:
+    version: str
+    oldest_driver: int
+    oldest_capability: float
+    newest_capability: float
+
+
+# From NVIDIA's release notes and the support matrix in PyTorch's RELEASE.md; the first that fits is taken.
+_CUDAS = (_Cuda("13.0", 580, 7.5, float("inf")), _Cuda("12.6", 528, 5.0, 9.0))
+_CPU_MEGABYTES, _CUDA_MEGABYTES = 250, 3000
+
+
+def ordinary_build() -> Build:
+    """What a plain `pip install torch` gets."""
+    return Build("13.0", _CUDA_MEGABYTES) if sys.platform == "linux" else Build(None, _CPU_MEGABYTES)
+
+
+def fitting_build() -> Build:
+    for driver, capability in _nvidia_cards()[:1]:  # the first is the one that torch would use
+        for cuda in _CUDAS:
+            if driver >= cuda.oldest_driver and cuda.oldest_capability <= capability <= cuda.newest_capability:
+                return Build(cuda.version, _CUDA_MEGABYTES, _INDEX + "cu" + cuda.version.replace(".", ""))
+    return Build(None, _CPU_MEGABYTES, _INDEX + "cpu") if ordinary_build().cuda else ordinary_build()
+
+
+def _nvidia_cards() -> list[tuple[int, float]]:
+    """The driver's major version and the compute capability. A driver too old to tell is too old for torch."""
+    if (program := shutil.which("nvidia-smi")) is None:
+        return []
+    command = [program, "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    try:
+        listing = subprocess.check_output(command, timeout=10, creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0))
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [(int(driver), float(level)) for driver, level in re.findall(rb"(\d+)[\d.]*, (\d+\.\d+)", listing)]

@@ -5,22 +5,25 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import SuperResolutionError
+from ..runtime.atomic import SCRATCH_PREFIX, new_folder
 from ..runtime.memory import describe_bytes
 from ..volume.grid import Grid
 from .formats import WRITTEN_SUFFIXES, format_of, is_zarr, suffix_of
+from .source import Form
 
 PathLike = str | os.PathLike[str]
 
 _OUR_SLICE = re.compile(r"superres-\d+\.dcm|\.DS_Store|Thumbs\.db")
 _NIFTI_AXIS_VOXELS = 32767
+_HAIR = 2e-3
+"""The cosine between axes a tenth of a degree off square, which is what rounding in headers leaves."""
 
 
 def output_format(path: PathLike) -> str:
@@ -53,7 +56,7 @@ def check_destination(path: PathLike, *, inputs: Iterable[PathLike] = (), overwr
         if not overwrite and (target.is_file() or any(target.iterdir())):
             raise SuperResolutionError(f"{path} exists; choose another name, or replace it with --overwrite")
     try:
-        tempfile.TemporaryFile(dir=_existing_parent(target)).close()
+        new_folder(_existing_parent(target), SCRATCH_PREFIX).rmdir()
     except OSError as error:
         raise SuperResolutionError(f"cannot write in {_existing_parent(target)}: {error.strerror}") from error
 
@@ -70,13 +73,23 @@ def _check_folder(folder: Path, kind: str, shown: PathLike) -> None:
         )
 
 
-def check_capacity(path: PathLike, grid: Grid, dtype: DTypeLike, frame_count: int = 1, share: float = 1.0) -> list[str]:
+def holds_grid(path: PathLike, grid: Grid, forms: Sequence[Form] = ()) -> bool:
+    """A sheared sform goes back into NIfTI as it came, but none is made: most programs would ignore its shear."""
+    kind, directions = output_format(path), grid.ijk_to_lps[:3, :3] / grid.spacing_ijk
+    skew = np.abs(directions.T @ directions - np.eye(3))
+    if kind == "DICOM":
+        return bool(skew[0, 1] <= _HAIR)
+    return bool(kind in ("NRRD", "MetaImage") or (kind == "NIfTI" and forms) or skew.max() <= _HAIR)
+
+
+def check_capacity(
+    path: PathLike, grid: Grid, dtype: DTypeLike, frame_count: int = 1, share: float = 1.0, forms: Sequence[Form] = ()
+) -> list[str]:
     """Refuse a result that the format cannot hold, or whose unwritten `share` the disk cannot. Returns notes."""
     kind = output_format(path)
-    directions = grid.ijk_to_lps[:3, :3] / grid.spacing_ijk
-    if kind == "DICOM" and abs(directions[:, 0] @ directions[:, 1]) > 1e-4:
+    if kind == "DICOM" and not holds_grid(path, grid):
         raise SuperResolutionError("DICOM cannot hold slices that are sheared within their plane; write .nrrd or .mha")
-    if grid.is_sheared and kind in ("NIfTI", "TIFF", "OME-Zarr"):
+    if not holds_grid(path, grid, forms):
         raise SuperResolutionError(
             f"the grid is sheared, as by gantry tilt, and {kind} cannot hold that; write .nrrd, .mha or DICOM, "
             "or resample it to a rectangular grid with --straighten"
@@ -85,12 +98,14 @@ def check_capacity(path: PathLike, grid: Grid, dtype: DTypeLike, frame_count: in
         raise SuperResolutionError(f"NIfTI holds at most {_NIFTI_AXIS_VOXELS} voxels an axis; write .nrrd or .ome.zarr")
 
     voxel_bytes = 2 if kind == "DICOM" else np.dtype(dtype).itemsize
-    # A .nii.gz is packed from a plain file beside it, and OME-Zarr adds its coarser levels.
-    extra = 2 if suffix_of(Path(path)) == ".nii.gz" else 8 / 7 if kind == "OME-Zarr" else 1
+    extra = 8 / 7 if kind == "OME-Zarr" else 1  # for its coarser levels
     check_free_disk(path, share * extra * frame_count * grid.voxel_count * voxel_bytes)
+    notes, directions = [], grid.ijk_to_lps[:3, :3] / grid.spacing_ijk
     if kind in ("TIFF", "OME-Zarr") and not np.allclose(directions, np.eye(3), atol=1e-4):
-        return [f"{kind} has no standard field for the scan's orientation: other programs will see only its spacing."]
-    return []
+        notes += [f"{kind} has no standard field for the scan's orientation: other programs will see only its spacing."]
+    if kind == "TIFF" and np.dtype(dtype).name not in ("uint8", "int16", "uint16", "int32", "uint32", "float32"):
+        notes += [f"ImageJ may refuse or misread {np.dtype(dtype).name} voxels in a TIFF; NRRD and NIfTI hold them."]
+    return notes
 
 
 def check_free_disk(path: PathLike, needed_bytes: float) -> None:

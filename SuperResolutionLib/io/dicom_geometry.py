@@ -8,11 +8,12 @@ import numpy as np
 
 from ..errors import SuperResolutionError
 from ..volume.slices import POSITION_ROUNDING, even_lattice
-from .dicom_stacks import Slice, Stack
+from .dicom_slices import Slice
+from .dicom_stacks import Stack
 
 _SAME_PLACE_MM = 1e-4
 _MOST_FILLED_IN = 8  # even slices for each real one
-_FRAME_ORDER = ("TemporalPositionIndex", "TemporalPositionIdentifier", "TriggerTime", "EchoTime", "InstanceNumber")
+_FRAME_ORDER = ("TemporalPositionIndex", "TemporalPositionIdentifier", "FrameReferenceTime", "TriggerTime", "EchoTime")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class Layout:
 
 def lay_out(stack: Stack, name: str) -> Layout:
     if not stack.plane.size:
-        return Layout([sorted(stack.slices, key=_frame_order)], len(stack.slices))
+        return Layout([sorted(stack.slices, key=_stored_order)], len(stack.slices))
     left, _, right = np.linalg.svd(stack.plane[:6].reshape(2, 3), full_matrices=False)
     along_i, along_j = left @ right  # made exactly perpendicular, since headers round them
     normal = np.cross(along_i, along_j)
@@ -72,8 +73,12 @@ def lay_out(stack: Stack, name: str) -> Layout:
     return Layout(frames, depth, ijk_to_lps, (heights - first) / step if uneven else None, stated, tuple(notes))
 
 
+def _stored_order(piece: Slice) -> list[float]:
+    return [float(piece.get("InstanceNumber", 0)), piece.frame]
+
+
 def _frame_order(piece: Slice) -> list[float]:
-    return [*(float(piece.get(keyword, 0)) for keyword in _FRAME_ORDER), piece.frame]
+    return [*(float(piece.get(keyword, 0)) for keyword in _FRAME_ORDER), piece.acquired or 0, *_stored_order(piece)]
 
 
 def _frames(slices: list[Slice], normal: np.ndarray, name: str) -> tuple[list[list[Slice]], list[str]]:
@@ -88,6 +93,8 @@ def _frames(slices: list[Slice], normal: np.ndarray, name: str) -> tuple[list[li
     counts = [len(place) for place in places]
     if max(counts) > 1:
         places = [sorted(place, key=_frame_order) for place in places]
+        if min(counts) == max(counts) and len({tuple(piece.weighting for piece in place) for place in places}) > 1:
+            places = [sorted(place, key=lambda piece: piece.weighting) for place in places]  # numbered in no order
     notes = []
     if min(counts) < max(counts):
         if np.median(counts) > 1:

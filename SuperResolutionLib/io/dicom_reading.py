@@ -16,7 +16,9 @@ from ..errors import SuperResolutionError
 from ..volume.header import Header
 from ..volume.slices import AcquiredSlices
 from .dicom_geometry import Layout, lay_out
-from .dicom_stacks import Slice, Stack, damaged_file, find_stacks
+from .dicom_slices import Slice
+from .dicom_stacks import Stack, damaged_file, find_stacks
+from .dicom_timing import frame_timing
 from .finding import visible_files
 from .formats import suffix_of
 from .lazy import failures_as_messages, frames_read_whole
@@ -28,11 +30,12 @@ _DECODED_BY_ITK = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.
 _DECODED_BY_PYDICOM = tuple(
     f"1.2.840.10008.1.2{end}" for end in ("", ".1", ".2", ".1.99", ".5", ".4.50", ".4.80", ".4.81", ".4.90", ".4.91")
 )
+_NOT_SLICES = ("STATIC", "DYNAMIC", "GATED", "WHOLE BODY", "TOMO", "GATED TOMO")
 _PIXEL_FORMAT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation")
 
 
 def open_dicom(path: Path, reading: Reading) -> Source:
-    stacks, notes = _stacks_at(path)
+    stacks, notes = stacks_at(path)
     if not stacks:
         raise SuperResolutionError(
             f"{reading.name} holds no series of DICOM or TIFF slices; name a file, or use --each for all of them"
@@ -60,18 +63,23 @@ def open_dicom(path: Path, reading: Reading) -> Source:
         Header.from_fields("DICOM header", layout.frames[0][0].get),
         thickness=None if thicknesses is None else float(thicknesses.min()),
     )
-    frame_step = 1.0 if len(frames) > 1 else None
-    return Source.of(frames, grid, name, stated, frame_step=frame_step, dicom=header, notes=notes + layout.notes)
+    frame_step, frame_axis, timing_notes = frame_timing(layout.frames, name) if len(frames) > 1 else (None, None, ())
+    notes += layout.notes + timing_notes
+    if header.get("PhotometricInterpretation") == "MONOCHROME1":
+        notes += (f"{name} is meant to be shown with low values white. Its values are kept, where ITK inverts them.",)
+    described = {"frame_step": frame_step, "frame_axis": frame_axis, "dicom": header, "dicom_slices": layout.frames}
+    return Source.of(frames, grid, name, stated, notes=notes, **described)
 
 
-def _stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
+def stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
     if path.is_dir():
         return find_stacks(visible_files(path)) or find_stacks(visible_files(path, below=True)), ()
     if suffix_of(path) == ".zip":
         return find_stacks(visible_files(zipfile.Path(path), below=True)), ()
     if path.name.upper() == "DICOMDIR":
         return find_stacks(visible_files(path.parent, below=True)), ()
-    if stacks := find_stacks([path]):
+    stacks = find_stacks([path])
+    if any(len(stack.slices) > 1 for stack in stacks.values()):
         return stacks, ()
     beside = find_stacks(visible_files(path.parent)).items()
     stacks = {label: stack for label, stack in beside if any(piece.file == path for piece in stack.slices)}
@@ -84,8 +92,12 @@ def _check_supported(stack: Stack, name: str) -> None:
     syntax = stack.header.file_meta.get("TransferSyntaxUID")
     if syntax and syntax not in (*_DECODED_BY_ITK, *_DECODED_BY_PYDICOM):
         raise SuperResolutionError(f"{name} is encoded as {syntax.name}, which cannot be read; export it uncompressed")
-    if "MOSAIC" in stack.header.get("ImageType", ()):
-        raise SuperResolutionError(f"{name} is a Siemens mosaic; convert it to NIfTI first, for example with dcm2niix")
+    if stack.is_mosaic:
+        raise SuperResolutionError(
+            f"{name} is a mosaic, with a volume's slices tiled in each image; convert it to NIfTI first, with dcm2niix"
+        )
+    if stack.header.get("Modality") == "NM" and set(stack.header.get("ImageType", ())) & set(_NOT_SLICES):
+        raise SuperResolutionError(f"{name} holds a gamma camera's projections; give the reconstructed series")
     if stack.header.get("PhotometricInterpretation") == "PALETTE COLOR" or "ModalityLUTSequence" in stack.header:
         raise SuperResolutionError(
             f"{name} stores its colours or values through a look-up table; export it as grey values"
@@ -142,7 +154,7 @@ def _decoded_by_itk(dataset: Any) -> np.ndarray:
     import SimpleITK as sitk
 
     from .dicom_writing import save_dataset
-    from .itk_files import native_errors
+    from .itk_calls import itk_call
 
     bare = pydicom.Dataset()
     for keyword in (*_PIXEL_FORMAT, "PixelData"):
@@ -153,5 +165,5 @@ def _decoded_by_itk(dataset: Any) -> np.ndarray:
     bare.SOPInstanceUID = pydicom.uid.generate_uid()
     with tempfile.TemporaryDirectory() as folder:
         save_dataset(bare, Path(folder, "pixels.dcm"), dataset.file_meta.TransferSyntaxUID)
-        with native_errors():
+        with itk_call():
             return sitk.GetArrayFromImage(sitk.ReadImage(str(Path(folder, "pixels.dcm")), imageIO="GDCMImageIO"))

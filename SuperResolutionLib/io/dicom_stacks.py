@@ -10,33 +10,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pydicom
 
 from ..errors import SuperResolutionError
+from .dicom_passes import separate_passes
+from .dicom_slices import NoPixelsError, Slice, private_value, read_header, slices_of
 from .finding import is_dicom
-from .lazy import failures_as_messages
+from .lazy import DamagedError, failures_as_messages
 
-_NOT_SCANS = ("SEG", "RTDOSE", "RTIMAGE", "RTSTRUCT", "RTPLAN", "SR", "PR", "KO", "REG", "DOC")
+_UIH_TILE_COUNT = (0x0065, 0x1050)
 
 logging.getLogger("pydicom").propagate = False  # its warnings quote the values of attributes
-
-
-@dataclass(frozen=True, eq=False)
-class Slice:
-    file: Any
-    """A Path or a zipfile.Path."""
-    frame: int
-    header: Any
-    groups: tuple[Any, ...] = ()
-    """Of an enhanced multi-frame file: the items of this frame's functional groups, then of the shared ones."""
-
-    def get(self, keyword: str, default: Any = None) -> Any:
-        tag = pydicom.datadict.tag_for_keyword(keyword)
-        values = (item[tag].value for item in (*self.groups, self.header) if tag in item)
-        return next((value for value in values if value is not None and value != ""), default)
-
-    def numbers(self, keyword: str) -> np.ndarray:
-        return np.array(self.get(keyword, ()), np.float64)
 
 
 @dataclass(eq=False)
@@ -46,17 +29,36 @@ class Stack:
     slices: list[Slice] = field(default_factory=list)
     damaged: list[str] = field(default_factory=list)
     """Names of broken files that belong to this series, or may."""
+    part: str = ""
+    """What tells it from other stacks of its series."""
 
     @property
     def header(self) -> Any:
         return self.slices[0].header
 
     @property
+    def normal(self) -> np.ndarray:
+        return np.cross(self.plane[:3], self.plane[3:6])
+
+    @property
+    def is_mosaic(self) -> bool:
+        """Whether each image is a volume laid out in tiles. Unpacked slices keep the label, but lie a slice apart."""
+        counts = private_value(self.header, 0x0019, 0x0A, "SIEMENS MR HEADER"), self.header.get(_UIH_TILE_COUNT)
+        kinds = self.slices[0].get("ImageType", ())
+        if not ("MOSAIC" in kinds or "VFRAME" in kinds or any(counts)):
+            return False
+        if not self.plane.size:
+            return True
+        heights = np.array([piece.numbers("ImagePositionPatient") for piece in self.slices]) @ self.normal
+        gaps = np.diff(np.unique(heights.round(2)))
+        return not gaps.size or bool(np.median(gaps) < 0.4 * float(self.slices[0].get("SliceThickness", 1)))
+
+    @property
     def description(self) -> str:
         """Nothing here identifies the patient."""
-        words = [self.header.get("Modality"), self.header.get("SeriesDescription")]
+        words = [self.header.get("Modality"), self.header.get("SeriesDescription"), self.part]
         if self.plane.size:
-            words.append(("sagittal", "coronal", "axial")[np.abs(np.cross(self.plane[:3], self.plane[3:6])).argmax()])
+            words.append(("sagittal", "coronal", "axial")[np.abs(self.normal).argmax()])
         return ", ".join([*(str(word) for word in words if word), f"{len(self.slices)} slices"])
 
 
@@ -70,36 +72,46 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
         if not is_dicom(file):
             strays[_name_pattern(file)] = file.name
             continue
-        series = None
+        header = None
         try:
             with failures_as_messages(file.name), file.open("rb") as handle:
                 if (header := read_header(handle)) is None:
                     continue
-                if "Rows" in header:  # so the series' UID, which comes earlier, is whole
-                    series = header.get("SeriesInstanceUID")
-                if not (handle.read(1) or _is_deflated(header)):
-                    raise EOFError("no pixels follow the header")
-                for piece in _slices(file, header):
+                series = header.get("SeriesInstanceUID")
+                for piece in slices_of(file, header):
                     # The position guards against anonymisers that give every file the same UID.
                     place = tuple(piece.numbers("ImagePositionPatient"))
                     identity = (series, header.get("SOPInstanceUID"), header.get("InstanceNumber"), piece.frame, place)
                     if identity not in seen:
                         seen.add(identity)
                         _add(piece, by_series)
-        except SuperResolutionError:
-            damaged.append((file.name, series))
+        except DamagedError as error:
+            cause = error.__cause__
+            damaged.append((file.name, cause.args[0] if isinstance(cause, NoPixelsError) else header))
 
     stacks = [part for stacks in by_series.values() for stack in stacks for part in _by_type(stack)]
-    stacks = [stack for stack in stacks if len(stack.slices) > 1]
+    if stacks and all(stack.is_mosaic for stack in stacks):
+        return _labelled(stacks[:1])  # to be refused by name; motion correction makes each volume a stack of its own
+    stacks = [part for stack in stacks for part in _by_pass(stack) if len(part.slices) > 1]
     stacks = [stack for stack in stacks if "LOCALIZER" not in stack.header.get("ImageType", ())] or stacks
     stacks = [stack for stack in stacks if stack.plane.size] or stacks
     if damaged and not stacks:
         raise damaged_file(damaged[0][0])
     for stack in stacks:
-        stack.damaged = [name for name, series in damaged if series in (None, stack.header.get("SeriesInstanceUID"))]
+        stack.damaged = [name for name, header in damaged if _may_belong(header, stack)]
         # A file that is named like the slices but is no DICOM was a slice, before a copy of it failed.
         stack.damaged += [strays[name] for name in {_name_pattern(piece.file) for piece in stack.slices} & set(strays)]
     return _labelled(stacks)
+
+
+def _may_belong(header: Any, stack: Stack) -> bool:
+    """Of a broken file. The series' UID and the position come before the rows, so with those they are whole."""
+    if header is None or "Rows" not in header:
+        return True
+    is_placed = "ImagePositionPatient" in header or "NumberOfFrames" in header
+    return header.get("SeriesInstanceUID") == stack.header.get("SeriesInstanceUID") and (
+        is_placed or not stack.plane.size
+    )
 
 
 def _name_pattern(file: Any) -> tuple[str, str]:
@@ -110,40 +122,9 @@ def damaged_file(name: str) -> SuperResolutionError:
     return SuperResolutionError(f"the DICOM file {name} is cut short or damaged; copy it again, or move it away")
 
 
-def read_header(handle: Any) -> Any:
-    """Everything before the pixels; None for a file that is no scan."""
-    header = pydicom.dcmread(handle, stop_before_pixels=True, force=True)
-    if not len(header):
-        raise EOFError("the header ends before it says what it is")
-    if header.get("Modality") in _NOT_SCANS:
-        return None
-    if "Rows" in header:
-        return header
-    return header if "Image" in (header.file_meta.get("MediaStorageSOPClassUID") or header.SOPClassUID).name else None
-
-
-def _is_deflated(header: Any) -> bool:
-    return bool(header.file_meta.get("TransferSyntaxUID") == pydicom.uid.DeflatedExplicitVRLittleEndian)
-
-
-def _slices(file: Any, header: Any) -> list[Slice]:
-    def items(groups: Any) -> tuple[Any, ...]:
-        return tuple(
-            group.value[0] for group in groups if group.VR == "SQ" and not group.tag.is_private and group.value
-        )
-
-    count = int(header.get("NumberOfFrames") or 1)
-    shared = items((header.get("SharedFunctionalGroupsSequence") or [()])[0])
-    per_frame = header.get("PerFrameFunctionalGroupsSequence")
-    if count > 2**20 or (per_frame and len(per_frame) != count):
-        raise ValueError("the number of frames is wrong")
-    return [Slice(file, n, header, (items(per_frame[n]) if per_frame else ()) + shared) for n in range(count)]
-
-
 def _add(piece: Slice, by_series: dict[tuple, list[Stack]]) -> None:
     plane = np.concatenate([piece.numbers("ImageOrientationPatient"), piece.numbers("PixelSpacing")])
-    one_place_for_all = not piece.groups and int(piece.header.get("NumberOfFrames") or 1) > 1
-    if plane.size != 8 or piece.numbers("ImagePositionPatient").size != 3 or one_place_for_all:
+    if plane.size != 8 or piece.numbers("ImagePositionPatient").size != 3:
         plane = np.empty(0)
     key = (piece.header.get("SeriesInstanceUID"), piece.header.Rows, piece.header.Columns, plane.size)
     stacks = by_series.setdefault(key, [])
@@ -162,6 +143,14 @@ def _by_type(stack: Stack) -> list[Stack]:
         kind = str(piece.get("FrameType") or piece.get("ImageType")), piece.get("ComplexImageComponent")
         parts.setdefault(kind, Stack(stack.plane)).slices.append(piece)
     return list(parts.values())
+
+
+def _by_pass(stack: Stack) -> list[Stack]:
+    if not stack.plane.size or stack.is_mosaic or len(passes := separate_passes(stack.slices, stack.normal)) == 1:
+        return [stack]
+    numbers = [slices[0].get("AcquisitionNumber") for slices in passes]
+    names = numbers if len(set(numbers) - {None}) == len(passes) else range(1, len(passes) + 1)
+    return [Stack(stack.plane, slices, part=f"acquisition {name}") for name, slices in zip(names, passes, strict=True)]
 
 
 def _labelled(stacks: list[Stack]) -> dict[str, Stack]:

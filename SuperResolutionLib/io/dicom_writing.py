@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-import datetime
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,64 +12,30 @@ import pydicom
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
-from .. import __version__
 from ..errors import SuperResolutionError
+from ..volume.grid import Grid
+from .dicom_attributes import image_attributes, series_attributes
+from .dicom_conformance import PET
+from .dicom_slices import Slice
 from .source import Source
-
-_CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
-_EMPTY_IF_UNKNOWN = {
-    "all": "PatientName PatientID PatientBirthDate PatientSex StudyDate StudyTime StudyID AccessionNumber "
-    "ReferringPhysicianName Manufacturer PositionReferenceIndicator",
-    "CT": "KVP AcquisitionNumber PatientPosition",
-    "MR": "ScanOptions MRAcquisitionType RepetitionTime EchoTime EchoTrainLength PatientPosition",
-}
-# Patient, clinical trial, acquisition and PET. Other groups describe the source's pixels, or are copied by name.
-_COPIED_GROUPS = (0x0010, 0x0012, 0x0018, 0x0032, 0x0054)
-_COPIED = (
-    "SpecificCharacterSet StudyInstanceUID StudyDate StudyTime StudyID StudyDescription AccessionNumber "
-    "ReferringPhysicianName InstitutionName Manufacturer ManufacturerModelName FrameOfReferenceUID "
-    "PositionReferenceIndicator Laterality SeriesDate SeriesTime AcquisitionDate AcquisitionTime TimezoneOffsetFromUTC "
-    "WindowCenter WindowWidth RescaleType CorrectedImage BurnedInAnnotation LossyImageCompression"
-)
-_STALE = "SpacingBetweenSlices AcquisitionMatrix ImagerPixelSpacing SpatialResolution NumberOfSlices ImageIndex"
 
 
 def write_dicom(source: Source, folder: Path, modality: str | None = None) -> None:
     grid, voxels = source.grid, source.stacked()
+    original = pydicom.Dataset() if source.dicom is None else source.dicom
     folder.mkdir()
     with warnings.catch_warnings(action="ignore"):  # pydicom quotes copied values that break its rules
-        dataset = _series_header(source.dicom, modality)
-        slope, intercept, stored = _quantisation(voxels)
-        dataset.RescaleSlope, dataset.RescaleIntercept = _decimals([slope, intercept])
-        dataset.PixelRepresentation = int(stored.kind == "i")
-        if source.dicom is not None and slope == 1:
-            _copy_padding_value(source.dicom, dataset, stored)
-        dataset.Rows, dataset.Columns = grid.shape[1:]
-        along_i, along_j, along_k = grid.ijk_to_lps[:3, :3].T
-        along_i, along_j = along_i / grid.spacing[2], along_j / grid.spacing[1]
-        normal = np.cross(along_i, along_j)
-        dataset.ImageOrientationPatient = _decimals([*along_i, *along_j])
-        dataset.PixelSpacing = _decimals(grid.spacing[1:])
-        dataset.SpacingBetweenSlices = dataset.SliceThickness = _decimals([abs(along_k @ normal)])[0]
-        is_pet = dataset.SOPClassUID == uid.PositronEmissionTomographyImageStorage
-        if is_pet:
-            dataset.NumberOfSlices = grid.shape[0]
-
-        for number, (frame, k) in enumerate(np.ndindex(voxels.shape[:2]), 1):
+        series = series_attributes(original, modality)
+        _describe_pixels(series, voxels, original)
+        normal = _describe_plane(series, grid)
+        for number, (frame, k, dataset) in enumerate(_images(source, original, series), 1):
             position = grid.to_lps([k, 0, 0])
             dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(None), number
             dataset.ImagePositionPatient = _decimals(position)
             dataset.SliceLocation = _decimals([position @ normal])[0]
-            if len(voxels) > 1:
-                dataset.TemporalPositionIdentifier, dataset.NumberOfTemporalPositions = frame + 1, len(voxels)
-            if is_pet:
-                dataset.ImageIndex = number
-            plane = voxels[frame, k]
-            if (slope, intercept) != (1, 0):
-                plane = np.rint((plane - np.float64(intercept)) / slope).clip(
-                    np.iinfo(stored).min, np.iinfo(stored).max
-                )
-            dataset.add_new("PixelData", "OW", plane.astype(stored).tobytes())
+            if series.SOPClassUID == PET:
+                dataset.NumberOfSlices, dataset.ImageIndex = grid.shape[0], number
+            dataset.add_new("PixelData", "OW", _stored(voxels[frame, k], series).tobytes())
             save_dataset(dataset, folder / f"superres-{number:06d}.dcm")
 
 
@@ -87,74 +51,91 @@ def save_dataset(dataset: Any, path: Path, transfer_syntax: str = uid.ExplicitVR
         pydicom.dcmwrite(path, dataset, enforce_file_format=True)
 
 
-def _series_header(original: Any, modality: str | None) -> Any:
-    original = pydicom.Dataset() if original is None else original
-    dataset = pydicom.Dataset()
-    copied, stale = _COPIED.split(), _STALE.split()
-    for tag in original.keys():  # noqa: SIM118 (iterating the dataset itself would decode every private element)
-        keyword = pydicom.datadict.keyword_for_tag(tag)
-        if keyword and keyword not in stale and (tag.group in _COPIED_GROUPS or keyword in copied):
-            dataset.add(copy.deepcopy(original[tag]))
-    dataset.remove_private_tags()
-
-    dataset.Modality = original.get("Modality") or modality or "OT"
-    dataset.SOPClassUID = _CLASSES.get(dataset.Modality, uid.SecondaryCaptureImageStorage)
-    if original.get("SOPClassUID") == uid.PositronEmissionTomographyImageStorage:
-        dataset.SOPClassUID = original.SOPClassUID  # uptake values count from the series' time, so that stays
-    else:
-        now = datetime.datetime.now()
-        dataset.SeriesDate, dataset.SeriesTime = now.strftime("%Y%m%d"), now.strftime("%H%M%S")
-    defaults = dict.fromkeys(f"{_EMPTY_IF_UNKNOWN['all']} {_EMPTY_IF_UNKNOWN.get(dataset.Modality, '')}".split(), "")
-    defaults |= {"StudyInstanceUID": uid.generate_uid(None), "FrameOfReferenceUID": uid.generate_uid(None)}
-    if not len(original):
-        defaults |= {"PatientName": "Anonymous", "PatientID": "SR" + uid.generate_uid(None)[-12:]}
-    if dataset.Modality == "MR":
-        defaults |= {"ScanningSequence": "RM", "SequenceVariant": "NONE"}
-    if dataset.SOPClassUID == uid.SecondaryCaptureImageStorage:
-        defaults |= {"ConversionType": "WSD", "RescaleType": "US"}
-    for keyword, value in defaults.items():
-        if not dataset.get(keyword):
-            setattr(dataset, keyword, value)
-
-    dataset.SeriesInstanceUID = uid.generate_uid(None)
-    dataset.SeriesNumber = (1000 + int(original.get("SeriesNumber") or 1)) % 2**31
-    dataset.SeriesDescription = f"Super-resolution {original.get('SeriesDescription') or ''}".strip()[:64]
-    dataset.ImageType = ["DERIVED", "SECONDARY", "AXIAL" if dataset.Modality == "CT" else "OTHER"]
-    dataset.DerivationDescription = f"Computed by SuperResolution {__version__}; not acquired at this resolution"
-    if original.get("StudyInstanceUID") and original.get("SeriesInstanceUID"):
-        related = pydicom.Dataset()
-        related.StudyInstanceUID, related.SeriesInstanceUID = original.StudyInstanceUID, original.SeriesInstanceUID
-        related.PurposeOfReferenceCodeSequence = []
-        dataset.RelatedSeriesSequence = [related]
-    inverted = original.get("PhotometricInterpretation") == "MONOCHROME1"
-    dataset.PhotometricInterpretation = "MONOCHROME1" if inverted else "MONOCHROME2"
-    dataset.SamplesPerPixel, dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 1, 16, 16, 15
-    return dataset
+def _images(source: Source, original: Any, series: Any) -> Iterator[tuple[int, int, Any]]:
+    """Each image's frame, k and attributes, which are those of the nearest source slice in that frame."""
+    count, (depth, *plane) = len(source.frames), source.grid.shape
+    frames = source.dicom_slices if len(source.dicom_slices) == count else [[Slice(None, 0, original)]] * count
+    centres = source.grid.to_lps([[k, *(np.subtract(plane, 1) / 2)] for k in range(depth)])
+    nearest = _nearest_slices(frames[0], centres)
+    is_time_series = count > 1 and len({slices[0].weighting for slices in frames}) == 1
+    for frame, slices in enumerate(frames):
+        for k in range(depth):
+            if k == 0 or nearest[k] != nearest[k - 1]:
+                dataset = image_attributes(slices[nearest[k]], series, count)
+            if is_time_series:
+                dataset.TemporalPositionIdentifier, dataset.NumberOfTemporalPositions = frame + 1, count
+                if source.frame_step and not source.dicom_slices:
+                    dataset.TemporalResolution = _decimals([1000 * source.frame_step])[0]
+            yield frame, k, dataset
 
 
-def _copy_padding_value(original: Any, dataset: Any, stored: np.dtype) -> None:
-    """It is stated as a stored value, so it follows the change of rescale."""
-    if isinstance(padding := original.get("PixelPaddingValue"), int):
-        value = padding * float(original.get("RescaleSlope") or 1) + float(original.get("RescaleIntercept") or 0)
-        value -= float(dataset.RescaleIntercept)
-        if np.iinfo(stored).min <= value <= np.iinfo(stored).max:
-            dataset.add_new("PixelPaddingValue", "SS" if stored.kind == "i" else "US", round(value))
+def _nearest_slices(slices: Sequence[Slice], points: np.ndarray) -> np.ndarray:
+    orientation, places = (
+        slices[0].numbers("ImageOrientationPatient"),
+        [s.numbers("ImagePositionPatient") for s in slices],
+    )
+    if orientation.size != 6 or places[0].size != 3:
+        return np.arange(len(points)) * len(slices) // len(points)
+    normal = np.cross(orientation[:3], orientation[3:])
+    return np.abs((points @ normal)[:, None] - np.array(places) @ normal).argmin(axis=1)
 
 
-def _quantisation(voxels: np.ndarray) -> tuple[float, float, np.dtype]:
-    """Slope, intercept and 16-bit type. Whole numbers stay exact if they can; others get the finest step that fits."""
+def _describe_plane(series: Any, grid: Grid) -> np.ndarray:
+    """Returns the normal. Rows and columns that are a hair off square are made square, as DICOM demands."""
+    left, _, right = np.linalg.svd(grid.ijk_to_lps[:3, :2].T / grid.spacing_ijk[:2, None], full_matrices=False)
+    in_plane = (left @ right).round(12) + 0.0
+    normal = np.cross(*in_plane)
+    series.Rows, series.Columns = grid.shape[1:]
+    series.ImageOrientationPatient = _decimals(in_plane.ravel())
+    series.PixelSpacing = _decimals(grid.spacing[1:])
+    series.SpacingBetweenSlices = series.SliceThickness = _decimals([abs(grid.ijk_to_lps[:3, 2] @ normal)])[0]
+    return normal
+
+
+def _describe_pixels(series: Any, voxels: np.ndarray, original: Any) -> None:
+    old_rescale = float(original.get("RescaleSlope") or 1), float(original.get("RescaleIntercept") or 0)
+    bits, (slope, intercept, signed) = 16, _quantisation(voxels, zero_intercept=series.SOPClassUID == PET)
+    if series.PhotometricInterpretation == "MONOCHROME1":  # readers invert within the range of the stored bits
+        bits, (slope, intercept), signed = min(original.BitsStored, 16), old_rescale, original.PixelRepresentation
+    series.RescaleSlope, series.RescaleIntercept = _decimals([slope, intercept])
+    series.BitsAllocated, series.BitsStored, series.HighBit, series.PixelRepresentation = (
+        16,
+        bits,
+        bits - 1,
+        int(signed),
+    )
+    if isinstance(padding := original.get("PixelPaddingValue"), int) and slope == 1:
+        value = padding * old_rescale[0] + old_rescale[1]  # it is a stored value, so it follows the change of rescale
+        if (stored := int(_stored(np.array(value), series))) == round(value - intercept):
+            series.add_new("PixelPaddingValue", "SS" if signed else "US", stored)
+
+
+def _quantisation(voxels: np.ndarray, zero_intercept: bool) -> tuple[float, float, bool]:
+    """Slope, intercept, and whether the 16 bits are signed.
+
+    Whole numbers stay exact if they can; others get the finest step that fits.
+    """
     low, high = float(voxels.min()), float(voxels.max())
     if not np.isfinite([low, high]).all():
         raise SuperResolutionError("DICOM cannot hold missing or infinite values; write NRRD or NIfTI")
-    signed, unsigned = np.dtype("<i2"), np.dtype("<u2")
-    if voxels.dtype.kind in "iu" and high - low < 2**16:
+    if voxels.dtype.kind in "iu":
         if low >= -(2**15) and high < 2**15:
-            return 1.0, 0.0, signed
-        return 1.0, 0.0 if low >= 0 and high < 2**16 else low, unsigned
-    # An intercept of 0 keeps a background of zero at zero, and PET allows no other.
-    intercept = 0.0 if 0 <= low < high / 2 else low
-    slope, intercept = map(float, _decimals([(high - intercept) / (2**16 - 1) or 1.0, intercept]))
-    return slope, intercept, unsigned
+            return 1.0, 0.0, True
+        if low >= 0 and high < 2**16:
+            return 1.0, 0.0, False
+        if high - low < 2**16 and not zero_intercept:
+            return 1.0, low, False
+    if zero_intercept and low < 0:
+        return max(high, -low) / (2**15 - 1), 0.0, True
+    intercept = 0.0 if zero_intercept or 0 <= low < high / 2 else low  # 0 keeps a background of zero at zero
+    return (high - intercept) / (2**16 - 1) or 1.0, intercept, False
+
+
+def _stored(values: np.ndarray, series: Any) -> np.ndarray:
+    count, signed = 2**series.BitsStored, series.PixelRepresentation
+    lowest = -count // 2 if signed else 0
+    steps = np.rint((values - np.float64(series.RescaleIntercept)) / float(series.RescaleSlope))
+    return steps.clip(lowest, lowest + count - 1).astype("<i2" if signed else "<u2")
 
 
 def _decimals(values: Iterable[float]) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from .formats import format_of, is_hidden, is_zarr, suffix_of
+from .formats import format_of, is_hidden, is_zarr, nifti_pair, suffix_of
 from .lazy import failures_as_messages
 from .tiff_folder import natural_order, slice_stacks
 
@@ -50,6 +50,9 @@ def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
         if suffix_of(file) == ".zip":
             if _may_hold_dicom(file):
                 yield file
+        elif suffix_of(file).startswith(".hdr"):
+            if nifti_pair(file):
+                yield file
         elif format_of(file) not in (None, "DICOM", "TIFF" if has_slices else None):
             yield file
     for entry in entries:
@@ -59,7 +62,7 @@ def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _frame_count(file: Path) -> int:
     """0 for a DICOM file that is not an image, such as a report; 1 for a damaged one, which reading will report."""
-    from .dicom_stacks import read_header
+    from .dicom_slices import read_header
 
     try:
         with failures_as_messages(file.name), file.open("rb") as handle:

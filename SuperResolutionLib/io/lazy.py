@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,6 +19,18 @@ from ..runtime.memory import available_bytes, describe_bytes
 from ..volume.grid import Box, Shape, as_box, as_shape, box_shape
 
 _SMALL_BYTES = 2**26  # not worth asking the operating system about
+_NOT_THE_FILES_FAULT = ("ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EMFILE", "ENFILE", "EIO", "ESTALE", "ETIMEDOUT")
+_OUT_OF_MEMORY = "allocate memory|bad_alloc|bad allocation|out of memory|start new thread|failed to map segment"
+_CAUSES = {  # libraries tell these apart only by their words
+    "password required": "is protected by a password; unpack it first",
+    "missing (required )?dependencies|requires the 'imagecodecs'|compression method is not supported": (
+        "is compressed in a way that no installed package decodes; export it uncompressed"
+    ),
+}
+
+
+class DamagedError(SuperResolutionError):
+    """A decoder failed, and nothing points to another cause than the file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +84,17 @@ def _read_box(path: Path, offset: int, shape: Shape, stored: np.dtype, box: Box)
     return np.array(np.memmap(path, stored, "r", offset, shape)[box])
 
 
+def rescaled(voxels: LazyVoxels, slope: float, intercept: float) -> LazyVoxels:
+    dtype = np.result_type(voxels.dtype, np.float32)
+    return replace(voxels, dtype=dtype, read=partial(_read_rescaled, voxels, dtype, slope, intercept))
+
+
+def _read_rescaled(voxels: LazyVoxels, dtype: np.dtype, slope: float, intercept: float, box: Box) -> np.ndarray:
+    values = np.multiply(voxels.read(box), slope, dtype=dtype)
+    values += intercept
+    return values
+
+
 def check_length(name: str, present: int, declared: int) -> None:
     if present < declared:
         raise SuperResolutionError(
@@ -96,7 +121,15 @@ def failures_as_messages(name: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise missing_package(error, f"reading {name}") from error
     except Exception as error:
-        raise SuperResolutionError(
+        code = errno.errorcode.get(getattr(error, "errno", None) or 0)
+        if code == "ENOMEM" or re.search(_OUT_OF_MEMORY, str(error), re.IGNORECASE):
+            raise MemoryError from error
+        if code in _NOT_THE_FILES_FAULT or isinstance(error, ImportError):
+            raise
+        for sign, cause in _CAUSES.items():
+            if re.search(sign, str(error)):
+                raise SuperResolutionError(f"{name} {cause}") from error
+        raise DamagedError(
             f"{name} cannot be read: it is cut short, damaged or not what its name says; copy or export it again"
         ) from error
 

@@ -22,7 +22,8 @@ from ..errors import SuperResolutionError
 from ..volume.grid import Box, Grid, as_box, as_shape, box_shape
 from ..volume.volume import to_voxel_type
 from .lazy import LazyVoxels
-from .source import Reading, Source, millimetres_per
+from .source import Reading, Source
+from .units import millimetres_per, seconds_per
 
 CHUNK_EDGE = 128
 FORMAT_VERSION = 1
@@ -40,29 +41,45 @@ def open_ome_zarr(path: Path, reading: Reading) -> Source:
         raise SuperResolutionError(f"{reading.name} is not an OME-Zarr image of version 0.4 or 0.5")
     multiscale = (Multiscale if "ome" in group.attrs else Multiscale04).model_validate(attributes["multiscales"][0])
     array = group[multiscale.datasets[0].path]
-    kinds = [axis.type for axis in multiscale.axes]
-    sizes = dict(zip(kinds, array.shape, strict=True))
-    shape, frame_count = array.shape[-kinds.count("space") :], sizes.get("time", 1)
+    time, space = _time_and_space(multiscale.axes, array, reading.name)
+    shape, frame_count = [array.shape[axis] for axis in space], math.prod(array.shape[axis] for axis in time)
     reading.check_size(shape, frame_count)
     channel_count = math.prod(array.shape[:-3]) // frame_count
     dtype = reading.voxel_type(array.dtype, channel_count)
 
-    scale, shift = np.ones(len(kinds)), np.zeros(len(kinds))
+    scale, shift = np.ones(array.ndim), np.zeros(array.ndim)
     for step in (*multiscale.datasets[0].coordinateTransformations, *(multiscale.coordinateTransformations or ())):
         factor = np.array(getattr(step, "scale", 1.0))
         scale, shift = scale * factor, shift * factor + getattr(step, "translation", 0.0)
-    units = np.array([millimetres_per(axis.unit) or 0 for axis in multiscale.axes[-3:]])
-    ijk_to_lps = None
+    units = np.array([millimetres_per(multiscale.axes[axis].unit) or 0 for axis in space])
+    spacing_ijk, ijk_to_lps, notes = (scale[space] * units)[::-1], None, []
     if (own := group.attrs.get(_OWN_KEY)) is not None:
         ijk_to_lps = _own_geometry(own, array, reading.name)
+        change = spacing_ijk / np.linalg.norm(ijk_to_lps[:3, :3], axis=0)
+        if units.all() and not np.allclose(change, 1):
+            ijk_to_lps[:3, :3] *= change
+            notes.append(f"The scale of {reading.name} was changed after it was written; the new one is used.")
     elif units.all():
-        ijk_to_lps = np.diag([*(scale[-3:] * units)[::-1], 1.0])
-        ijk_to_lps[:3, 3] = (shift[-3:] * units)[::-1]
+        ijk_to_lps = np.diag([*spacing_ijk, 1.0])
+        ijk_to_lps[:3, 3] = (shift[space] * units)[::-1]
 
-    reads = (_BoxReader(array, (frame,) if "time" in sizes else (), reading) for frame in range(frame_count))
+    order = tuple(axis - array.ndim for axis in space)
+    reads = (_BoxReader(array, (frame,) * len(time), order, reading) for frame in range(frame_count))
     frames = [LazyVoxels(as_shape(shape), dtype, reading.name, read, random_access=True) for read in reads]
-    frame_step = float(scale[0]) if frame_count > 1 else None
-    return Source.of(frames, reading.grid(shape, ijk_to_lps), reading.name, frame_step=frame_step)
+    frame_step = float(scale[0]) * (seconds_per(multiscale.axes[0].unit) or 1) if frame_count > 1 else None
+    return Source.of(frames, reading.grid(shape, ijk_to_lps), reading.name, frame_step=frame_step, notes=tuple(notes))
+
+
+def _time_and_space(axes: Any, array: Any, name: str) -> tuple[list[int], list[int]]:
+    """The numbers of the time axis, if any, and of z, y and x. The format demands time first and space last."""
+    names = [str(axis.name) for axis in axes]
+    stored = getattr(array.metadata, "dimension_names", None) or ()
+    if len(names) != array.ndim or (sorted(map(str, stored)) == sorted(names) and list(stored) != names):
+        raise SuperResolutionError(f"{name} contradicts itself: its axes are not those of its array; export it again")
+    space = [number for number, axis in enumerate(axes) if axis.type == "space"]
+    if sorted(names[number].lower() for number in space) == ["x", "y", "z"]:
+        space.sort(key=lambda number: names[number].lower(), reverse=True)
+    return [number for number, axis in enumerate(axes) if axis.type == "time"], space
 
 
 def _own_geometry(own: Any, array: Any, name: str) -> np.ndarray:
@@ -78,12 +95,14 @@ def _own_geometry(own: Any, array: Any, name: str) -> np.ndarray:
 class _BoxReader:
     array: Any
     frame: tuple[int, ...]
+    order: tuple[int, ...]
+    """Which of the array's axes are k, j and i, counted from its end."""
     reading: Reading
     slab: dict[int, np.ndarray] = field(default_factory=dict)
     """The last layer of chunks from which a whole slice was read, because sampling reads slice after slice."""
 
     def __call__(self, box: Box) -> np.ndarray:
-        depth, plane = self.array.chunks[-3], self.array.shape[-2:]
+        depth, plane = self.array.chunks[self.order[0]], [self.array.shape[axis] for axis in self.order[1:]]
         if box_shape(box) != (1, *plane) or depth * math.prod(plane) * self.array.dtype.itemsize > _SLAB_BYTES:
             self.slab.clear()
             return self._read(box)
@@ -94,10 +113,11 @@ class _BoxReader:
         return self.slab[layer][within : within + 1].copy()
 
     def __reduce__(self) -> tuple:
-        return _BoxReader, (self.array, self.frame, self.reading)
+        return _BoxReader, (self.array, self.frame, self.order, self.reading)
 
     def _read(self, box: Box) -> np.ndarray:
-        values = self.array[(*self.frame, ..., *box)]
+        values = self.array[(*self.frame, ..., *(box[self.order.index(axis)] for axis in (-3, -2, -1)))]
+        values = np.moveaxis(values, self.order, (-3, -2, -1))
         return self.reading.one_channel(np.moveaxis(values.reshape(-1, *values.shape[-3:]), 0, -1))
 
 
@@ -127,6 +147,13 @@ def create_pyramid(
     own = {"format_version": FORMAT_VERSION, "ijk_to_lps": grid.ijk_to_lps.tolist()}
     own["chunk_count"] = open_level(path, 0).nchunks
     group.attrs.update({"ome": image.model_dump(mode="json", exclude_none=True), _OWN_KEY: own})
+
+
+def pyramid_holds(path: Path, grid: Grid, dtype: DTypeLike) -> bool:
+    """Whether it was created for this grid and voxel type."""
+    group: Any = zarr.open_group(path, mode="r")
+    in_place = np.allclose(group.attrs[_OWN_KEY]["ijk_to_lps"], grid.ijk_to_lps, rtol=1e-5, atol=1e-5)
+    return bool(in_place and group["0"].shape == grid.shape and group["0"].dtype == dtype)
 
 
 def level_count(shape: tuple[int, ...], chunk_edge: int = CHUNK_EDGE) -> int:

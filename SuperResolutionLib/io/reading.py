@@ -6,7 +6,6 @@ import errno
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +14,11 @@ from ..errors import SuperResolutionError
 from ..volume.grid import whole_box
 from ..volume.volume import Volume
 from .finding import is_dicom
-from .formats import format_of, is_zarr
+from .formats import format_of, is_zarr, nifti_pair
 from .lazy import failures_as_messages
+from .nifti_reading import open_nifti
+from .nrrd_reading import open_nrrd
+from .parts import data_files
 from .sidecar import read_sidecar
 from .source import Reading, Source
 from .tiff_folder import open_tiff_folder, slice_stacks, tiff_reader
@@ -50,7 +52,7 @@ def open_source(
         raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
     with failures_as_messages(reading.name):
         source = _open(path, reading)
-    if format_of(path) == "NIfTI" and (header := read_sidecar(path)):
+    if header := read_sidecar(path):
         header = replace(header, thickness=None) if spacing.size else header
         return replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames))
     return source
@@ -82,14 +84,20 @@ def _open(path: Path, reading: Reading) -> Source:
             return open_tiff_folder(stacks, reading)
     elif kind == "TIFF":
         return tiff_reader().open_tiff(path, reading)
-    elif kind in ("MGH", "MINC") or (kind == "NIfTI" and find_spec("nibabel")):
-        from .nibabel_files import open_nibabel
+    elif lost := [file for file in data_files(path) if not file.is_file()]:
+        raise SuperResolutionError(f"{reading.name} keeps its voxels in {lost[0].name}, which is missing; copy it too")
+    elif kind == "NIfTI" or nifti_pair(path):
+        return open_nifti(path, reading)
+    elif kind == "NRRD":
+        return open_nrrd(path, reading)
+    elif kind == "MetaImage":
+        from .metaimage import open_metaimage
 
-        return open_nibabel(path, reading)
-    elif kind in ("NIfTI", "NRRD", "MetaImage"):
-        from .itk_files import open_itk
+        return open_metaimage(path, reading)
+    elif kind in ("MGH", "MINC"):
+        from .mgh_minc import open_mgh, open_minc
 
-        return open_itk(path, reading)
+        return (open_mgh if kind == "MGH" else open_minc)(path, reading)
     elif kind != "DICOM" and not is_dicom(path):
         raise SuperResolutionError(
             f"{reading.name} is in no known format; give NIfTI, NRRD, MHA, MGZ, MINC, TIFF, DICOM or OME-Zarr"

@@ -7,16 +7,21 @@ from pathlib import Path
 
 from ..errors import SuperResolutionError
 from ..volume.header import Header
-from .formats import suffix_of
+from .formats import format_of, nifti_pair, suffix_of
 
 
 def sidecar_path(path: Path) -> Path:
     return path.with_name(path.name[: len(path.name) - len(suffix_of(path))] + ".json")
 
 
+def sidecar_of(path: Path) -> Path | None:
+    path = (nifti_pair(path) or [path])[0]
+    return sidecar_path(path) if format_of(path) == "NIfTI" and sidecar_path(path).is_file() else None
+
+
 def read_sidecar(path: Path) -> Header | None:
     """The header for the volume file `path`, if it has a sidecar."""
-    if not (sidecar := sidecar_path(path)).is_file():
+    if not (sidecar := sidecar_of(path)):
         return None
     try:
         fields = json.loads(sidecar.read_bytes())

@@ -7,28 +7,62 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ..errors import SuperResolutionError, TooLargeError
 from ..plan import MAX_AXIS_VOXELS
 from ..volume.grid import Grid, whole_box
 from ..volume.header import Header
 from ..volume.volume import Volume
+from .units import millimetres_per, seconds_per
 
 MAX_FRAMES = 10_000
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)  # ITU-R BT.709
-_MILLIMETRES = {
-    **dict.fromkeys(("nm", "nanometer"), 1e-6),
-    **dict.fromkeys(("um", "\u00b5m", "\u03bcm", "\\u00b5m", "micron", "microns", "micrometer"), 1e-3),
-    **dict.fromkeys(("mm", "millimeter"), 1.0),
-    **dict.fromkeys(("cm", "centimeter"), 10.0),
-    **dict.fromkeys(("m", "meter"), 1e3),
-}
 _Choice = TypeVar("_Choice")
 
 
 class MissingSpacingError(SuperResolutionError):
     """The file does not say how large its voxels are."""
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """One of the two places that a NIfTI file gives a scan."""
+
+    kind: str
+    """'sform' or 'qform'."""
+    code: int
+    """Which space that is, such as 1 for the scanner's and 4 for MNI's."""
+    lps_to_ras: np.ndarray
+    """4 x 4: from the space of the scan's grid to that one, so it holds for any grid made from the scan's."""
+
+
+@dataclass(frozen=True)
+class FrameAxis:
+    """What tells the frames of a 4D series apart, as the index of a sequence does in Slicer."""
+
+    name: str
+    unit: str
+    values: tuple[str, ...]
+
+    @classmethod
+    def of(cls, name: str, unit: str, numbers: ArrayLike) -> FrameAxis:
+        return cls(name, unit, tuple(f"{number:.9g}" for number in np.ravel(numbers)))
+
+    @property
+    def numbers(self) -> np.ndarray | None:
+        try:
+            return np.array(self.values, np.float64)
+        except ValueError:
+            return None
+
+    @property
+    def step(self) -> float:
+        """The mean step, in seconds if this is time; 1 if the values do not rise."""
+        numbers = self.numbers
+        if numbers is None or not 0 < numbers[-1] - numbers[0] < np.inf:
+            return 1.0
+        return float(numbers[-1] - numbers[0]) / (len(numbers) - 1) * (seconds_per(self.unit) or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +75,12 @@ class Source:
     dicom: Any = None
     """A pydicom header of the source, from which a derived series takes its patient and study."""
     notes: tuple[str, ...] = ()
+    frame_axis: FrameAxis | None = None
+    forms: tuple[Form, ...] = ()
+    dicom_slices: Sequence[Sequence[Any]] = ()
+    """[frame][slice], in order along k: each has its own echo time, b-value and timing to hand on."""
+    nrrd_lines: tuple[str, ...] = ()
+    """Header lines about the frames, such as diffusion gradients, for a NRRD made from a NRRD."""
 
     @classmethod
     def of(cls, frames: Sequence[Any], grid: Grid, name: str, header: Header | None = None, **rest: Any) -> Source:
@@ -108,6 +148,21 @@ class Reading:
         except SuperResolutionError as error:
             raise SuperResolutionError(f"{self.name}: {error}") from None
 
+    def grid_as_in_slicer(self, shape: Sequence[int], ijk_to_lps: np.ndarray | None) -> tuple[Grid, tuple[str, ...]]:
+        """The grid and notes, for formats whose voxels Slicer takes for 1 mm if their size is not stated."""
+        if ijk_to_lps is not None or self.spacing_ijk is not None:
+            return self.grid(shape, ijk_to_lps), ()
+        return self.grid(shape, np.eye(4)), (unstated_spacing(self.name),)
+
+    def millimetres_per(self, unit: str) -> float:
+        """For formats in which no unit means millimetres, and so an unknown one must not."""
+        factor = millimetres_per(unit if unit.strip(" ?") else "mm")
+        if factor is None and self.spacing_ijk is None:
+            raise MissingSpacingError(
+                f"{self.name} gives its voxel size in {unit!r}; give it in millimetres with --input-spacing MM or I,J,K"
+            )
+        return factor or 1.0
+
     def voxel_type(self, stored: DTypeLike, channel_count: int = 1) -> np.dtype:
         """The type of the voxels that `one_channel` gives. Refuses several channels unless the user chose."""
         stored = np.dtype(np.uint8 if np.dtype(stored) == bool else stored).newbyteorder("=")
@@ -138,6 +193,5 @@ class Reading:
         raise SuperResolutionError(f"{self.name} {cause}; choose with --series from: {listing}")
 
 
-def millimetres_per(unit: object) -> float | None:
-    """For the units of length that ImageJ, OME and NIfTI name."""
-    return _MILLIMETRES.get(str(unit).strip().lower())
+def unstated_spacing(name: str) -> str:
+    return f"{name} does not state its voxel size, so 1 mm is assumed; --input-spacing gives the true one."

@@ -16,8 +16,10 @@ import tifffile
 
 from ..errors import SuperResolutionError
 from ..volume.grid import Box, as_shape
+from .imagej import value_calibration
 from .lazy import LazyVoxels, uncompressed_frames
-from .source import Reading, Source, millimetres_per
+from .source import Reading, Source
+from .units import millimetres_per, seconds_per
 
 _POSE_KEY = "ijk_to_lps"  # TIFF has no field for an origin or axis directions
 
@@ -36,8 +38,10 @@ def open_tiff(path: Path, reading: Reading) -> Source:
             other.shape[-2:] == series.shape[-2:] for other in file.series if other not in stacks
         ):
             raise SuperResolutionError(f"the pages of {reading.name} differ in type or encoding; save it again")
-        ijk_to_lps, offset = _geometry(file, file.series.index(series)), series.dataoffset
-        stored, frame_step = series.dtype.newbyteorder(file.byteorder), (file.imagej_metadata or {}).get("finterval")
+        ome = _ome_pixels(file, file.series.index(series))
+        ijk_to_lps, interval = _geometry(file, ome), _frame_interval(file, ome)
+        stored, offset = series.dtype.newbyteorder(file.byteorder), series.dataoffset
+        calibrated = value_calibration(file.pages.first.description, stored, reading.name)
 
     page = series.keyframe
     pages = _page_numbers(series)
@@ -45,7 +49,7 @@ def open_tiff(path: Path, reading: Reading) -> Source:
     shape = as_shape((depth, page.imagelength, page.imagewidth))
     reading.check_size(shape[1:] if depth == 1 else shape, frame_count)
     _refuse_palette(page, reading.name)
-    dtype = reading.voxel_type(stored, page_channels * page.samplesperpixel)
+    dtype = reading.voxel_type(calibrated(np.zeros(1, stored)).dtype, page_channels * page.samplesperpixel)
 
     def read_page(number: int) -> np.ndarray:
         if offset is not None:  # ImageJ lists only the first page of a file over 4 GB
@@ -59,17 +63,18 @@ def open_tiff(path: Path, reading: Reading) -> Source:
         file.filehandle.open()
         try:
             for plane, numbers in zip(voxels, pages[frame, box[0]].tolist(), strict=True):
-                plane[:] = reading.one_channel(np.concatenate([read_page(n)[box[1:]] for n in numbers], axis=-1))
+                channels = np.concatenate([read_page(n)[box[1:]] for n in numbers], axis=-1)
+                plane[:] = reading.one_channel(calibrated(channels))
         finally:
             file.filehandle.close()
         return voxels
 
     in_order = page.samplesperpixel == page_channels == 1 and (pages.ravel() == np.arange(pages.size)).all()
-    if offset is not None and in_order:
+    if offset is not None and in_order and calibrated is np.asarray:
         frames = uncompressed_frames(path, offset, (frame_count, *shape), stored, reading.name)
     else:
         frames = [LazyVoxels(shape, dtype, reading.name, partial(read, frame)) for frame in range(frame_count)]
-    frame_step = float(frame_step or 1) if frame_count > 1 else None
+    frame_step = interval if frame_count > 1 else None
     return Source.of(frames, reading.grid(shape, ijk_to_lps), reading.name, frame_step=frame_step)
 
 
@@ -81,8 +86,9 @@ def is_single_page(path: Path) -> bool:
 def read_slice(path: Path) -> np.ndarray:
     """[j, i, channel] of a single-page file."""
     with _complaints_raised(), tifffile.TiffFile(path) as file:
-        _refuse_palette(file.pages.first, path.name)
-        return _channels_last(file.pages.first.asarray(), file.pages.first.axes)
+        page: Any = file.pages.first
+        _refuse_palette(page, path.name)
+        return value_calibration(page.description, page.dtype, path.name)(_channels_last(page.asarray(), page.axes))
 
 
 def write_tiff(source: Source, path: Path) -> None:
@@ -92,7 +98,7 @@ def write_tiff(source: Source, path: Path) -> None:
     if len(voxels) > 1:
         fields["finterval"] = source.frame_step
     with tifffile.TiffWriter(path, bigtiff=voxels.nbytes > 2**32 - 2**25) as file:
-        # tifffile's ImageJ mode refuses most voxel types, although ImageJ reads them.
+        # tifffile's ImageJ mode refuses most voxel types, although ImageJ reads most of them.
         file.write(
             voxels,
             photometric="minisblack",
@@ -128,11 +134,23 @@ def _refuse_palette(page: Any, name: str) -> None:
             raise SuperResolutionError(f"{name} is a colour image with a palette; save it as grey values")
 
 
-def _geometry(file: Any, series_number: int) -> np.ndarray | None:
+def _ome_pixels(file: Any, series_number: int) -> dict[str, Any]:
+    if not file.is_ome:
+        return {}
+    images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
+    return dict((images[series_number] if isinstance(images, list) else images)["Pixels"])
+
+
+def _frame_interval(file: Any, pixels: dict[str, Any]) -> float:
+    """In seconds."""
+    fields = file.imagej_metadata or {}
+    interval = pixels.get("TimeIncrement") or fields.get("finterval") or 1
+    return float(interval) * (seconds_per(pixels.get("TimeIncrementUnit") or fields.get("tunit")) or 1)
+
+
+def _geometry(file: Any, pixels: dict[str, Any]) -> np.ndarray | None:
     """ijk to LPS. A resolution in dots an inch is only a default for printing, so it is not used."""
-    if file.is_ome:
-        images = tifffile.xml2dict(file.ome_metadata)["OME"]["Image"]
-        pixels = (images[series_number] if isinstance(images, list) else images)["Pixels"]
+    if pixels:
         sizes = [
             pixels.get(f"PhysicalSize{axis}", 0) * (millimetres_per(pixels.get(f"PhysicalSize{axis}Unit", "um")) or 0)
             for axis in "XYZ"
@@ -146,7 +164,9 @@ def _geometry(file: Any, series_number: int) -> np.ndarray | None:
         return None
     per_unit_i, per_unit_j = file.pages.first.resolution
     sizes = [1 / per_unit_i, 1 / per_unit_j, abs(fields.get("spacing", 1.0))]  # ImageJ leaves out a spacing of 1
-    return np.diag([*np.multiply(sizes, units), 1.0])
+    matrix = np.diag([*np.multiply(sizes, units), 1.0])
+    matrix[:3, 3] -= matrix[:3, :3] @ [fields.get(f"{axis}origin", 0.0) for axis in "xyz"]  # stated in pixels
+    return matrix
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from PIL import Image
 
 from ..errors import SuperResolutionError
 from ..volume.grid import Box, as_shape
+from .imagej import value_calibration
 from .lazy import LazyVoxels
 from .source import Reading, Source
 
@@ -54,5 +55,8 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _page(image: Any, number: int) -> np.ndarray:
+    image.seek(0)
+    description = str(image.tag_v2.get(270))
     image.seek(number)
-    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "P" else image))
+    values = np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "P" else image))
+    return value_calibration(description, values.dtype, Path(image.filename).name)(values)

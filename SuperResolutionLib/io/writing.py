@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from ..runtime.atomic import atomic_path
+from ..runtime.locks import claimed
 from ..volume.volume import Volume
 from .destination import PathLike, check_capacity, check_destination, output_format
 from .lazy import missing_package
+from .nrrd_writing import write_nrrd
 from .source import Source
 
 
@@ -17,10 +19,10 @@ def write_volume(volume: Volume, path: PathLike, *, overwrite: bool = False) -> 
 def write_source(source: Source, path: PathLike, *, overwrite: bool = False, modality: str | None = None) -> None:
     """`modality` labels a DICOM series whose source is not DICOM."""
     check_destination(path, overwrite=overwrite)
-    check_capacity(path, source.grid, source.dtype, len(source.frames))
+    check_capacity(path, source.grid, source.dtype, len(source.frames), forms=source.forms)
     kind = output_format(path)
     try:
-        with atomic_path(path) as partial:
+        with claimed(path), atomic_path(path) as partial:
             if kind == "DICOM":
                 from .dicom_writing import write_dicom
 
@@ -33,10 +35,16 @@ def write_source(source: Source, path: PathLike, *, overwrite: bool = False, mod
                 from .ome_zarr import write_ome_zarr
 
                 write_ome_zarr(source, partial)
-            else:
-                from .itk_files import write_itk
+            elif kind == "NIfTI":
+                from .nifti_writing import write_nifti
 
-                write_itk(source, partial)
+                write_nifti(source, partial)
+            elif kind == "MetaImage":
+                from .metaimage import write_metaimage
+
+                write_metaimage(source, partial)
+            else:
+                write_nrrd(source, partial)
             check_destination(path, overwrite=overwrite)  # something may have appeared there meanwhile
     except ModuleNotFoundError as error:
         raise missing_package(error, f"writing {kind}") from error

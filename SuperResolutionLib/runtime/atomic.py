@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import secrets
 import shutil
-import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 SCRATCH_PREFIX = ".superres-partial-"
+_RETRY_SECONDS = (0.05, 0.2, 0.5, 1.0, 3.0)
+_HELD_OPEN = (5, 32)  # Windows' codes for a denied access and a sharing violation
 
 
 @contextmanager
@@ -19,16 +23,31 @@ def atomic_path(destination: str | os.PathLike[str]) -> Iterator[Path]:
     The path has the destination's name, so libraries that go by the extension work, and lies in a hidden folder
     beside it. Missing parent folders are made, and a symbolic link is written through.
     """
-    name = Path(destination).name
-    destination = Path(destination).resolve()
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=destination.parent) as scratch:
-        partial = Path(scratch, name or destination.name)
+    target = Path(destination).resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = new_folder(target.parent, SCRATCH_PREFIX)
+    try:
+        partial = scratch / (Path(destination).name or target.name)
         yield partial
         for file in partial.rglob("*") if partial.is_dir() else [partial]:
             if file.is_file():
                 _flush_to_disk(file)
-        replace(partial, destination)
+        replace(partial, target)
+    except OSError as error:
+        if error.filename and scratch.name not in str(error.filename):
+            raise
+        # numpy and ITK report a short write without its cause.
+        cause = error.strerror or "could not be written in full; the disk may be full"
+        raise OSError(error.errno or errno.EIO, cause, os.fspath(destination)) from error
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def new_folder(parent: Path, prefix: str) -> Path:
+    """On Windows, tempfile's folders keep their files private even after a move, and a refusal is retried for hours."""
+    folder = parent / f"{prefix}{secrets.token_hex(6)}"
+    folder.mkdir()
+    return folder
 
 
 def replace(new: Path, destination: Path) -> None:
@@ -36,18 +55,31 @@ def replace(new: Path, destination: Path) -> None:
     if destination.exists():
         shutil.copymode(destination, new)
     if not (new.is_dir() and destination.is_dir()):
-        new.replace(destination)
+        _rename(new, destination)
         return
     # No portable call swaps two folders. Between the two renames the old one is whole, under this name.
-    aside = Path(tempfile.mkdtemp(prefix=f"{destination.name}.old-", dir=destination.parent))
-    destination.rename(aside / destination.name)
+    aside = new_folder(destination.parent, f"{destination.name}.old-") / destination.name
     try:
-        new.rename(destination)
+        _rename(destination, aside)
+        _rename(new, destination)
     except BaseException:
-        (aside / destination.name).rename(destination)
-        aside.rmdir()
+        if aside.exists():
+            _rename(aside, destination)
+        aside.parent.rmdir()
         raise
-    shutil.rmtree(aside)
+    shutil.rmtree(aside.parent)
+
+
+def _rename(old: Path, new: Path) -> None:
+    """On Windows a rename fails for as long as a virus scanner or a viewer has either file open."""
+    for pause in (*_RETRY_SECONDS, None):
+        try:
+            old.replace(new)
+            return
+        except PermissionError as error:
+            if pause is None or getattr(error, "winerror", None) not in _HELD_OPEN:
+                raise
+            time.sleep(pause)
 
 
 def _flush_to_disk(file: Path) -> None:

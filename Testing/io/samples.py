@@ -1,16 +1,20 @@
 """Generated volumes and DICOM files, written without the code under test."""
 
+from dataclasses import replace
+
 import numpy as np
 import pydicom
 from hypothesis import strategies as st
 from pydicom import uid
 from scipy.spatial.transform import Rotation
 
+from SuperResolutionLib import io
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
 
 IDENTIFIERS = {"PatientName": "Canary^Zoe", "PatientID": "ID-73105", "PatientBirthDate": "19570412"}
 AXIAL = (1, 0, 0, 0, 1, 0)
+MR = {"Modality": "MR", "SOPClassUID": uid.MRImageStorage}
 
 
 def random_volume(shape=(5, 12, 14), dtype="int16", seed=0, *, turned=True, mirrored=False, shear=0.0):
@@ -46,6 +50,18 @@ def assert_same_anatomy(volume, voxels, ijk_to_lps, tolerance=0.0):
     assert indices.min() > -0.5
     found = volume.voxels[tuple(indices.round().astype(int).T)]
     np.testing.assert_allclose(found, voxels[tuple(every.T)], rtol=1e-6, atol=tolerance)
+
+
+def doubled(source):
+    """Stands in for a result: each voxel as eight, on the grid that a job would choose."""
+    grid = source.grid.with_spacing(source.grid.spacing / 2)
+    frames = zip(source.frames, source.stacked().repeat(2, 1).repeat(2, 2).repeat(2, 3), strict=True)
+    return replace(source, frames=tuple(replace(frame, voxels=voxels, grid=grid) for frame, voxels in frames))
+
+
+def written_images(source, folder, **options):
+    io.write_source(source, f"{folder}/", **options)
+    return [pydicom.dcmread(path) for path in sorted(folder.iterdir())]
 
 
 def dicom_slice(pixels, position, orientation=AXIAL, series=1, **attributes):

@@ -1,6 +1,8 @@
 """Files that were cut short or corrupted on their way give a message, and the libraries print nothing."""
 
+import errno
 import gzip
+from unittest.mock import Mock
 
 import nibabel as nib
 import numpy as np
@@ -114,3 +116,33 @@ def test_declared_sizes_are_checked_before_reading(tmp_path, monkeypatch):
     monkeypatch.setattr(lazy, "available_bytes", lambda: 2**30)
     with pytest.raises(TooLargeError, match=r"ome\.zarr"):
         io.read_volume(tmp_path / "a.nrrd")
+
+
+@pytest.mark.parametrize(
+    ("failure", "raised"),
+    [
+        (OSError(errno.ENOSPC, "No space left on device"), OSError),
+        (OSError(errno.EMFILE, "Too many open files"), OSError),
+        (OSError(errno.ENOMEM, "Cannot allocate memory"), MemoryError),
+        (RuntimeError("ITK ERROR: Failed to allocate memory for image."), MemoryError),
+    ],
+)
+@pytest.mark.parametrize(
+    ("sample", "call"),
+    [("a.mha", "SimpleITK.ImageFileReader.Execute"), ("dicom", "pydicom.dcmread"), ("a.nii", "numpy.memmap")],
+    indirect=["sample"],
+)
+def test_a_lack_of_disk_or_memory_is_not_blamed_on_the_scan(sample, call, failure, raised, monkeypatch):
+    monkeypatch.setattr(call, Mock(side_effect=failure))
+    with pytest.raises(raised):
+        io.read_volume(sample[0])
+
+
+@pytest.mark.parametrize("sample", ["mr_j2k_dicom"], indirect=True)
+def test_a_missing_decoder_is_not_blamed_on_the_scan(sample, monkeypatch):
+    from pydicom.pixels.decoders import JPEG2000Decoder, JPEG2000LosslessDecoder
+
+    for decoder in (JPEG2000Decoder, JPEG2000LosslessDecoder):
+        monkeypatch.setattr(decoder, "_available", {})
+    with pytest.raises(SuperResolutionError, match="no installed package decodes"):
+        io.read_volume(sample[0])

@@ -58,3 +58,31 @@ def test_missing_chunks_and_newer_versions_are_refused(tmp_path):
     zarr.open_group(tmp_path / "a.ome.zarr").attrs["superresolution"] = {"format_version": 2}
     with pytest.raises(SuperResolutionError, match="newer version"):
         io.read_volume(tmp_path / "a.ome.zarr")
+
+
+@pytest.mark.parametrize("order", ["zyx", "xyz", "yxz", "xzy"])
+def test_axes_go_by_their_names_and_time_by_its_unit(tmp_path, order):
+    frames, scales = random_volume((10, 6, 7)).voxels.reshape(2, 5, 6, 7), {"x": 1, "y": 2, "z": 5}
+    axes = [{"name": "t", "type": "time", "unit": "millisecond"}]
+    axes += [{"name": name, "type": "space", "unit": "millimeter"} for name in order]
+    scale = [500, *map(scales.get, order)]
+    steps = [{"type": "scale", "scale": scale}, {"type": "translation", "translation": [10 * one for one in scale]}]
+    multiscale = {"version": "0.4", "axes": axes, "datasets": [{"path": "0", "coordinateTransformations": steps}]}
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=2, attributes={"multiscales": [multiscale]})
+    group.create_array("0", data=np.einsum(f"tzyx->t{order}", frames), chunks=(1, 2, 3, 4))
+    source = io.open_source(tmp_path / "a.zarr")
+    assert source.frame_step == 0.5
+    assert_same_anatomy(source.in_memory().frames[1], frames[1], np.column_stack([np.diag([1, 2, 5]), [10, 20, 50]]))
+    lazy = source.frames[0].voxels
+    np.testing.assert_array_equal(np.concatenate([lazy[k : k + 1, :, :] for k in range(5)]), frames[0])
+    np.testing.assert_array_equal(lazy[1:3, 2:5, 3:7], frames[0, 1:3, 2:5, 3:7])
+
+
+def test_a_scale_that_was_corrected_after_writing_counts(tmp_path):
+    io.write_volume(random_volume(), tmp_path / "a.zarr")
+    group = zarr.open_group(tmp_path / "a.zarr")
+    ome = group.attrs["ome"]
+    ome["multiscales"][0]["datasets"][0]["coordinateTransformations"][0]["scale"] = [3, 2, 1]
+    group.attrs["ome"] = ome
+    source = io.open_source(tmp_path / "a.zarr")
+    assert source.grid.spacing == pytest.approx([3, 2, 1]) and "was changed" in source.notes[0]

@@ -82,3 +82,40 @@ def test_a_folder_of_stacks_is_several_volumes(tmp_path):
     for path in paths:
         tifffile.imwrite(path, VOXELS)
     assert io.find_volumes(tmp_path) == paths
+
+
+@pytest.mark.parametrize("reader", ["tifffile", "Pillow"])
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"cf": 0, "c0": -32768.0, "c1": 1.0}, (VOXELS.astype(int) - 32768).astype(np.int16)),
+        ({"cf": 0, "c0": -1000, "c1": 0.5}, (VOXELS / 2 - 1000).astype(np.float32)),
+        ({"cf": 1, "c0": 1, "c1": 0, "c2": 0.25}, (1 + VOXELS.astype(float) ** 2 / 4).astype(np.float32)),
+    ],
+    ids=["signed", "line", "parabola"],
+)
+def test_imagejs_calibration_of_values(tmp_path, monkeypatch, reader, fields, expected):
+    monkeypatch.setattr("SuperResolutionLib.io.tiff_folder.find_spec", lambda name: reader == "tifffile")
+    tifffile.imwrite(tmp_path / "scan.tif", VOXELS, imagej=True, metadata={"axes": "ZYX", **fields})
+    (tmp_path / "slices").mkdir()
+    for k, plane in enumerate(VOXELS):
+        tifffile.imwrite(tmp_path / f"slices/{k}.tif", plane, imagej=True, metadata=fields)
+    for name in ("scan.tif", "slices"):
+        np.testing.assert_array_equal(io.read_volume(tmp_path / name, input_spacing=1).voxels, expected, strict=True)
+
+
+def test_a_calibration_curve_is_refused_by_name(tmp_path):
+    tifffile.imwrite(tmp_path / "scan.tif", VOXELS, imagej=True, metadata={"cf": 7, "c0": 1})
+    with pytest.raises(SuperResolutionError, match="calibrated by a curve"):
+        io.open_source(tmp_path / "scan.tif", input_spacing=1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields"),
+    [("imagej", {"finterval": 500, "tunit": "ms"}), ("ome", {"TimeIncrement": 500, "TimeIncrementUnit": "ms"})],
+)
+def test_the_frame_interval_has_its_unit(tmp_path, kind, fields):
+    tifffile.imwrite(
+        tmp_path / "a.tif", VOXELS.reshape(2, 6, 6, 7), metadata={"axes": "TZYX", **fields}, **{kind: True}
+    )
+    assert io.open_source(tmp_path / "a.tif", input_spacing=1).frame_step == 0.5

@@ -1,0 +1,59 @@
+"""NIfTI-1 and NIfTI-2 in, as one file or as a header with its image, and Analyze."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import SuperResolutionError
+from .formats import nifti_pair, open_unpacked
+from .lazy import rescaled
+from .nifti_header import FOURTH_AXIS_UNITS, parse_header, placement
+from .plain_arrays import frames_in_file
+from .source import FrameAxis, Reading, Source
+from .units import seconds_per
+
+_VOXEL_TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
+_VOXEL_TYPES |= {32: "c8", 1792: "c16", 128: "u1", 2304: "u1"}
+_COLOUR_COUNTS = {128: 3, 2304: 4}
+
+
+def open_nifti(path: Path, reading: Reading) -> Source:
+    header_file, data_file = nifti_pair(path) or (path, path)
+    with open_unpacked(header_file) as file:
+        fields, order, length = parse_header(file.read(540))
+    if header_file == data_file and not fields["magic"].startswith(b"n+"):
+        raise SuperResolutionError(f"{reading.name} is damaged, or is a header without its .img file; copy it again")
+    if not 1 <= fields["dim"][0] <= 7:
+        raise ValueError("the number of dimensions is wrong")
+    size = fields["dim"][1 : 1 + fields["dim"][0]].tolist()
+    shape, frame_count, vector_count = size[2::-1], math.prod(size[3:4]), math.prod(size[4:])
+    reading.check_size(shape, frame_count)
+
+    code = int(fields["datatype"])
+    if code not in _VOXEL_TYPES:
+        raise SuperResolutionError(f"{reading.name} has NIfTI's voxel type {code}, which cannot be read; export floats")
+    colour_count = _COLOUR_COUNTS.get(code, 1)
+    offset = max(int(fields["vox_offset"]), length + 4 if header_file == data_file else 0)
+    axes = {"channel": vector_count, "frame": frame_count, **dict(zip("kji", shape, strict=True)), "rgb": colour_count}
+    frames = frames_in_file(data_file, offset, axes, np.dtype(order + _VOXEL_TYPES[code]), reading)
+    # The format's reference code takes a slope or an intercept that is not finite for zero, and zero means unscaled.
+    slope, intercept = (float(np.nan_to_num(fields[key], posinf=0, neginf=0)) for key in ("scl_slope", "scl_inter"))
+    if slope and (slope, intercept) != (1, 0) and colour_count == 1:
+        frames = [rescaled(frame, slope, intercept) for frame in frames]
+
+    ijk_to_lps, forms, notes = placement(fields, reading.name)
+    timing = _fourth_axis(fields, frame_count) if len(size) > 3 else {}
+    return Source.of(frames, reading.grid(shape, ijk_to_lps), reading.name, forms=forms, notes=tuple(notes), **timing)
+
+
+def _fourth_axis(fields: dict[str, Any], count: int) -> dict[str, Any]:
+    unit = FOURTH_AXIS_UNITS.get(int(fields["xyzt_units"]) & 0o70, "s")
+    step, start = float(fields["pixdim"][4]), float(np.nan_to_num(fields["toffset"]))
+    if not 0 < step < math.inf:
+        return {"frame_step": 1.0}
+    axis = FrameAxis.of("time" if seconds_per(unit) else "frequency", unit, start + step * np.arange(count))
+    return {"frame_step": step * (seconds_per(unit) or 1), "frame_axis": axis}

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import time
 from collections import Counter
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+import numpy as np
 
 from .. import io
 from ..errors import SuperResolutionError
 from ..io.formats import suffix_of
-from ..plan import choose_method
+from ..plan import choose_method, output_grid
 from ..request import Request
+from ..runtime.locks import writing_in
 from ..runtime.records import read_record, write_record
 from . import console
 from .fingerprint import fingerprint
@@ -29,6 +34,11 @@ def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
     if suffix_of(folder) or folder.is_file():
         raise SuperResolutionError(f"with --each the output is a folder, not {folder}; choose the format with --format")
     scans = _named_scans([Path(path) for path in arguments.inputs], folder)
+    with writing_in(folder):
+        return _enlarge_all(scans, arguments, request)
+
+
+def _enlarge_all(scans: dict[Path, Path], arguments: argparse.Namespace, request: Request) -> int:
     rows = []
     try:
         for number, (scan, name) in enumerate(scans.items(), 1):
@@ -58,17 +68,32 @@ def _enlarge(
     kind = arguments.format or ("nrrd" if sheared else "nii.gz")
     output = f"{folder / name}{os.sep}" if kind == "dicom" else f"{folder / name}.{kind}"
     record, job = folder / _RECORDS / f"{name}.{kind}.json", fingerprint(scan, arguments, request)
+    earlier = read_record(record)
+    is_same_job = earlier is not None and job.is_in(earlier)
     if Path(output).exists():
-        if read_record(record) == job and not arguments.overwrite:
-            return "skipped", output
+        if earlier and is_same_job and not arguments.overwrite:
+            if earlier.algorithm is not None:
+                return "skipped", output
+            if _is_on_the_grid(output, sources[0], arguments, request):
+                return "skipped", f"{output} (by version 0.1.0; --overwrite computes it again)"
         io.check_destination(output, inputs=cohort, overwrite=True)
         if not arguments.overwrite:
             raise SuperResolutionError(
                 f"{output} exists, from another input or other options; replace it with --overwrite"
             )
+    if not is_same_job:  # or a kill after the output is replaced would leave it with the old job's record
+        record.unlink(missing_ok=True)
     Task([str(scan)], output, arguments, request).run(sources, label)
-    write_record(record, job)
+    write_record(record, job, job.algorithm)
     return "done", output
+
+
+def _is_on_the_grid(output: str, source: io.Source, arguments: argparse.Namespace, request: Request) -> bool:
+    """A record of format 1 cannot always vouch for the options, nor for how its release understood the input."""
+    found = io.open_source(output).grid
+    wanted = output_grid(io.straightened_for(source, output, always=arguments.straighten).grid, request)
+    has_size = arguments.region is not None or found.voxel_count == wanted.voxel_count
+    return has_size and np.allclose(found.spacing, wanted.spacing, rtol=1e-3, atol=0)
 
 
 def _named_scans(inputs: list[Path], folder: Path) -> dict[Path, Path]:
@@ -91,8 +116,16 @@ def _named_scans(inputs: list[Path], folder: Path) -> dict[Path, Path]:
 
     scans = list({absolute(scan): scan for scan in scans}.values())
     # From what was named and not from what was found, so that names stay the same when scans are added.
-    root = os.path.commonpath([absolute(path).parent if path in scans else absolute(path) for path in inputs])
-    full = {scan: absolute(scan).relative_to(root) for scan in scans}
+    folders = [absolute(path).parent if path in scans else absolute(path) for path in inputs]
+    full = {scan: Path(below_common_folder(absolute(scan), folders)) for scan in scans}
     short = {scan: name.with_name(name.name[: len(name.name) - len(suffix_of(name))]) for scan, name in full.items()}
     uses = Counter(str(name).casefold() for name in short.values())
     return {scan: short[scan] if uses[str(short[scan]).casefold()] == 1 else full[scan] for scan in scans}
+
+
+def below_common_folder(path: PurePath, folders: Sequence[PurePath]) -> PurePath:
+    """On Windows, folders on several drives have none in common; then the drive's name comes first."""
+    for root in (folders[0], *folders[0].parents):
+        if all(folder.is_relative_to(root) for folder in folders):
+            return path.relative_to(root)
+    return type(path)(*re.findall(r"[^\\/:?]+", path.drive), *path.parts[1:])

@@ -5,32 +5,90 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import hashlib
+import json
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from .. import __version__
 from ..io.finding import visible_files
 from ..io.formats import is_zarr
+from ..io.parts import files_of, stamps
 from ..request import Request
+from ..runtime.records import Fingerprint, Record
 
 _SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights"
-_SHAPING_OPTIONS = ("region", "input_spacing", "series", "channel", "straighten", "modality")
+# What is listed is what does not count, so that a new option cannot be forgotten here.
+_LEAVE_THE_RESULT = {"inputs", "output", "overwrite", "quiet", "device", "each", "format"}
+_LEAVE_THE_RESULT |= {"workers", "scheduler", "block_size"}
+_NAME_FILES = ("weights", "region", "mask", "guide", "like", "labels")
+
+_FIELDS_IN_FORMAT_1 = (
+    "method scale spacing profile thickness weights device region adapt_minutes exact inr_preset inr_without"
+)
+_OPTIONS_IN_FORMAT_1 = ("region", "input_spacing", "series", "channel", "straighten", "modality")
+_SEEN_IN_THE_GRID = {"scale", "spacing"}
 
 
-def fingerprint(source: str | Path, arguments: argparse.Namespace, request: Request) -> str:
+def fingerprint(source: str | Path, arguments: argparse.Namespace, request: Request) -> Fingerprint:
     """Files count by their sizes and times, and the device does not count, so a job can resume on another one."""
-    settings = dataclasses.replace(request, device="auto", weights=None)
-    files = [
-        source,
-        request.weights or _SHIPPED_WEIGHTS,
-        *([arguments.region] if isinstance(arguments.region, str) else []),
-    ]
-    facts = [__version__, settings, [getattr(arguments, name) for name in _SHAPING_OPTIONS], *map(_stamps, files)]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()
+    choices, files = _choices(arguments, request), files_of(Path(source))
+    facts = {"input": stamps(files), **choices}
+    for name in choices.keys() & _NAME_FILES:
+        given = choices[name] if isinstance(choices[name], list | tuple) else [choices[name]]
+        facts[name] = [stamps(files_of(Path(one))) if isinstance(one, str | Path) else one for one in given]
+    job = Fingerprint(_hashed(json.dumps(facts, sort_keys=True, default=str)))
+    job.weights = request.weights
+    job.algorithm = __version__ if request.weights else f"{__version__} with weights {_shipped_weights_hash()[:16]}"
+    job.is_in_format_1 = partial(_is_in_format_1, Path(source), arguments, request, files)
+    return job
 
 
-def _stamps(path: str | Path) -> list[tuple[int, int]]:
-    path = Path(path)
-    files = [path] if path.is_file() else []
-    if path.is_dir():  # a folder of slices may have the output below it
-        files = list(visible_files(path, below=is_zarr(path))) or list(visible_files(path, below=True))
-    return [((status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+def _choices(arguments: argparse.Namespace, request: Request) -> dict[str, Any]:
+    """What was chosen other than by default. A region counts as it was typed."""
+    defaults = dataclasses.asdict(type(request)())
+    choices = {name: value for name, value in dataclasses.asdict(request).items() if value != defaults[name]}
+    choices = {name: value for name, value in choices.items() if value != () and name != "region"}
+    options = vars(arguments).items()
+    choices |= {name: value for name, value in options if value and (name == "region" or name not in defaults)}
+    return {name: value for name, value in choices.items() if name not in _LEAVE_THE_RESULT}
+
+
+def _is_in_format_1(
+    source: Path, arguments: argparse.Namespace, request: Request, files: list[Path], record: Record
+) -> bool:
+    """Whether release 0.1.0 wrote the record for this job. The caller also compares the output's grid.
+
+    That hash took in the built-in weights' file times, which installing anew changes and nothing can tell afterwards.
+    What remains to go by then is that the input is older than the record.
+    """
+    choices, fields = _choices(arguments, request), _FIELDS_IN_FORMAT_1.split()
+    if choices.keys() - {*fields, *_OPTIONS_IN_FORMAT_1} or _changed_since(files, record):
+        return False
+    settings = dataclasses.asdict(request) | {"device": "auto", "weights": None}
+    stated = ", ".join(f"{name}={settings[name]!r}" for name in fields)
+    paths = [source, request.weights or _SHIPPED_WEIGHTS, *[arguments.region] * isinstance(arguments.region, str)]
+    rest = [[getattr(arguments, name) for name in _OPTIONS_IN_FORMAT_1], *map(_stamps_in_format_1, map(Path, paths))]
+    if record.job == _hashed(f"['0.1.0', Request({stated}), {repr(rest)[1:]}"):
+        return True
+    reinstalled = _changed_since(list(visible_files(_SHIPPED_WEIGHTS)), record)
+    return request.weights is None and (reinstalled or choices.keys() <= _SEEN_IN_THE_GRID)
+
+
+def _stamps_in_format_1(path: Path) -> list[tuple[int, int]]:
+    if not path.is_dir():
+        return stamps([path])
+    return stamps(list(visible_files(path, below=is_zarr(path))) or list(visible_files(path, below=True)))
+
+
+def _changed_since(files: list[Path], record: Record) -> bool:
+    return any(time > record.written_ns for _, time in stamps(files))
+
+
+@cache
+def _shipped_weights_hash() -> str:
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(_SHIPPED_WEIGHTS.glob("*.safetensors"))))).hexdigest()
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import atexit
+import errno
 import gc
 import os
 import signal
@@ -30,6 +31,7 @@ COMMANDS = {
     "explain": "show which input voxels a result depends on",
 }
 USER_ERRORS = (SuperResolutionError, OSError, MemoryError)
+_OUT_OF_DISK = ("ENOSPC", "EDQUOT", "EFBIG")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -79,7 +81,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
         from ..runtime.device import is_out_of_memory
 
         return is_out_of_memory(error)
-    return isinstance(error, MemoryError)
+    return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
 
 
 def describe_error(error: BaseException) -> str:
@@ -89,6 +91,8 @@ def describe_error(error: BaseException) -> str:
         text = "the computer or its GPU ran out of memory; choose a coarser spacing or a smaller region"
     elif isinstance(error, OSError) and error.strerror:
         text = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
+        if errno.errorcode.get(error.errno or 0) in _OUT_OF_DISK:
+            text += "; the disk is full or has reached a limit, so make room or write to another"
     return " ".join(text.split())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,29 +13,58 @@ import numpy as np
 from ..errors import SuperResolutionError
 from ..large.blocks import Block
 from ..runtime import atomic
+from ..runtime.locks import claimed
 from ..runtime.progress import Progress
-from ..runtime.records import read_record, write_record
+from ..runtime.records import Fingerprint, read_record, write_record
 from ..volume.grid import Grid
 from ..volume.volume import Volume
 from .destination import check_free_disk
 from .finding import UNFINISHED_SUFFIX
 from .lazy import uncompressed_frames
-from .ome_zarr import CHUNK_EDGE, boxes, create_pyramid, level_count, open_level
+from .ome_zarr import CHUNK_EDGE, boxes, create_pyramid, level_count, open_level, pyramid_holds
+
+_IN_BLOCKS = " in blocks of "
 
 
 class Workspace:
+    """It holds the output's lock until it is closed. Use it in a `with` statement."""
+
     def __init__(self, output: Path, job: str, block_edge: int, *, overwrite: bool) -> None:
         """Nothing is written yet."""
-        self._output, self._job, self._block_edge = output.resolve(), f"{job} in blocks of {block_edge}", block_edge
+        self._output, self._block_edge, self._overwrite = output.resolve(), block_edge, overwrite
+        self._job = job if isinstance(job, Fingerprint) else Fingerprint(job)
         self.folder = self._output.with_name(output.name + UNFINISHED_SUFFIX)
         self._image, self._markers, self._record = (self.folder / name for name in ("image", "done", "job.json"))
-        earlier = read_record(self._record)
-        self._resumes = earlier == self._job and self._image.is_dir()
-        if self.folder.exists() and earlier is None and any(self.folder.iterdir()):
-            raise SuperResolutionError(
-                f"{self.folder} is in the way of this output's working folder; move or delete it"
-            )
-        if earlier not in (None, self._job) and self.has_results and not overwrite:
+        self.notes: list[str] = []
+        """Sentences for the user, complete after `open`."""
+        with ExitStack() as stack:
+            stack.enter_context(claimed(output))
+            self._is_same_job, self._resumes = self._earlier_run()
+            self._lock: ExitStack | None = stack.pop_all()
+
+    def __enter__(self) -> Workspace:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _earlier_run(self) -> tuple[bool, bool]:
+        """Whether this job was begun here, and whether its blocks can be kept."""
+        if (earlier := read_record(self._record)) is None:
+            if self.folder.exists() and any(self.folder.iterdir()):
+                raise SuperResolutionError(
+                    f"{self.folder} is in the way of this output's working folder; move or delete it"
+                )
+            return False, False
+        job, _, edge = earlier.job.rpartition(_IN_BLOCKS)
+        if edge != str(self._block_edge) or not self._job.is_in(replace(earlier, job=job)):
+            self._refuse_to_lose_results()
+            return False, False
+        same_algorithm = earlier.algorithm == self._job.algorithm or _has_fixed_scale(self._job.weights)
+        return True, same_algorithm and self._image.is_dir() and self._markers.is_dir()
+
+    def _refuse_to_lose_results(self) -> None:
+        if self.has_results and not self._overwrite:
             raise SuperResolutionError(
                 f"{self.folder} holds an unfinished run with another input or other options; "
                 "repeat that command to resume it, or start afresh with --overwrite"
@@ -53,16 +83,23 @@ class Workspace:
     def open(self, grid: Grid, dtype: np.dtype) -> int:
         """Start afresh unless this job was begun here before. Returns the number of levels."""
         chunk_edge = math.gcd(self._block_edge, CHUNK_EDGE)
+        if self._is_same_job and self._image.is_dir() and not pyramid_holds(self._image, grid, dtype):
+            self._refuse_to_lose_results()
+            self._is_same_job = self._resumes = False
         if not self._resumes:
-            self.remove()
+            if self._is_same_job and self.has_results and self._image.is_dir():
+                self.notes.append("The unfinished run was begun by another version, so its blocks were computed again.")
+            self._clear()
             with atomic.atomic_path(self.folder) as partial:
                 (partial / self._markers.name).mkdir(parents=True)
-                write_record(partial / self._record.name, self._job)
+                write_record(
+                    partial / self._record.name, f"{self._job}{_IN_BLOCKS}{self._block_edge}", self._job.algorithm
+                )
                 create_pyramid(partial / self._image.name, grid, dtype, chunk_edge)
         return level_count(grid.shape, chunk_edge)
 
     def unwritten_share(self, grid: Grid) -> float:
-        if not self._resumes:
+        if not (self._resumes and open_level(self._image, 0).shape == grid.shape):
             return 1.0
         done = (grid.cropped(block.box).voxel_count for block in self.blocks(0) if block.marker.exists())
         return 1 - sum(done) / grid.voxel_count
@@ -88,5 +125,28 @@ class Workspace:
         self.remove()
 
     def remove(self) -> None:
-        if self.folder.exists():
-            shutil.rmtree(self.folder)
+        """Delete the working folder and give up the lock. After that, the folder may be another command's."""
+        if self._lock:
+            self._clear()
+        self.close()
+
+    def close(self) -> None:
+        if self._lock:
+            self._lock.close()
+        self._lock = None
+
+    def _clear(self) -> None:
+        """The markers go first and the record last, so what a kill leaves is neither trusted nor in the way."""
+        for folder in (self._markers, self._image, self.folder):
+            if folder.exists():
+                shutil.rmtree(folder)
+
+
+def _has_fixed_scale(weights: str | None) -> bool:
+    """Such a network's result is its own, whereas what is done around the others changes between releases."""
+    if weights is None:
+        return False
+    from ..networks.loading import load_model
+    from ..networks.weights import config_of
+
+    return not config_of(load_model(weights)).any_ratio

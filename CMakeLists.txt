@@ -64,17 +64,32 @@ set(SCRIPTS
   SuperResolutionLib/frames.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/destination.py
+  SuperResolutionLib/io/dicom_attributes.py
+  SuperResolutionLib/io/dicom_conformance.py
   SuperResolutionLib/io/dicom_geometry.py
+  SuperResolutionLib/io/dicom_passes.py
   SuperResolutionLib/io/dicom_reading.py
+  SuperResolutionLib/io/dicom_slices.py
   SuperResolutionLib/io/dicom_stacks.py
+  SuperResolutionLib/io/dicom_timing.py
   SuperResolutionLib/io/dicom_writing.py
   SuperResolutionLib/io/finding.py
   SuperResolutionLib/io/formats.py
+  SuperResolutionLib/io/imagej.py
   SuperResolutionLib/io/images.py
-  SuperResolutionLib/io/itk_files.py
+  SuperResolutionLib/io/itk_calls.py
   SuperResolutionLib/io/lazy.py
-  SuperResolutionLib/io/nibabel_files.py
+  SuperResolutionLib/io/metaimage.py
+  SuperResolutionLib/io/mgh_minc.py
+  SuperResolutionLib/io/nifti_header.py
+  SuperResolutionLib/io/nifti_reading.py
+  SuperResolutionLib/io/nifti_writing.py
+  SuperResolutionLib/io/nrrd_header.py
+  SuperResolutionLib/io/nrrd_reading.py
+  SuperResolutionLib/io/nrrd_writing.py
   SuperResolutionLib/io/ome_zarr.py
+  SuperResolutionLib/io/parts.py
+  SuperResolutionLib/io/plain_arrays.py
   SuperResolutionLib/io/reading.py
   SuperResolutionLib/io/regrid.py
   SuperResolutionLib/io/sidecar.py
@@ -82,6 +97,7 @@ set(SCRIPTS
   SuperResolutionLib/io/tiff.py
   SuperResolutionLib/io/tiff_folder.py
   SuperResolutionLib/io/tiff_pillow.py
+  SuperResolutionLib/io/units.py
   SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py
   SuperResolutionLib/job.py
@@ -144,7 +160,9 @@ set(SCRIPTS
   SuperResolutionLib/runtime/__init__.py
   SuperResolutionLib/runtime/atomic.py
   SuperResolutionLib/runtime/device.py
+  SuperResolutionLib/runtime/device_trial.py
   SuperResolutionLib/runtime/executors.py
+  SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/progress.py
   SuperResolutionLib/runtime/records.py
@@ -163,6 +181,7 @@ set(SCRIPTS
   SuperResolutionLib/training/any_ratio_examples.py
   SuperResolutionLib/training/any_ratio_optimiser.py
   SuperResolutionLib/training/cache.py
+  SuperResolutionLib/training/cache_index.py
   SuperResolutionLib/training/examples.py
   SuperResolutionLib/training/fixed_scale_examples.py
   SuperResolutionLib/training/foreground.py
@@ -175,6 +194,7 @@ set(SCRIPTS
   SuperResolutionLib/training/recipe.py
   SuperResolutionLib/training/rescanning.py
   SuperResolutionLib/training/run_folder.py
+  SuperResolutionLib/training/same_data.py
   SuperResolutionLib/training/simulation.py
   SuperResolutionLib/training/sources.py
   SuperResolutionLib/training/stored.py

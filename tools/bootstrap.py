@@ -6,6 +6,7 @@ python3 tools/bootstrap.py test [options of pytest]
 
 import hashlib
 import os
+import platform
 import subprocess
 import sys
 import venv
@@ -27,7 +28,10 @@ def install(requirement: str) -> None:
     if not stamp.exists():
         if not PYTHON.exists():
             venv.create(ENVIRONMENT, with_pip=True)
-        run("pip", "install", "--quiet", "--constraint", "constraints.txt", "--editable", requirement)
+        # The pinned torch has no wheel for Intel Macs, and the other pins need a numpy that its last one cannot use.
+        intel_mac = (sys.platform, platform.machine()) == ("darwin", "x86_64")
+        pins = () if intel_mac else ("--constraint", "constraints.txt")
+        run("pip", "install", "--quiet", *pins, "--editable", requirement)
         stamp.touch()
 
 

@@ -50,7 +50,9 @@ def run(arguments: argparse.Namespace) -> int:
         findings["devices"] = asdict(describe_devices())
         count = sum(parameter.numel() for parameter in load_model().parameters())
         findings["weights"] = f"{SHIPPED_WEIGHTS.name}, {count:,} parameters"
-    except (ImportError, OSError, SuperResolutionError) as error:
+    except SuperResolutionError as error:
+        findings["fault"] = f"{error}; reinstall SuperResolution" if findings["devices"] else str(error)
+    except (ImportError, OSError) as error:
         findings["fault"] = f"{error}; reinstall SuperResolution"
     print(json.dumps(findings, indent=2) if arguments.json else _as_text(findings))
     return int(findings["fault"] is not None)

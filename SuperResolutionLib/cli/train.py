@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import os
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -75,13 +76,15 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError(f"--cache-gb must be a positive number, not {arguments.cache_gb:g}")
 
     from ..training.preparation import Sources, prepare_cache
+    from ..training.same_data import check_same_data
 
     max_bytes = arguments.cache_gb and max(1, int(arguments.cache_gb * 1e9))
     sources = Sources(arguments.data, arguments.coarse, max_bytes, arguments.input_spacing)
     with progress_bar(shown=os.environ.get("RANK", "0") == "0") as bar:
         if arguments.prepare_only:
             cache = arguments.cache or folder.cache
-            say(f"Prepared {len(prepare_cache(sources, cache, recipe.scale, bar))} volume(s) in {cache}")
+            check = partial(check_same_data, folder, cache) if cache == folder.cache else lambda entries: None
+            say(f"Prepared {len(prepare_cache(sources, cache, recipe.scale, bar, check))} volume(s) in {cache}")
             return 0
 
         from ..training.train import train

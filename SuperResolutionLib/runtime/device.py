@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import platform
 import shutil
 import subprocess
 import warnings
@@ -49,6 +50,7 @@ def choose_device(name: str = "auto") -> tuple[torch.device, list[str]]:
 
     'auto' falls back to the CPU; a GPU that was asked for by name and does not work is an error.
     """
+    _check_numpy_bridge()
     if name == "cpu":
         return torch.device("cpu"), []
     notes: list[str] = []
@@ -98,6 +100,16 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in text for sign in _OUT_OF_MEMORY)
 
 
+def _check_numpy_bridge() -> None:
+    """Before 2.3, and on Windows before 2.4.1, torch imports beside numpy 2 but can exchange no array with it."""
+    try:
+        torch.zeros(1).numpy()
+    except RuntimeError as error:
+        raise SuperResolutionError(
+            f'PyTorch {torch.__version__} cannot use the installed numpy; update PyTorch, or pip install "numpy<2"'
+        ) from error
+
+
 def _cpu_has_bfloat16() -> bool:
     # torch has no public query, and older versions lack this one too; float32 is right for them.
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
@@ -108,7 +120,7 @@ def _obstacle(kind: str) -> _Obstacle | None:
         if not torch.backends.mps.is_available():
             return _Obstacle("this PyTorch finds no Apple GPU", "choose the CPU", hardware_present=False)
         failure = _trial_failure("mps")
-        return _Obstacle(f"a trial convolution failed ({failure})", "update macOS and PyTorch") if failure else None
+        return _apple_obstacle(f"a trial convolution failed ({failure})") if failure else None
 
     with warnings.catch_warnings(record=True) as complaints:  # torch gives its reason as a warning
         warnings.simplefilter("always")
@@ -131,14 +143,23 @@ def _obstacle(kind: str) -> _Obstacle | None:
     )
 
 
-def _trial_failure(device: str) -> str | None:
-    """A card can be listed and still lack kernels for its architecture, or 3D convolutions altogether."""
+def _apple_obstacle(problem: str) -> _Obstacle:
+    """PyTorch for Intel processors ends at 2.2.2, which has no 3D convolution on the GPU."""
+    if platform.machine() != "x86_64":
+        return _Obstacle(problem, "update macOS and PyTorch")
+    if "ARM64" in platform.version():  # an Apple chip, which runs Intel programs such as Slicer through Rosetta
+        return _Obstacle(problem, "install PyTorch in a Python for Apple chips (in Slicer, choose it as Other Python)")
+    return _Obstacle("PyTorch cannot use the GPU of an Intel Mac", "choose the CPU", hardware_present=False)
+
+
+def _trial_failure(name: str) -> str | None:
+    from .device_trial import agrees_with_cpu  # it needs the networks, which need this file
+
+    device = torch.device(name)
     try:
-        ones = torch.ones(1, 8, 4, 4, 4, device=device)
-        total = torch.nn.functional.conv3d(ones, ones[..., :3, :3, :3].contiguous()).sum().item()
-    except (RuntimeError, AssertionError) as error:
+        return None if agrees_with_cpu(device, fast_dtype(device)) else "its result differs from the CPU's"
+    except (RuntimeError, AssertionError, TypeError) as error:  # MPS refuses a number type with a TypeError
         return first_line(error)
-    return None if total == 8 * 27 * 8 else "it gave a wrong result"
 
 
 @cache

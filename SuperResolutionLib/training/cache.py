@@ -5,6 +5,7 @@ A cache is a folder with `cache.json` and plain `.npy` files, so it can be copie
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -59,6 +60,8 @@ class Entry:
     """[n, 3]: indices of fine voxels, drawn evenly from the foreground."""
     coarse: Volume | None = None
     """A real scan of the same anatomy, on a parallel grid and the same intensity scale."""
+    marks: tuple[str, ...] = ()
+    """Hashes of where it came from and of what it holds. Entries that share either one are the same data."""
 
 
 def is_cache(folder: Path) -> bool:
@@ -76,8 +79,9 @@ def open_entry(folder: Path, record: dict[str, Any]) -> Entry:
     try:
         fine = _open_volume(folder, record["fine"], record["name"])
         coarse = _open_volume(folder, record["coarse"], record["name"]) if record["coarse"] else None
-        return Entry(record["subject"], fine, np.load(folder / record["foreground"]).astype(int), coarse)
-    except (OSError, ValueError, EOFError) as error:
+        points = np.load(folder / record["foreground"]).astype(int)
+        return Entry(record["subject"], fine, points, coarse, (record["key"], _digest(folder, record)))
+    except (FileNotFoundError, ValueError, EOFError) as error:
         raise SuperResolutionError(
             f"the cache {folder} lacks part of {record['name']} ({error}); copy or prepare it again"
         ) from error
@@ -85,7 +89,7 @@ def open_entry(folder: Path, record: dict[str, Any]) -> Entry:
 
 def store_entry(folder: Path, key: str, entry: Entry) -> dict[str, Any]:
     """Write an entry whose voxels are in memory, and return its record for the index."""
-    return {
+    record = {
         "key": key,
         "name": entry.fine.name,
         "subject": entry.subject,
@@ -93,6 +97,20 @@ def store_entry(folder: Path, key: str, entry: Entry) -> dict[str, Any]:
         "coarse": entry.coarse and _store_volume(folder / f"{key}.coarse.npy", entry.coarse),
         "foreground": _save(folder / f"{key}.foreground.npy", entry.foreground.astype(np.uint16)),
     }
+    _digest(folder, record)
+    return record
+
+
+def _digest(folder: Path, record: dict[str, Any]) -> str:
+    """Of the stored voxels and their place. It is added to a record that lacks it, as those of release 0.1.0 do."""
+    if "digest" not in record:
+        digest = hashlib.sha256()
+        for volume in filter(None, (record["fine"], record["coarse"])):
+            with (folder / volume["file"]).open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+            digest.update((np.round(volume["index_to_lps"], 5) + 0.0).tobytes())
+        record["digest"] = digest.hexdigest()[:20]
+    return str(record["digest"])
 
 
 def _open_volume(folder: Path, record: dict[str, Any], name: str) -> Volume:
@@ -119,6 +137,8 @@ def _store_volume(path: Path, volume: Volume) -> dict[str, Any]:
 
 
 def _save(path: Path, values: np.ndarray) -> str:
-    with atomic_path(path) as scratch:
-        np.save(scratch, values)
+    values = np.ascontiguousarray(values)
+    with atomic_path(path) as scratch, scratch.open("wb") as file:  # np.save would not say that the disk is full
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+        file.write(values.data)
     return path.name

@@ -30,7 +30,7 @@ class FixedScaleExamples:
         self._entries, self._config, self._profile, self._seed, self._device = entries, config, profile, seed, device
         self._spline = CoreSpline(config.context, config.core, config.scale, device)
         self._resident: dict[int, Tensor] = {}
-        self._room = _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        self._room = _RESIDENT_SHARE * torch.cuda.mem_get_info(device.index)[0] if device.type == "cuda" else 0
 
     def batch(self, step: int, indices: range, batch_size: int) -> Batch:
         return as_batch([self._patch(np.random.default_rng([self._seed, step, index])) for index in indices])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
@@ -62,7 +63,8 @@ class Trainer:
         self.dtype = fast_dtype(team.device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
         if self.dtype == torch.float16 and team.device.type != "cuda":
             raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
-        self.scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.2 lacks the newer name
+            self.scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
         self.standing = Standing()
         self._guesses_blur = False
         self._shares = team.share(recipe.batch_size, recipe.accumulate)

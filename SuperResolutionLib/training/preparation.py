@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import SuperResolutionError
+from ..errors import SuperResolutionError, TooLargeError
 from ..runtime.memory import available_bytes
 from ..runtime.progress import Progress, silent
 from ..volume.grid import Box, whole_box
 from ..volume.intensity import IntensityScale
 from ..volume.volume import Volume
-from .cache import BYTES_PER_VOXEL, INDEX, Entry, is_cache, open_cache, open_entry, store_entry
+from .cache import BYTES_PER_VOXEL, INDEX, Entry, is_cache, open_cache, open_entry
+from .cache_index import updating
 from .foreground import densest_box, foreground_points
 from .pairing import matched_pair
 from .run_folder import RECORD
-from .stored import read_record, write_record
 
 MIN_EDGE = 16
 _ENTRY_OVERHEAD = 16_000  # bytes: the foreground points, the files' headers and the record
@@ -43,42 +44,49 @@ class Sources:
 
 
 def prepare_cache(
-    sources: Sources, folder: Path, scale: float | None = None, progress: Progress = silent
+    sources: Sources,
+    folder: Path,
+    scale: float | None = None,
+    progress: Progress = silent,
+    check: Callable[[list[Entry]], None] = lambda entries: None,
 ) -> list[Entry]:
-    """Bring the cache in `folder` up to date. `scale` matters to pairs only, whose fine grid it sets."""
+    """Bring the cache in `folder` up to date. `scale` matters to pairs only, whose fine grid it sets.
+
+    `check` may refuse the entries. The cache then stays as it was.
+    """
     if is_cache(sources.data):
         if sources.coarse or sources.max_bytes:
             raise SuperResolutionError(f"{sources.data} is a finished cache; pairs and size are set when preparing one")
-        return open_cache(sources.data)
+        check(entries := open_cache(sources.data))
+        return entries
     files = _find_files(sources)
-    records = {record["key"]: record for record in read_record(folder / INDEX)["entries"]} if is_cache(folder) else {}
     budget = sources.max_bytes and (sources.max_bytes // len(files) - _ENTRY_OVERHEAD) // BYTES_PER_VOXEL
     if budget is not None and budget < 2 * MIN_EDGE**3:
         raise SuperResolutionError(f"the cache's size limit leaves no room for {len(files)} volumes; raise it")
-    if not is_cache(folder):
-        if any(not path.name.startswith(".") for path in folder.glob("*")):
-            raise SuperResolutionError(f"{folder} holds other files; a cache needs a folder of its own")
-        write_record(folder / INDEX, {"entries": [], "finished": False})
 
-    kept, failures = [], []
-    for done, (name, paths) in enumerate(files.items()):
-        progress(done / len(files), f"Preparing {name}")
-        try:
-            key = _fingerprint(name, paths, [budget, sources.input_spacing, scale if sources.coarse else None])
-            if not _is_whole(folder, records.get(key)):
-                records[key] = store_entry(folder, key, _make_entry(name, paths, sources, scale, budget))
-            kept.append(records.pop(key))
-        except (SuperResolutionError, OSError) as error:
-            failures.append(f"{name} ({error})")
-    # Whatever was prepared is recorded even after a failure, so that the next attempt starts from it.
-    write_record(folder / INDEX, {"entries": kept, "finished": not failures})
-    for key in records:
-        for stale in folder.glob(f"{key}.*.npy"):
-            stale.unlink()
-    if failures:
-        raise SuperResolutionError(f"cannot train on {'; '.join(failures)}; repair or remove these files")
+    origin = _hashed([path and str(path.resolve()) for path in (sources.data, sources.coarse)])
+    settings = [budget, sources.input_spacing, scale if sources.coarse else None]
+    with updating(folder) as index:
+        records, failures = [], []
+        for done, (name, paths) in enumerate(files.items()):
+            progress(done / len(files), f"Preparing {name}")
+            try:
+                key = _fingerprint(name, paths, settings)
+                entry = None if index.holds(key) else _make_entry(name, paths, sources, scale, budget)
+            except (SuperResolutionError, FileNotFoundError, PermissionError) as error:
+                failures.append((name, error))
+            else:
+                records.append(index.take(key, origin, entry))
+        if failures:
+            reasons = "; ".join(f"{name} ({error})" for name, error in failures)
+            is_memory = all(isinstance(error, TooLargeError) for _, error in failures)
+            raise SuperResolutionError(
+                f"cannot train on {reasons}" + "; repair or remove these files" * (not is_memory)
+            )
+        check(entries := [open_entry(folder, record) for record in records])
+        index.finish(records, origin)
     progress(1.0, "Prepared")
-    return open_cache(folder)
+    return entries
 
 
 def split_by_subject(entries: list[Entry], held_out: float, seed: int) -> tuple[list[Entry], list[Entry]]:
@@ -124,21 +132,13 @@ def _without_suffix(name: str) -> str:
 
 def _fingerprint(name: str, paths: list[Path], settings: list) -> str:
     """Changes when a source file, or a setting that shapes the entry, does."""
-    files = []
-    for path in paths:
-        if path.is_dir():
-            files += sorted(path.iterdir())
-        else:  # a detached header's voxels lie beside it
-            files += [path, *filter(Path.is_file, map(path.with_suffix, (".raw", ".zraw", ".raw.gz", ".img")))]
-    stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, files)]
-    return hashlib.sha256(json.dumps([name, stamps, settings]).encode()).hexdigest()[:20]
+    from ..io.parts import files_of, stamps
+
+    return _hashed([name, stamps([file for path in paths for file in files_of(path)]), settings])
 
 
-def _is_whole(folder: Path, record: dict | None) -> bool:
-    try:
-        return record is not None and bool(open_entry(folder, record))
-    except SuperResolutionError:
-        return False
+def _hashed(facts: list) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:20]
 
 
 def _make_entry(name: str, paths: list[Path], sources: Sources, scale: float | None, budget: int | None) -> Entry:
@@ -167,7 +167,7 @@ def _opened(path: Path, sources: Sources, budget: int | None) -> Volume:
     if source.grid.voxel_count <= affordable:
         return source.frames[0].cropped(whole_box(source.grid.shape))
     if budget is None or budget > affordable:
-        raise SuperResolutionError("it is too large for this computer's memory; crop it, or set a low --cache-gb")
+        raise TooLargeError("it is too large for this computer's memory; crop it, or set a low --cache-gb")
     return source.frames[0]
 
 

@@ -16,6 +16,7 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import SuperResolutionError
+from ..runtime.device import choose_device
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=12)  # the others wait while the first process prepares the data
@@ -26,6 +27,8 @@ class Team:
     device: torch.device
     rank: int = 0
     size: int = 1
+    notes: tuple[str, ...] = ()
+    """Sentences for the user about the device."""
 
     @property
     def leads(self) -> bool:
@@ -75,16 +78,29 @@ class Team:
 
 
 @contextmanager
-def join_team(device: torch.device) -> Iterator[Team]:
+def join_team(device_name: str) -> Iterator[Team]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield Team(device)
+        device, notes = choose_device(device_name)
+        yield Team(device, notes=tuple(notes))
         return
-    if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
+    device, notes = _own_device(device_name)
     backend = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
     distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield Team(device, distributed.get_rank(), distributed.get_world_size(), tuple(notes))
     finally:
         distributed.destroy_process_group()
+
+
+def _own_device(name: str) -> tuple[torch.device, list[str]]:
+    """No process falls back by itself, since those on the CPU and those on cards would wait for each other."""
+    if name == "mps":
+        raise SuperResolutionError("several processes cannot share an Apple GPU; train without torchrun")
+    if name == "cpu" or not torch.cuda.is_available():
+        device, notes = choose_device(name)
+        return torch.device("cpu"), notes if device.type == "cpu" else ["Only a single process can use an Apple GPU."]
+    if (rank := int(os.environ["LOCAL_RANK"])) >= (count := torch.cuda.device_count()):
+        raise SuperResolutionError(f"this computer has {count} GPU(s); give torchrun --nproc-per-node {count}")
+    torch.cuda.set_device(rank)  # before the trial, which would else leave every process with a context on card 0
+    choose_device("cuda")
+    return torch.device("cuda", rank), []

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,15 @@ from ..errors import SuperResolutionError
 from ..networks.loading import build_model, load_model
 from ..networks.mtvnet.config import Config, preset
 from ..networks.weights import config_of
-from ..runtime.device import choose_device, is_out_of_memory
+from ..runtime.device import is_out_of_memory
+from ..runtime.locks import reading_in
 from ..runtime.progress import Progress, silent
+from .cache import is_cache
 from .loop import Standing, Trainer
 from .preparation import Sources, prepare_cache, split_by_subject
 from .recipe import SHIPPED, Recipe
 from .run_folder import RunFolder
+from .same_data import check_same_data, marks_of
 from .sources import make_examples, validation_batches
 from .team import join_team
 
@@ -41,16 +46,18 @@ def train(
 ) -> Standing:
     """Train with the `Recipe` fields given. Under torchrun, every process calls this with the same arguments."""
     run = RunFolder(folder)
-    chosen, notes = choose_device(device)
-    with join_team(chosen) as team:
+    cache = sources.data if is_cache(sources.data) else cache or run.cache
+    with join_team(device) as team, ExitStack() as locks:
         if not team.leads:
             progress, say = silent, lambda sentence: None
+        team.by_leader(lambda: locks.enter_context(run.locked()))
         fields = team.by_leader(lambda: run.recipe_fields(fields, resume))
         checkpoint = team.by_leader(run.read_checkpoint) if resume else None
         model = build_model(Config(**checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
         config = config_of(model)
         recipe = Recipe.complete(fields, config.any_ratio)
-        if "accumulate" not in fields and chosen.type == "cpu" and not config.any_ratio and config.core >= _PAPER_CORE:
+        on_cpu = team.device.type == "cpu"
+        if "accumulate" not in fields and on_cpu and not config.any_ratio and config.core >= _PAPER_CORE:
             # One such example keeps a CPU busy, and several at once can exhaust its memory.
             recipe = replace(recipe, accumulate=max(recipe.batch_size // team.size, 1))
         trainer = Trainer(model, recipe, run, team)
@@ -59,12 +66,14 @@ def train(
             del checkpoint
 
         scale = recipe.scale if config.any_ratio else config.scale
-        entries = team.by_leader(lambda: prepare_cache(sources, cache or run.cache, scale, preparing))
+        check = partial(check_same_data, run, cache)
+        entries = team.by_leader(lambda: prepare_cache(sources, cache, scale, preparing, check))
+        team.by_leader(lambda: locks.enter_context(reading_in(cache)))
         training, held_out = split_by_subject(entries, recipe.held_out, recipe.seed)
         examples = make_examples(training, config, recipe, team.device, recipe.seed)
         names = [[entry.fine.name for entry in part] for part in (training, held_out)]
-        team.by_leader(lambda: run.begin(asdict(recipe), *names))
-        for sentence in [*notes, *_introduction(trainer, *names)]:
+        team.by_leader(lambda: run.begin(asdict(recipe), names[0], names[1], marks_of(entries)))
+        for sentence in [*team.notes, *_introduction(trainer, *names)]:
             say(sentence)
         try:
             validation = validation_batches(held_out or training, config, recipe, team.device) if team.leads else []
@@ -73,8 +82,8 @@ def train(
             if not is_out_of_memory(error):
                 raise
             raise SuperResolutionError(
-                "a batch does not fit in the GPU's memory; add --gradient-checkpointing or a larger --accumulate, "
-                "with --resume"
+                f"a batch does not fit in the {'computer' if on_cpu else 'GPU'}'s memory; "
+                "add --gradient-checkpointing or a larger --accumulate, with --resume"
             ) from error
         say(f"Wrote {run.weights}")
         return trainer.standing

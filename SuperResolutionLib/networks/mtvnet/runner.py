@@ -25,7 +25,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type != "cuda":
         return available_bytes()  # an Apple GPU shares the computer's memory
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device)[0] + cached
+    return torch.cuda.mem_get_info(device.index)[0] + cached  # torch 2.4 refuses a device without an index
 
 
 def fitting_batch(function: TileFunction, context: int, device: torch.device) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import io
 from ..errors import SuperResolutionError
+from ..io.destination import holds_grid
 from ..io.formats import suffix_of
 from ..plan import choose_method, output_grid
 from ..request import Request
@@ -64,8 +65,10 @@ def _enlarge(
 ) -> tuple[str, str]:
     folder = Path(arguments.output)
     sources = open_inputs([str(scan)], arguments)
-    sheared = sources[0].grid.is_sheared and not arguments.straighten
-    kind = arguments.format or ("nrrd" if sheared else "nii.gz")
+    tilted = not holds_grid("any.nii", sources[0].grid, sources[0].forms)
+    # Release 0.1.0 chose NRRD for any shear, however slight.
+    tilted |= sources[0].grid.is_sheared and (folder / _RECORDS / f"{name}.nrrd.json").exists()
+    kind = arguments.format or ("nrrd" if tilted and not arguments.straighten else "nii.gz")
     output = f"{folder / name}{os.sep}" if kind == "dicom" else f"{folder / name}.{kind}"
     record, job = folder / _RECORDS / f"{name}.{kind}.json", fingerprint(scan, arguments, request)
     earlier = read_record(record)

@@ -6,6 +6,7 @@ import argparse
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,12 @@ _OPTIONS_IN_FORMAT_1 = ("region", "input_spacing", "series", "channel", "straigh
 _SEEN_IN_THE_GRID = {"scale", "spacing"}
 
 
-def fingerprint(source: str | Path, arguments: argparse.Namespace, request: Request) -> Fingerprint:
+def fingerprint(
+    source: str | Path | Sequence[str | Path], arguments: argparse.Namespace, request: Request
+) -> Fingerprint:
     """Files count by their sizes and times, and the device does not count, so a job can resume on another one."""
-    choices, files = _choices(arguments, request), files_of(Path(source))
+    inputs = [Path(source)] if isinstance(source, str | Path) else list(map(Path, source))
+    choices, files = _choices(arguments, request), [file for path in inputs for file in files_of(path)]
     facts = {"input": stamps(files), **choices}
     for name in choices.keys() & _NAME_FILES:
         given = choices[name] if isinstance(choices[name], list | tuple) else [choices[name]]
@@ -40,7 +44,8 @@ def fingerprint(source: str | Path, arguments: argparse.Namespace, request: Requ
     job = Fingerprint(_hashed(json.dumps(facts, sort_keys=True, default=str)))
     job.weights = request.weights
     job.algorithm = __version__ if request.weights else f"{__version__} with weights {_shipped_weights_hash()[:16]}"
-    job.is_in_format_1 = partial(_is_in_format_1, Path(source), arguments, request, files)
+    if len(inputs) == 1:  # release 0.1.0 kept no record of a merge
+        job.is_in_format_1 = partial(_is_in_format_1, inputs[0], arguments, request, files)
     return job
 
 

@@ -31,7 +31,6 @@ COMMANDS = {
     "explain": "show which input voxels a result depends on",
 }
 USER_ERRORS = (SuperResolutionError, OSError, MemoryError)
-_OUT_OF_DISK = ("ENOSPC", "EDQUOT", "EFBIG")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
-        with _termination_as_interrupt():
+        with _termination_as_interrupt(), _threads_quiet_about_the_disk():
             return command.run(arguments)
     except Exception as error:
         if not is_users_error(error):
@@ -84,6 +83,10 @@ def _is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
 
 
+def _is_out_of_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in ("ENOSPC", "EDQUOT", "EFBIG")
+
+
 def describe_error(error: BaseException) -> str:
     """One line."""
     text = str(error)
@@ -91,7 +94,7 @@ def describe_error(error: BaseException) -> str:
         text = "the computer or its GPU ran out of memory; choose a coarser spacing or a smaller region"
     elif isinstance(error, OSError) and error.strerror:
         text = f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else error.strerror
-        if errno.errorcode.get(error.errno or 0) in _OUT_OF_DISK:
+        if _is_out_of_disk(error):
             text += "; the disk is full or has reached a limit, so make room or write to another"
     return " ".join(text.split())
 
@@ -107,3 +110,19 @@ def _termination_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+@contextmanager
+def _threads_quiet_about_the_disk() -> Iterator[None]:
+    """TensorBoard's writer hands its error on to the main thread, which says it in one line, and also prints it."""
+    previous = threading.excepthook
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if not _is_out_of_disk(failure.exc_value):
+            previous(failure)
+
+    threading.excepthook = report
+    try:
+        yield
+    finally:
+        threading.excepthook = previous

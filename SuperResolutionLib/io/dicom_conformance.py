@@ -19,6 +19,7 @@ _EMPTY_IF_UNKNOWN = {
     "RadiopharmaceuticalInformationSequence PatientOrientationCodeSequence PatientGantryRelationshipCodeSequence",
     uid.SecondaryCaptureImageStorage: "PatientOrientation",
 }
+_DIRECTIONS = ("DiffusionGradientOrientation", "SlabOrientation", "VelocityEncodingDirection")
 _UNPAIRED = (
     "ABDOMEN ABDOMENPELVIS AORTA BLADDER BRAIN CERVIX CHEST CHESTABDOMEN CHESTABDPELVIS COCCYX COLON CSPINE CTSPINE "
     "ESOPHAGUS FACE GALLBLADDER HEAD HEADNECK HEART JAW LARYNX LIVER LSPINE LSSPINE NECK NECKCHEST PANCREAS PELVIS "
@@ -79,6 +80,10 @@ def _scanning_sequence(dataset: Any) -> list[str]:
 
 def _mend_value(dataset: Any, element: Any) -> None:
     """Anonymisers leave ages such as '0Y' and words in place of dates, and converters numbers that are too long."""
+    if element.VR == "FD" and element.VM == 3 and not any(element.value) and element.keyword in _DIRECTIONS:
+        del dataset[element.tag]  # zeros stand for 'does not apply'
+    if element.keyword == "PatientSex" and element.value not in ("M", "F", "O"):
+        element.clear()
     if element.is_empty or element.VR not in ("AS", "DA", "TM", "DT", "DS"):
         return
     values = list(element.value) if isinstance(element.value, MultiValue) else [element.value]

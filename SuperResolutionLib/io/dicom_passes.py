@@ -25,11 +25,11 @@ def separate_passes(slices: list[Slice], normal: np.ndarray) -> list[list[Slice]
         named.setdefault(str([slices[n].get(keyword) for keyword in _TELLS_PASSES_APART]), []).append(n)
     groups = list(named.values())
     # An MRI is often acquired as its odd and then its even slices, which together cover the anatomy once.
-    may_share_out = len(groups) == 1 or (
-        slices[0].get("Modality") != "CT" and len({piece.get("ContrastBolusAgent") for piece in slices}) == 1
-    )
-    if len(groups) == 1 and thickness and len(_places(heights)) == len(heights):
-        groups = _even_runs(order, heights)
+    is_ct = slices[0].get("Modality") == "CT"
+    may_share_out = not is_ct and len({piece.get("ContrastBolusAgent") for piece in slices}) == 1
+    is_unnamed = len(groups) in (1, len(slices)) and len(_places(heights)) == len(heights)
+    if is_unnamed and (thickness or (is_ct and len({piece.acquired for piece in slices}) > 1)):
+        groups, may_share_out = _even_runs(order, heights), True
 
     def collide(first: np.ndarray, second: np.ndarray) -> bool:
         if first.shape == second.shape and np.abs(first - second).max() <= max(_SAME_PLACE_MM, 0.1 * thickness):

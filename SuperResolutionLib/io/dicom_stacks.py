@@ -17,8 +17,6 @@ from .dicom_slices import NoPixelsError, Slice, private_value, read_header, slic
 from .finding import is_dicom
 from .lazy import DamagedError, failures_as_messages
 
-_UIH_TILE_COUNT = (0x0065, 0x1050)
-
 logging.getLogger("pydicom").propagate = False  # its warnings quote the values of attributes
 
 
@@ -43,15 +41,16 @@ class Stack:
     @property
     def is_mosaic(self) -> bool:
         """Whether each image is a volume laid out in tiles. Unpacked slices keep the label, but lie a slice apart."""
-        counts = private_value(self.header, 0x0019, 0x0A, "SIEMENS MR HEADER"), self.header.get(_UIH_TILE_COUNT)
+        stated = private_value(self.header, 0x0019, 0x0A, "SIEMENS MR HEADER")
+        tile_count = int.from_bytes(stated, "little") if isinstance(stated, bytes) else int(stated or 0)
         kinds = self.slices[0].get("ImageType", ())
-        if not ("MOSAIC" in kinds or "VFRAME" in kinds or any(counts)):
+        if not ("MOSAIC" in kinds or "VFRAME" in kinds or tile_count > 1):
             return False
         if not self.plane.size:
             return True
         heights = np.array([piece.numbers("ImagePositionPatient") for piece in self.slices]) @ self.normal
-        gaps = np.diff(np.unique(heights.round(2)))
-        return not gaps.size or bool(np.median(gaps) < 0.4 * float(self.slices[0].get("SliceThickness", 1)))
+        gaps, thickness = np.diff(np.unique(heights.round(2))), float(self.slices[0].get("SliceThickness", 1))
+        return len(gaps) + 1 < max(tile_count, 2) or bool(np.median(gaps) < 0.4 * thickness)
 
     @property
     def description(self) -> str:

@@ -22,6 +22,7 @@ _SMALL_BYTES = 2**26  # not worth asking the operating system about
 _NOT_THE_FILES_FAULT = ("ENOSPC", "EDQUOT", "EFBIG", "EROFS", "EMFILE", "ENFILE", "EIO", "ESTALE", "ETIMEDOUT")
 _OUT_OF_MEMORY = "allocate memory|bad_alloc|bad allocation|out of memory|start new thread|failed to map segment"
 _CAUSES = {  # libraries tell these apart only by their words
+    "No usable temporary directory": "cannot be read without room in the folder for temporary files; make some",
     "password required": "is protected by a password; unpack it first",
     "missing (required )?dependencies|requires the 'imagecodecs'|compression method is not supported": (
         "is compressed in a way that no installed package decodes; export it uncompressed"

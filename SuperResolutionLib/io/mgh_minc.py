@@ -45,4 +45,6 @@ def open_minc(path: Path, reading: Reading) -> Source:
     dtype = np.dtype(np.float32)
     frames = frames_read_whole(lambda: np.asarray(image.dataobj, dtype), (frame_count, *shape), dtype, reading.name)
     grid = reading.grid(shape, (LPS_TO_RAS @ image.affine)[:, [2, 1, 0, 3]])
-    return Source.of(frames, grid, reading.name, frame_step=1.0 if len(image.shape) == 4 else None)
+    proxy: Any = image.dataobj  # the image's own header has lost the step of time
+    frame_step = (proxy.minc_file.get_zooms()[0] or 1.0) if len(image.shape) == 4 else None
+    return Source.of(frames, grid, reading.name, frame_step=frame_step)

@@ -33,7 +33,12 @@ def write_nifti(source: Source, path: Path) -> None:
     unit, axis = "sec", source.frame_axis
     if source.frame_step is not None:
         header["pixdim"][4] = source.frame_step
-    if axis and axis.numbers is not None and axis.unit in FOURTH_AXIS_UNITS.values():
+    if (
+        axis
+        and axis.name in ("time", "frequency")
+        and axis.numbers is not None
+        and axis.unit in FOURTH_AXIS_UNITS.values()
+    ):
         header["toffset"] = axis.numbers[0] * (seconds_per(axis.unit) or 1)
         unit = unit if seconds_per(axis.unit) else axis.unit
     header.set_xyzt_units("mm", unit)

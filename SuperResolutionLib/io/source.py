@@ -58,11 +58,11 @@ class FrameAxis:
 
     @property
     def step(self) -> float:
-        """The mean step, in seconds if this is time; 1 if the values do not rise."""
-        numbers = self.numbers
-        if numbers is None or not 0 < numbers[-1] - numbers[0] < np.inf:
+        """The mean step in seconds; 1 if the values are not rising times."""
+        numbers, seconds = self.numbers, seconds_per(self.unit or "s")
+        if numbers is None or seconds is None or not 0 < numbers[-1] - numbers[0] < np.inf:
             return 1.0
-        return float(numbers[-1] - numbers[0]) / (len(numbers) - 1) * (seconds_per(self.unit) or 1)
+        return float(numbers[-1] - numbers[0]) / (len(numbers) - 1) * seconds
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ def here(tmp_path, monkeypatch):
 
 def job(source="a.nii", line="", kind=Request, **more):
     run.add_arguments(parser := argparse.ArgumentParser())
-    arguments = parser.parse_args([source, "-o", "out", *line.split()], argparse.Namespace(**more))
+    arguments = parser.parse_args(["any", "-o", "out", *line.split()], argparse.Namespace(**more))
     names = {field.name for field in dataclasses.fields(kind)} - {"region"}
     return fingerprints.fingerprint(source, arguments, kind(**{n: v for n, v in vars(arguments).items() if n in names}))
 
@@ -79,6 +79,13 @@ def test_each_option_that_shapes_the_result_counts_and_the_others_do_not():
     ]
     assert len({job(line=line) for line in lines}) == len(lines)
     assert job(line="--device cpu --workers 2 --overwrite -q --each --format nii") == job()
+
+
+def test_every_input_of_a_merge_counts():
+    io.write_volume(VOLUME, "b.nii")
+    before = job(["a.nii", "b.nii"])
+    os.utime("b.nii", (1, 1))
+    assert job(["a.nii", "b.nii"]) not in (before, job(["a.nii"]))
 
 
 def test_a_later_releases_options_count_only_when_they_are_used(monkeypatch):

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import tempfile
 from unittest.mock import Mock
 
 import nibabel as nib
@@ -145,4 +146,12 @@ def test_a_missing_decoder_is_not_blamed_on_the_scan(sample, monkeypatch):
     for decoder in (JPEG2000Decoder, JPEG2000LosslessDecoder):
         monkeypatch.setattr(decoder, "_available", {})
     with pytest.raises(SuperResolutionError, match="no installed package decodes"):
+        io.read_volume(sample[0])
+
+
+@pytest.mark.parametrize("sample", ["a.mha"], indirect=True)
+def test_a_full_temporary_folder_is_not_blamed_on_the_scan(sample, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    monkeypatch.setattr(tempfile, "_candidate_tempdir_list", list)
+    with pytest.raises(SuperResolutionError, match="temporary files"):
         io.read_volume(sample[0])

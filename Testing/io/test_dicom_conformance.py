@@ -65,7 +65,8 @@ def test_series_from_dicom_are_valid(tmp_path, attributes):
 @needs_validator
 @pytest.mark.filterwarnings("ignore:Invalid value")
 def test_what_an_anonymiser_broke_is_mended(tmp_path):
-    broken = {"PatientAge": "7Y", "StudyDate": "REMOVED", "PatientIdentityRemoved": "YES"}
+    broken = {"PatientAge": "7Y", "StudyDate": "REMOVED", "PatientIdentityRemoved": "YES", "PatientSex": "N/A"}
+    broken["DiffusionGradientOrientation"] = [0.0, 0.0, 0.0]
     assert errors_in(io.open_source(axial_series(tmp_path / "in", VOXELS, **broken)), tmp_path / "out") == []
 
 

@@ -43,7 +43,7 @@ def test_overlapping_phases_are_offered_as_series(tmp_path, shift, common, told_
         np.testing.assert_array_equal(io.read_volume(tmp_path, series=series).voxels, np.full((10, 8, 10), value))
 
 
-@pytest.mark.parametrize("told_by", ["order", "order, there and back", "time"])
+@pytest.mark.parametrize("told_by", ["order", "order, there and back", "time", "order, with a number each"])
 def test_phases_that_no_attribute_names_are_found_too(tmp_path, told_by):
     heights = 3.0 * np.arange(10)
     first, second = one_pass(340, heights), one_pass(100, (heights + 1.5)[:: -1 if "back" in told_by else 1], 11)
@@ -51,6 +51,9 @@ def test_phases_that_no_attribute_names_are_found_too(tmp_path, told_by):
         for n, (early, late) in enumerate(zip(first, second, strict=True)):
             early.update({"AcquisitionTime": "101500", "InstanceNumber": 2 * n})
             late.update({"AcquisitionTime": "101540", "InstanceNumber": 2 * n + 1})
+            del early.SliceThickness, late.SliceThickness
+    for dataset in first + second if "number" in told_by else ():
+        dataset.AcquisitionNumber = dataset.InstanceNumber
     assert np.unique(io.read_volume(save_series(tmp_path, first + second), series="1.2").voxels) == [100]
 
 
@@ -218,3 +221,11 @@ def test_a_tilted_series_is_straightened_only_for_formats_that_need_it(tmp_path)
     for name in ("a.nii.gz", "a.tif", "a.ome.zarr"):
         straight = io.straightened_for(source, name)
         assert not straight.grid.is_sheared and "was straightened" in straight.notes[-1]
+
+
+def test_a_mosaic_that_moved_by_a_slice_is_known_by_its_count_of_tiles(tmp_path):
+    datasets = one_pass(1, [0, 3], **MR)
+    for dataset in datasets:
+        dataset.private_block(0x0019, "SIEMENS MR HEADER", create=True).add_new(0x0A, "US", 48)
+    with pytest.raises(SuperResolutionError, match="is a mosaic"):
+        io.open_source(save_series(tmp_path, datasets))

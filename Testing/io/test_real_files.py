@@ -121,3 +121,16 @@ def test_every_tilted_slice_lies_where_its_header_says(formats):
                 np.testing.assert_array_equal(volume.voxels[round(k)], dataset.pixel_array)
     assert on_the_grid >= 14
     assert (volume.voxels[:, 0, 0] == -1500).all()
+
+
+def test_minc_keeps_its_time_step(tmp_path):
+    with netcdf_file(tmp_path / "a.mnc", "w") as file:
+        axes = {"time": 2.5, "zspace": 3.0, "yspace": 2.0, "xspace": 1.0}
+        for name, step in axes.items():
+            file.createDimension(name, 2)
+            variable = file.createVariable(name, "d", (name,))
+            variable.step, variable.spacing = step, "regular__"
+        for name in ("image", "image-min", "image-max"):
+            file.createVariable(name, "f", tuple(axes) if name == "image" else ("time",))[:] = 1
+    source = io.open_source(tmp_path / "a.mnc")
+    assert (source.frame_step, *source.grid.spacing) == (2.5, 3, 2, 1)

@@ -94,8 +94,8 @@ def test_a_cache_keeps_what_came_from_other_folders_or_from_a_file_now_broken(tr
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")
-@pytest.mark.parametrize(("limit", "file"), [(30_000, ".fine.npy"), (100_000, "checkpoint.pt")])
-def test_a_full_disk_is_named_in_one_line(train, untrained, limit, file):
+@pytest.mark.parametrize(("limit", "file"), [(30_000, ".fine.npy"), (100_000, "checkpoint.pt"), (1200, "")])
+def test_a_full_disk_is_named_in_one_line(train, cache, untrained, limit, file):
     script = f"""if True:
         import resource, sys
         sys.path.insert(0, {str(Path(__file__).resolve().parents[2])!r})
@@ -103,7 +103,8 @@ def test_a_full_disk_is_named_in_one_line(train, untrained, limit, file):
         resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
         sys.exit(main(sys.argv[1:]))
     """
-    words = ["train", "fine", "-o", "run", "--steps=1", "--batch-size=1", "--weights", untrained["any"]]
+    data, steps = ("fine", 1) if file else (cache, 12)  # with nothing else to write, TensorBoard's thread fails first
+    words = ["train", data, "-o", "run", f"--steps={steps}", "--batch-size=1", "--weights", untrained["any"]]
     done = subprocess.run([sys.executable, "-B", "-c", script, *words], capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
     assert (done.returncode, file in line, "the disk is full" in line, "remove" in line) == (1, True, True, False)

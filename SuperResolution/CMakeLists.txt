@@ -10,6 +10,7 @@ set(SCRIPTS
   SuperResolutionGui/forecast.py
   SuperResolutionGui/form.py
   SuperResolutionGui/geometry.py
+  SuperResolutionGui/height.py
   SuperResolutionGui/install.py
   SuperResolutionGui/interpreter.py
   SuperResolutionGui/logic.py

@@ -21,6 +21,7 @@ from .acquisition import acquisition_of
 from .device_line import DeviceLine
 from .forecast import Forecast, set_text
 from .form import Form
+from .height import HeightKeeper
 from .logic import Logic
 from .result_section import ResultSection
 from .results import is_made_here
@@ -54,6 +55,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         super().setup()
         page = slicer.util.loadUI(self.resourcePath("UI/SuperResolution.ui"))
         self.layout.addWidget(page)
+        self._height_keeper = HeightKeeper(page)
         self.ui = ui = slicer.util.childWidgetVariables(page)
         self.logic = self.logic_class()
         self.form = Form(ui, self.logic.getParameterNode)

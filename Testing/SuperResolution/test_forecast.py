@@ -42,6 +42,19 @@ def test_size_spacing_memory_and_time_follow_the_typing(user, head):
     assert user.reads("outputLabel").startswith(f"28{X}36{X}32 ")
 
 
+def test_text_that_comes_after_returning_to_the_module_is_not_clipped(user, host, head, add_volume, truth):
+    host.leave_and_return(user.panel)
+    assert user.clipped_labels() == []
+    user.pick("outputSelector", add_volume(truth, "A name so long that the caution about it takes lines " * 4))
+    assert user.reads("notesLabel") and user.clipped_labels() == []
+
+
+def test_typing_a_spacing_does_not_widen_the_panel(user, head):
+    page = user.widget("forecastFrame").parentWidget()
+    user.pick("resolutionBox", "A spacing for each")
+    assert user.clipped_labels() == [] and page.minimumSizeHint().width() <= 370
+
+
 def test_typing_the_inputs_spacing_leaves_that_axis_exactly_alone(user, gui):
     user.pick("input1Selector", scene.add_unfilled_volume((10, 64, 64), (0.48828125, 0.48828125, 3)))
     user.pick("resolutionBox", "A spacing for each")

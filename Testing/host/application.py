@@ -14,8 +14,8 @@ import vtk
 from PySide6 import QtCore, QtWidgets
 
 from . import scripted
-from .pythonqt import make_qt_module, native, wrap
-from .widgets import LayoutManager, qMRMLNodeComboBox
+from .pythonqt import make_qt_module, wrap
+from .widgets import LayoutManager, ModulePanel, qMRMLNodeComboBox
 
 CHECKOUT_MODULE = Path(__file__).resolve().parents[2] / "SuperResolution" / "SuperResolution.py"
 
@@ -32,7 +32,7 @@ class Host:
         self.temporary.mkdir()
         self.exceptions = []
         """Raised in slots and observers, where Slicer would only print them."""
-        self.after_startup, self.samples = [], {}
+        self.after_startup, self.samples, self.module_panels = [], {}, {}
         self.forget_records()
         self._qt = QtWidgets.QApplication.instance() or QtWidgets.QApplication(["host"])
         self._vtk_output = vtk.vtkStringOutputWindow()
@@ -70,18 +70,22 @@ class Host:
         return self.module
 
     def open_panel(self):
-        window = QtWidgets.QWidget()
-        QtWidgets.QVBoxLayout(window).setContentsMargins(0, 0, 0, 0)
-        panel = self.module.SuperResolutionWidget(wrap(window))
+        module_widget = QtWidgets.QWidget()
+        QtWidgets.QVBoxLayout(module_widget).setContentsMargins(0, 0, 0, 0)
+        panel = self.module.SuperResolutionWidget(wrap(module_widget))
         panel.setup()
-        window.resize(480, 100)
-        window.show()
+        self.module_panels[panel] = ModulePanel(module_widget)
         panel.enter()
         return panel
 
+    def leave_and_return(self, panel):
+        panel.exit()
+        self.module_panels[panel].take_out_and_put_back()
+        panel.enter()
+
     def close_panel(self, panel):
         panel.cleanup()
-        window = native(panel.parent)
+        window = self.module_panels.pop(panel)
         for selector in window.findChildren(qMRMLNodeComboBox):
             selector.setMRMLScene(None)
         window.deleteLater()

@@ -15,7 +15,7 @@ from . import widgets
 
 # For each class: its properties, its methods, and its signals.
 OFFERED = {
-    "QObject": ("objectName", "children blockSignals", ""),
+    "QObject": ("objectName", "children blockSignals installEventFilter", ""),
     "QTimer": ("", "setSingleShot start stop", "timeout()"),
     "QFile": ("", "exists open", ""),
     "QUiLoader": ("", "load", ""),
@@ -28,8 +28,8 @@ OFFERED = {
     ),
     "QProcessEnvironment": ("", "insert", ""),
     "QByteArray": ("", "data", ""),
-    "QLayout": ("", "addWidget", ""),
-    "QWidget": ("enabled visible toolTip", "layout", ""),
+    "QLayout": ("", "addWidget totalHeightForWidth", ""),
+    "QWidget": ("enabled visible toolTip width minimumHeight", "layout", ""),
     "QLabel": ("text", "", ""),
     "QAbstractButton": ("text checked", "", "clicked() clicked(bool) toggled(bool)"),
     "QComboBox": ("currentIndex", "", "currentIndexChanged(int) activated(int)"),
@@ -88,6 +88,19 @@ class Wrapper:
         return True
 
 
+class _Subclassable(Wrapper):
+    """`qt.QObject`. A Python subclass may filter events."""
+
+    def __init__(self, parent):
+        owner = self
+
+        class Filter(QtCore.QObject):
+            def eventFilter(self, watched, event):
+                return owner.eventFilter(wrap(watched), event)
+
+        super().__init__(Filter(native(parent)))
+
+
 def wrap(value):
     if isinstance(value, list):
         return tuple(map(wrap, value))
@@ -116,6 +129,8 @@ def _ui_loader():
 
 def make_qt_module():
     qt = ModuleType("qt")
+    qt.QObject = _Subclassable
+    qt.QEvent = SimpleNamespace(LayoutRequest=QtCore.QEvent.Type.LayoutRequest, Resize=QtCore.QEvent.Type.Resize)
     qt.QIcon = QtGui.QIcon
     qt.QApplication = SimpleNamespace(overrideCursor=QtWidgets.QApplication.overrideCursor)
     qt.QTimer = _constructor(QtCore.QTimer)

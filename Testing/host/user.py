@@ -63,12 +63,13 @@ class User:
             self.click("logButton")
         return self.widget("logView").toPlainText()
 
-    def screenshot(self, path):
-        window = native(self.panel.parent)
-        QtWidgets.QApplication.processEvents()
-        window.resize(window.width(), window.heightForWidth(window.width()))
-        QtWidgets.QApplication.processEvents()
-        assert window.grab().save(str(path))
+    def clipped_labels(self):
+        for section in native(self.panel.parent).findChildren(ctkCollapsibleButton):
+            section.header.setChecked(True)
+        for _ in range(10):  # layouts take a few turns of the event loop to reach their size
+            QtWidgets.QApplication.processEvents()
+        labels = [label for label in native(self.panel.parent).findChildren(QtWidgets.QLabel) if label.isVisible()]
+        return [label.objectName() for label in labels if label.height() < label.heightForWidth(label.width())]
 
     def _reach(self, name):
         widget = parent = self.widget(name)

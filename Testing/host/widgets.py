@@ -176,6 +176,25 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self._observations = [pair for pair in self._observations if pair[0] is not node]
 
 
+class ModulePanel(QtWidgets.QScrollArea):
+    """Slicer, Base/QTGUI/qSlicerModulePanel.cxx, at its usual width."""
+
+    def __init__(self, module_widget):
+        super().__init__(widgetResizable=True)
+        self._module_widget, self._leaked = module_widget, []
+        self.setWidget(QtWidgets.QWidget())
+        QtWidgets.QVBoxLayout(self.widget()).addWidget(module_widget)
+        self.resize(370, 400)
+        self.show()
+
+    def take_out_and_put_back(self):
+        """The old layout item is never deleted, so Qt goes on telling it, not the new one, that its height is stale."""
+        self._leaked.append(self.widget().layout().takeAt(0))
+        self._module_widget.setParent(None)
+        self.widget().layout().addWidget(self._module_widget)
+        self._module_widget.show()
+
+
 class LayoutManager:
     """Slicer, Libs/MRML/Widgets/qMRMLLayoutManager.h and qMRMLSliceWidget.h, on the real layout and slice logic."""
 

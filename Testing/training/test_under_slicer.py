@@ -54,7 +54,7 @@ def test_it_always_exits_with_the_right_code(scans, tmp_path, words, without, co
 
 @pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_stopping_the_application_stops_the_training(cache, untrained, tmp_path, sent, code):
-    command = [*COMMAND, cache, "-o", tmp_path, "--weights", untrained["fixed"], "--minutes=60"]
+    command = [*COMMAND, cache, "-o", tmp_path, "--weights", untrained["fixed"], "--minutes=3"]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as application:
         assert application.stdout.readline(), "the child's output comes while it runs"
         children = application.children(recursive=True)

@@ -1,0 +1,335 @@
+"""Each public function here is one test. They share one application, and each is given an empty folder."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pydicom
+import qt
+import scans
+import scene
+import series
+import slicer
+from person import Person, answer_dialog, layers, picture, settle, wait_until
+from slicer.util import arrayFromVolume
+from SuperResolutionGui import geometry, interpreter, torch_build
+from SuperResolutionGui.worker_process import shared_worker
+
+from SuperResolutionLib.runtime.worker import old_numpy
+
+
+def _reopen(folder):
+    path = f"{folder}/scene.mrb"
+    assert slicer.util.saveScene(path)
+    slicer.mrmlScene.Clear()
+    slicer.util.loadScene(path)
+    settle()
+
+
+def a_loaded_scan_is_selected_and_made_sharp_without_torch_in_slicer(folder):
+    person = Person()
+    head = scans.small_head()
+    assert person.ui.input1Selector.currentNode() is head
+    result = person.run()
+    assert arrayFromVolume(result).shape == (32, 36, 28) and layers() == (result, None)
+    np.testing.assert_allclose(scene.world_bounds(result), scene.world_bounds(head), atol=1e-6)
+    assert "torch" not in sys.modules
+
+
+def loading_a_scene_leaves_its_views_alone(folder):
+    person, head = Person(), scans.small_head()
+    person.run()
+    slicer.util.setSliceViewerLayers(head)
+    _reopen(folder)
+    person.leave_and_return()
+    assert person.ui.resultSelector.currentNode().GetName() == "Head sharp"
+    assert layers() == (slicer.util.getNode("Head"), None)
+
+
+def a_scene_saved_in_compare_opens_in_compare_and_can_leave_it(folder):
+    person, _ = Person(), scans.small_head()
+    layout = slicer.app.layoutManager().layout
+    person.run()
+    person.click("compareButton")
+    _reopen(folder)
+    assert [layers(view)[0].GetName() for view in ("Red", "Red+")] == ["Head", "Head sharp"]
+    assert person.ui.compareButton.checked
+    person.click("compareButton")
+    assert slicer.app.layoutManager().layout == layout
+
+
+def an_open_list_stays_open_while_the_panel_refreshes(folder):
+    person, head = Person(), scans.small_head()
+    scans.small_head(name="Other")
+    (box,) = slicer.util.findChildren(person.reach("input1Selector"), className="ctkComboBox")
+    box.showPopup()
+    box.view().setCurrentIndex(box.model().index(2, 0, box.rootModelIndex()))  # the mouse is over another item
+    head.Modified()
+    is_open = box.view().visible
+    box.hidePopup()
+    assert is_open and person.ui.input1Selector.currentNode() is head
+
+
+def emptied_weights_are_no_longer_used(folder):
+    person, _ = Person(), scans.small_head()
+    person.type("weightsEdit", f"{folder}/gone.safetensors")
+    assert "weights file is not there" in person.reads("problemLabel")
+    person.type("weightsEdit", "")
+    person.leave_and_return()
+    assert person.ui.weightsEdit.currentPath == "" and person.ui.applyButton.enabled
+
+
+def no_text_is_clipped_after_returning_to_the_module(folder):
+    person, head = Person(), scans.small_head()
+    person.leave_and_return()
+    person.run()
+    person.pick("outputSelector", scans.small_head(name="A volume with a long name, which the caution repeats"))
+    head.SetSpacing(1, 1, 1)
+    for section in ("mergeSection", "advancedSection"):
+        getattr(person.ui, section).collapsed = False
+    for _ in range(2):
+        settle()
+        labels = [label for label in slicer.util.findChildren(person.panel.parent, className="QLabel") if label.visible]
+        assert {"reportLabel", "notesLabel"} <= {label.name for label in labels}
+        clipped = [
+            label.name for label in labels if label.wordWrap and label.height < label.heightForWidth(label.width)
+        ]
+        assert not clipped, clipped
+        person.leave_and_return()
+
+
+def no_choice_widens_the_panel(folder):
+    person, _ = Person(), scans.small_head()
+    width = person.panel.parent.width
+    for section in slicer.util.findChildren(person.panel.parent, className="ctkCollapsibleButton"):
+        section.collapsed = False
+    person.run()
+    for choice in ("Enlarge by", "One spacing", "A spacing for each"):
+        person.pick("resolutionBox", choice)
+        settle()
+        assert person.panel.parent.width <= width, (choice, person.panel.parent.width, width)
+        assert person.panel.parent.minimumSizeHint.width() <= 370, person.panel.parent.minimumSizeHint
+
+
+def a_new_region_does_not_tint_the_slices(folder):
+    person, _ = Person(), scans.small_head()
+    before = picture()
+    roi = person.reach("regionSelector").addNode()
+    changed = np.abs(picture() - before).max(axis=2) > 0
+    np.testing.assert_allclose(roi.GetSize(), (14, 18, 16))
+    assert 0 < changed.mean() < 0.05, changed.mean()  # its outline and handles; the box covers a fifth of the view
+
+
+def the_preview_has_an_outline_that_no_scene_keeps(folder):
+    def yellow():
+        return int((np.abs(picture() - (255, 255, 0)).max(axis=2) < 30).sum())
+
+    person, _ = Person(), scans.small_head()
+    view = slicer.app.layoutManager().sliceWidget("Red").mrmlSliceNode()
+    view.SetFieldOfView(*(2 * size for size in view.GetFieldOfView()))
+    assert yellow() == 0
+    person.run("previewButton")
+    assert yellow() > 200
+    _reopen(folder)
+    assert yellow() > 200
+    person.run()
+    assert yellow() == 0
+
+
+def the_first_job_tells_the_size_and_a_retry_clears_the_failure(folder):
+    person, _ = Person(), scans.small_head()
+    questions, calls, installed = [], [], old_numpy.installed_version
+
+    def pip_install(arguments):
+        calls.append((arguments, person.reads("failureLabel")))
+        if len(calls) == 1:
+            answer_dialog("Cancel", questions)
+            raise subprocess.CalledProcessError(1, "pip")
+
+    with (
+        mock.patch.object(old_numpy, "installed_version", lambda name: installed(name) if len(calls) > 1 else None),
+        mock.patch.object(torch_build, "_nvidia_cards", list),
+        mock.patch.object(slicer.util, "pip_install", pip_install),
+    ):
+        answer_dialog("OK", questions)
+        person.click("applyButton")
+        assert "check the network" in person.reads("failureLabel")
+        answer_dialog("OK", questions)
+        person.run()
+    slicer.util.setPythonConsoleVisible(False)
+    assert "for the CPU" in questions[0] and "250 MB" in questions[0], questions
+    assert calls[1] == (["torch>=2.2", *torch_build.Build(None, 0, torch_build._INDEX + "cpu").pip_options], "")
+
+
+def _start_long_job(person):
+    person.pick("methodBox", "INR")
+    person.pick("resolutionBox", "Enlarge by")
+    person.ui.scaleBox.value = 12
+    person.click("applyButton")
+    wait_until(lambda: person.panel.task.fraction > 0.02 or not person.panel.busy)
+    assert person.panel.busy, person.reads("failureLabel")
+
+
+def _is_alive(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def cancel_ends_the_python_behind_the_launcher(folder):
+    person, _ = Person(), scans.small_head()
+    _start_long_job(person)
+    pid = shared_worker().greeting["pid"]
+    person.click("cancelButton")
+    assert not _is_alive(pid) and scene.volume_names() == ["Head"]
+
+
+def cancel_ends_a_wrapped_worker_and_spares_the_process_whose_id_it_tells(folder):
+    person, _ = Person(), scans.small_head()
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        script = (
+            f"import os, sys; open({folder + '/pid'!r}, 'w').write(str(os.getpid())); "
+            f"os.getpid = lambda: {bystander.pid}; exec(sys.argv[-1])"
+        )
+        wrapper = Path(folder, "python in a box")
+        wrapper.write_text(f'#!/bin/sh\n{shlex.join([interpreter.current_launch().program, "-c", script])} "$@"\n')
+        wrapper.chmod(0o755)
+        person.type("pythonEdit", wrapper)
+        try:
+            _start_long_job(person)
+            assert shared_worker().greeting["pid"] == bystander.pid
+            person.click("cancelButton")
+        finally:
+            person.type("pythonEdit", "")
+        assert not _is_alive(int(Path(folder, "pid").read_text())) and bystander.poll() is None
+
+
+def sample_data_gives_three_planes_that_merge(folder):
+    Person()
+    slicer.util.selectModule("SampleData")
+    slicer.util.findChild(slicer.util.getModuleWidget("SampleData").parent, "ThreePlaneHeadPushButton").click()
+    person = Person(clear=False)
+    assert person.ui.input1Selector.currentNode().GetName() == "Head axial"
+    person.pick("input2Selector", slicer.util.getNode("Head coronal"))
+    person.pick("input3Selector", slicer.util.getNode("Head sagittal"))
+    assert person.run("previewButton").GetSpacing() == (1, 1, 1)
+    assert all(f"Head {plane}" in person.reads("reportLabel") for plane in ("axial", "coronal", "sagittal"))
+
+
+def the_difference_survives_the_save_dialog(folder):
+    person, _ = Person(), scans.small_head()
+    person.run()
+    person.click("differenceButton")
+    expected = arrayFromVolume(layers()[1]).copy()
+    slicer.mrmlScene.RemoveNode(layers()[1])
+
+    def save():
+        dialog = qt.QApplication.activeModalWidget()
+        slicer.util.findChild(dialog, "DirectoryButton").directory = folder
+        dialog.accept()
+
+    qt.QTimer.singleShot(500, save)
+    assert slicer.util.openSaveDataDialog()
+    slicer.mrmlScene.Clear()
+    slicer.util.loadScene(str(next(Path(folder).glob("*.mrml"))))
+    person.click("differenceButton")
+    np.testing.assert_array_equal(arrayFromVolume(layers()[1]), expected)
+
+
+def _uneven_tilted_ball(folder, corrected):
+    from scipy import ndimage
+
+    person = Person()
+    series.write_series(Path(folder, "series"), tilt_degrees=20)
+    source = scans.dicom_series(Path(folder, "series"), corrected)
+    assert (source.GetParentTransformNode() is not None) == corrected
+    for _ in range(2):
+        assert "slices 3.19 to 6.39 mm thick" in person.reads("inputLabel"), person.reads("inputLabel")
+        result = person.run()
+        assert result.GetParentTransformNode() is None
+        centre = geometry.own_grid(result).to_lps(ndimage.center_of_mass(arrayFromVolume(result) > 500))
+        np.testing.assert_allclose(centre, series.BALL_LPS, atol=0.5)
+        _reopen(folder)
+
+
+def uneven_tilted_dicom_lands_where_the_anatomy_is(folder):
+    _uneven_tilted_ball(folder, corrected=True)
+
+
+def so_it_does_when_slicer_is_set_not_to_correct_it(folder):
+    _uneven_tilted_ball(folder, corrected=False)
+
+
+def two_patients_are_not_merged(folder):
+    person = Person()
+    for name in ("one", "another"):
+        series.write_series(Path(folder, name), range(0, 40, 4), PatientID=name)
+        node = scans.dicom_series(Path(folder, name))
+    person.pick("input2Selector", node)
+    if not person.reads("problemLabel"):
+        person.click("applyButton")
+        wait_until(lambda: not person.panel.busy)
+    assert "patient" in person.reads("problemLabel") + person.reads("failureLabel")
+
+
+def the_result_exports_as_a_new_series_of_the_same_study(folder):
+    person, exported = Person(), Path(folder, "exported")
+    source = pydicom.dcmread(series.write_series(Path(folder, "series"), tilt_degrees=20, Modality="MR")[0])
+    scans.dicom_series(Path(folder, "series"))
+    result = person.run()
+    exported.mkdir()
+
+    def export():
+        dialog = qt.QApplication.activeModalWidget()
+        slicer.util.findChild(dialog, "ExportToFolderCheckBox").checked = True
+        slicer.util.findChild(dialog, "PathLineEdit_OutputFolder").currentPath = str(exported)
+        slicer.util.findChild(dialog, "ExportButton").click()
+
+    dialog = slicer.qSlicerDICOMExportDialog()
+    dialog.setMRMLScene(slicer.mrmlScene)
+    qt.QTimer.singleShot(1000, export)
+    answer_dialog("OK")
+    dialog.execDialog(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemByDataNode(result))
+
+    slices = [pydicom.dcmread(path) for path in sorted(exported.rglob("*.dcm"))]
+    for keyword in ("PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID", "Modality"):
+        assert {str(piece.get(keyword)) for piece in slices} == {str(source.get(keyword))}, keyword
+    assert slices[0].SeriesInstanceUID != source.SeriesInstanceUID
+    assert slices[0].SeriesDescription == "Super-resolution estimate: Ball"
+    np.testing.assert_array_equal([piece.pixel_array for piece in slices], arrayFromVolume(result))
+    places = geometry.own_grid(result).to_lps(np.outer(range(len(slices)), (1, 0, 0)))
+    np.testing.assert_allclose([piece.ImagePositionPatient for piece in slices], places, atol=1e-3)
+    np.testing.assert_allclose(slices[0].ImageOrientationPatient, source.ImageOrientationPatient, atol=1e-4)
+
+
+def a_sequence_comes_back_as_a_sequence_that_plays_along(folder):
+    person = Person()
+    _, shown = scene.add_sequence([scans.small_head(name=f"Frame {scale}", scale=scale) for scale in (1, 2, 3)])
+    assert slicer.util.saveNode(slicer.util.getNodesByClass("vtkMRMLSequenceNode")[0], f"{folder}/Cine.seq.nrrd")
+    mean = arrayFromVolume(shown).mean()
+    person = Person()
+    slicer.util.loadSequence(f"{folder}/Cine.seq.nrrd")
+    assert person.reads("framesBox") == "All 3 frames"
+    person.run()
+    for _ in range(2):
+        (browser,) = slicer.util.getNodesByClass("vtkMRMLSequenceBrowserNode")
+        for number in (2, 0, 1):
+            browser.SetSelectedItemNumber(number)
+            voxels = arrayFromVolume(person.ui.resultSelector.currentNode())
+            assert voxels.shape == (32, 36, 28)
+            np.testing.assert_allclose(voxels.mean(), (number + 1) * mean, rtol=0.02)
+            assert "Made by" in person.reads("reportLabel")
+        _reopen(folder)
+
+
+def reload_and_test_passes(folder):
+    Person()
+    slicer.util.reloadScriptedModule("SuperResolution")
+    sys.modules["SuperResolution"].SuperResolutionTest().runTest()
+    assert scene.volume_names() == []

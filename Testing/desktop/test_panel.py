@@ -1,0 +1,61 @@
+import ast
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from SuperResolutionLib import __version__, io
+from SuperResolutionLib.cli.main import main as superres
+from Testing.desktop.application import Slicer
+from tools import package
+
+_CHECKS = ast.parse(Path(__file__).with_name("inside").joinpath("checks.py").read_text(encoding="utf-8")).body
+
+
+@pytest.fixture(scope="class")
+def application(tmp_path_factory):
+    with Slicer(tmp_path_factory.mktemp("Slicer à la")) as application:
+        yield application
+        application.quit()
+
+
+class TestInOneApplication:
+    @pytest.mark.parametrize(
+        "name", [node.name for node in _CHECKS if isinstance(node, ast.FunctionDef) and node.name[0] != "_"]
+    )
+    def test(self, application, tmp_path, name):
+        application.call(f"checks.{name}", folder=tmp_path)
+
+    def test_the_real_tilted_ct_comes_out_as_on_the_command_line(self, application, shared, tmp_path):
+        with zipfile.ZipFile(series := shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip") as archive:
+            archive.extractall(tmp_path / "series")
+        application.call("steps.enlarge_dicom", folder=tmp_path / "series", spacing_k=2, output=tmp_path / "panel.nrrd")
+        ours = io.read_volume(tmp_path / "panel.nrrd")
+        spacing = ",".join(map(str, io.open_source(series).frames[0].grid.spacing_ijk[:2])) + ",2"
+        assert superres(["run", str(series), "-o", str(tmp_path / "command.nrrd"), "--spacing", spacing]) == 0
+        theirs = io.read_volume(tmp_path / "command.nrrd")
+        np.testing.assert_allclose(ours.grid.corners_lps(), theirs.grid.corners_lps(), atol=0.01)
+        np.testing.assert_allclose(ours.voxels, theirs.voxels, atol=1)
+
+
+def test_a_restart_finds_no_compare_no_emptied_python_and_the_views_as_saved(tmp_path):
+    with Slicer(tmp_path / "first") as application:
+        layout = application.call("steps.leave_traces", scene_path=tmp_path / "scene.mrb")
+        application.quit()
+    with Slicer(tmp_path / "second", is_restart=True) as application:
+        found = application.call("steps.find_traces", scene_path=tmp_path / "scene.mrb")
+        application.quit()
+    assert found == {"layout": layout, "python": "", "shown": "Head", "result": "Head sharp"}
+
+
+def test_the_archive_installs_with_its_version_and_works(tmp_path):
+    archive = package.write_archive(package.ROOT, tmp_path, list(package.SLICER_VERSIONS))
+    with Slicer(tmp_path / "first", with_checkout=False) as application:
+        application.call("steps.install", archive=archive, folder=tmp_path / "extensions")
+        application.quit()
+    with Slicer(tmp_path / "second", is_restart=True, with_checkout=False) as application:
+        found = application.call("steps.use_installed")
+        application.quit()
+    assert Path(found.pop("library")).is_relative_to(tmp_path / "extensions")
+    assert found == {"version": __version__, "size": [28, 36, 32]}

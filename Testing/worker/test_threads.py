@@ -1,0 +1,59 @@
+"""How long waiting threads spin, as OpenMP itself reports it. `benchmarks/busy.py` measures what that is worth."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from SuperResolutionLib.runtime.worker import protocol
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
+ROOT = Path(__file__).parents[2]
+COMMAND_LINE = "from SuperResolutionLib.cli.main import main; main(['doctor'])"
+PYTHON = "from SuperResolutionLib import load_model, super_resolve; import torch"
+
+
+def start(code, **settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_", "KMP_"))}
+    settings |= {"OMP_DISPLAY_ENV": "VERBOSE", protocol.PATHS_VARIABLE: json.dumps([str(ROOT)])}
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", code], env=inherited | settings, cwd=ROOT, **pipes)
+
+
+def spin_counts(process):
+    return set(map(int, re.findall(rb"GOMP_SPINCOUNT = '(\d+)'", process.communicate(timeout=120)[1])))
+
+
+@pytest.mark.parametrize("code", [COMMAND_LINE, PYTHON], ids=["command line", "Python"])
+def test_threads_spin_briefly(code):
+    assert spin_counts(start(code)) == {3000}
+
+
+def test_so_do_the_workers():
+    worker = start(protocol.BOOTSTRAP)
+    worker.stdin.write(protocol.encode({"task": "devices", "folder": "", "arguments": {}}))
+    worker.stdin.flush()
+    assert [protocol.decode(worker.stdout.readline().decode())["event"] for _ in range(2)] == ["ready", "done"]
+    assert spin_counts(worker) == {3000}
+
+
+def test_the_users_own_setting_stands():
+    assert spin_counts(start(PYTHON, OMP_WAIT_POLICY="PASSIVE")) == {0}
+
+
+def test_importing_the_package_alone_leaves_slicers_environment_as_it_is():
+    code = "import os; before = dict(os.environ); import SuperResolutionLib.plan; print(os.environ == before)"
+    assert start(code).communicate(timeout=120)[0].strip() == b"True"
+
+
+def test_a_torch_that_was_imported_first_gets_a_second_team_of_threads():
+    code = (
+        "import psutil, torch; from SuperResolutionLib.runtime.threads import share_cores\n"
+        "torch.set_num_threads(3); torch.ones(2**20).sum(); before = psutil.Process().num_threads()\n"
+        "share_cores(); share_cores(); print(psutil.Process().num_threads() - before)"
+    )
+    assert start(code).communicate(timeout=120)[0].strip() == b"3"

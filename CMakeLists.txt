@@ -25,13 +25,18 @@ set(SCRIPTS
   SuperResolutionLib/__init__.py
   SuperResolutionLib/api.py
   SuperResolutionLib/calibration/__init__.py
+  SuperResolutionLib/calibration/alignment.py
+  SuperResolutionLib/calibration/assumptions.py
   SuperResolutionLib/calibration/bias_field.py
   SuperResolutionLib/calibration/calibrate.py
   SuperResolutionLib/calibration/crossings.py
+  SuperResolutionLib/calibration/interleave.py
   SuperResolutionLib/calibration/outliers.py
   SuperResolutionLib/calibration/profiles.py
   SuperResolutionLib/calibration/region.py
   SuperResolutionLib/calibration/registration.py
+  SuperResolutionLib/calibration/steps.py
+  SuperResolutionLib/calibration/zigzag.py
   SuperResolutionLib/cli/__init__.py
   SuperResolutionLib/cli/__main__.py
   SuperResolutionLib/cli/cohort.py
@@ -61,7 +66,6 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/selfcheck.py
   SuperResolutionLib/evaluation/slices.py
   SuperResolutionLib/evaluation/tile.py
-  SuperResolutionLib/frames.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/destination.py
   SuperResolutionLib/io/dicom_attributes.py
@@ -100,29 +104,29 @@ set(SCRIPTS
   SuperResolutionLib/io/units.py
   SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py
+  SuperResolutionLib/io/zarr_blocks.py
+  SuperResolutionLib/io/zarr_sink.py
   SuperResolutionLib/job.py
-  SuperResolutionLib/large/__init__.py
-  SuperResolutionLib/large/blocks.py
-  SuperResolutionLib/large/driver.py
   SuperResolutionLib/networks/__init__.py
   SuperResolutionLib/networks/inr/__init__.py
-  SuperResolutionLib/networks/inr/adam.py
   SuperResolutionLib/networks/inr/encoding.py
   SuperResolutionLib/networks/inr/field.py
   SuperResolutionLib/networks/inr/paper.py
-  SuperResolutionLib/networks/inr/remainder.py
+  SuperResolutionLib/networks/inr/residual_field.py
   SuperResolutionLib/networks/loading.py
   SuperResolutionLib/networks/mtvnet/__init__.py
-  SuperResolutionLib/networks/mtvnet/adapt.py
   SuperResolutionLib/networks/mtvnet/any_ratio.py
   SuperResolutionLib/networks/mtvnet/any_ratio_conditions.py
   SuperResolutionLib/networks/mtvnet/any_ratio_inputs.py
+  SuperResolutionLib/networks/mtvnet/any_ratio_survey.py
   SuperResolutionLib/networks/mtvnet/attention.py
   SuperResolutionLib/networks/mtvnet/baseline.py
   SuperResolutionLib/networks/mtvnet/checkpoint_config.py
   SuperResolutionLib/networks/mtvnet/checkpoints.py
   SuperResolutionLib/networks/mtvnet/config.py
+  SuperResolutionLib/networks/mtvnet/cubes.py
   SuperResolutionLib/networks/mtvnet/engine.py
+  SuperResolutionLib/networks/mtvnet/enlarger.py
   SuperResolutionLib/networks/mtvnet/ensemble.py
   SuperResolutionLib/networks/mtvnet/fast/__init__.py
   SuperResolutionLib/networks/mtvnet/fast/form.py
@@ -130,11 +134,9 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/fast/kernels.py
   SuperResolutionLib/networks/mtvnet/fast/stem.py
   SuperResolutionLib/networks/mtvnet/fast/transformer.py
-  SuperResolutionLib/networks/mtvnet/method.py
   SuperResolutionLib/networks/mtvnet/network.py
   SuperResolutionLib/networks/mtvnet/placement.py
   SuperResolutionLib/networks/mtvnet/runner.py
-  SuperResolutionLib/networks/mtvnet/shared_head.py
   SuperResolutionLib/networks/mtvnet/svhat.py
   SuperResolutionLib/networks/mtvnet/transformer.py
   SuperResolutionLib/networks/mtvnet/upsampling.py
@@ -142,26 +144,33 @@ set(SCRIPTS
   SuperResolutionLib/networks/weights.py
   SuperResolutionLib/physics/__init__.py
   SuperResolutionLib/physics/acquisition.py
+  SuperResolutionLib/physics/noise.py
   SuperResolutionLib/physics/oblique.py
   SuperResolutionLib/physics/operator.py
-  SuperResolutionLib/physics/stack.py
-  SuperResolutionLib/physics/survey.py
+  SuperResolutionLib/physics/profile.py
+  SuperResolutionLib/physics/scan.py
+  SuperResolutionLib/physics/separable.py
+  SuperResolutionLib/physics/tilted.py
   SuperResolutionLib/pipeline.py
   SuperResolutionLib/plan.py
   SuperResolutionLib/reconstruction/__init__.py
+  SuperResolutionLib/reconstruction/agreement.py
+  SuperResolutionLib/reconstruction/bounds.py
   SuperResolutionLib/reconstruction/edge_prior.py
-  SuperResolutionLib/reconstruction/fusion.py
-  SuperResolutionLib/reconstruction/inr_method.py
-  SuperResolutionLib/reconstruction/ringing.py
-  SuperResolutionLib/reconstruction/single.py
+  SuperResolutionLib/reconstruction/methods.py
+  SuperResolutionLib/reconstruction/network_priors.py
+  SuperResolutionLib/reconstruction/pyramid.py
+  SuperResolutionLib/reconstruction/residuals.py
+  SuperResolutionLib/reconstruction/settings.py
   SuperResolutionLib/reconstruction/solver.py
-  SuperResolutionLib/reconstruction/tiles.py
   SuperResolutionLib/request.py
+  SuperResolutionLib/result.py
   SuperResolutionLib/runtime/__init__.py
   SuperResolutionLib/runtime/atomic.py
   SuperResolutionLib/runtime/device.py
   SuperResolutionLib/runtime/device_trial.py
   SuperResolutionLib/runtime/executors.py
+  SuperResolutionLib/runtime/fallback.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/progress.py
@@ -177,6 +186,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/worker/tasks.py
   SuperResolutionLib/runtime/worker/voxel_files.py
   SuperResolutionLib/training/__init__.py
+  SuperResolutionLib/training/adapting.py
   SuperResolutionLib/training/any_ratio_anatomy.py
   SuperResolutionLib/training/any_ratio_examples.py
   SuperResolutionLib/training/any_ratio_optimiser.py
@@ -209,6 +219,7 @@ set(SCRIPTS
   SuperResolutionLib/volume/lattice.py
   SuperResolutionLib/volume/matrices.py
   SuperResolutionLib/volume/resample.py
+  SuperResolutionLib/volume/restoring.py
   SuperResolutionLib/volume/slices.py
   SuperResolutionLib/volume/tiling.py
   SuperResolutionLib/volume/volume.py

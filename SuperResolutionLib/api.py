@@ -5,13 +5,15 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import SimpleITK as sitk
 
+from . import pipeline
 from .errors import SuperResolutionError
-from .frames import run_frames
 from .io.images import from_image, to_image
+from .plan import plan_for
 from .request import Request
 from .runtime.progress import Progress, silent
 
@@ -56,7 +58,7 @@ def super_resolve(
     Raises:
         SuperResolutionError: a ValueError that names what is wrong with the images or the options.
 
-    Notes, and each image's motion and misfit, go to the logger 'SuperResolutionLib' at level INFO.
+    Notes, and each image's assumed profile, motion and residual, go to the logger 'SuperResolutionLib' at level INFO.
     """
     options: dict[str, Any] = {"spacing": spacing, "profile": profile, "thickness": thickness, "region": region, **more}
     weights = None if weights is None else os.fspath(weights)
@@ -65,10 +67,11 @@ def super_resolve(
     )
     given: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
     sources = [from_image(image, f"image {n}" if len(given) > 1 else "the image") for n, image in enumerate(given, 1)]
-    guide = () if mask is None else from_image(mask, "the mask").frames
-    if len(guide) > 1:
+    mask_frames = (None,) if mask is None else from_image(mask, "the mask").frames
+    if len(mask_frames) > 1:
         raise SuperResolutionError("the mask is 4D; give a 3D mask")
-    result, report = run_frames(sources, request, progress, guide[0] if guide else None)
-    for line in (*report.notes, *report.stacks):
+    inputs = [source.frames for source in sources]
+    result = pipeline.run(plan_for(inputs, request, mask_frames[0]), inputs, progress=progress, mask=mask_frames[0])
+    for line in (*result.notes, *result.scans):
         _log.info("%s", line)
-    return to_image(result)
+    return to_image(replace(sources[0], frames=result.frames, notes=()))

@@ -1,80 +1,112 @@
-"""What a method is given, and what it gives back. Methods know nothing of files, Qt or Slicer."""
+"""One frame's work, once it is calibrated: any block of its result, in any process, on whichever device works."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .physics.acquisition import Acquisition
-from .request import Request
-from .volume.grid import Box, Grid
-from .volume.intensity import IntensityScale
+from .errors import TooLargeError
+from .physics.scan import Scan
+from .plan import Plan
+from .runtime.progress import Progress
+from .volume.grid import Box, as_box, relative_box, shifted_box
+from .volume.restoring import in_units_of
 from .volume.volume import Volume
 
 if TYPE_CHECKING:
-    import torch
+    from .reconstruction.methods import Reconstruction
+
+_ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU, that its process has
+_FINISHED_VOXELS = 2**22
+"""At a time, so that restoring the units needs no second copy of a slab."""
 
 
 @dataclass(frozen=True, eq=False)
-class Scan:
-    """One input, made ready: finite, free of CT padding, and with its bulk between 0 and 1."""
-
-    voxels: Any
-    """float32 [k, j, i]. Only MTVNet is ever given one that is read lazily, by slicing with a box."""
-    acquisition: Acquisition
-    profile_known: bool
-    """False when the profiles are cautious guesses."""
-    noise: float
-    """Standard deviation of the voxels' white noise, on their scale."""
-    damping: float
-    """For `resample.restoration_matrices`."""
-    intensity: IntensityScale
-    name: str
-    texture: np.ndarray = field(default_factory=lambda: np.zeros((3, 7)))
-    """[axis, frequency]: how fine the detail along each array axis is; see `survey`."""
-
-    @property
-    def grid(self) -> Grid:
-        return self.acquisition.grid
-
-    def cropped(self, box: Box) -> Scan:
-        acquisition = replace(self.acquisition, grid=self.grid.cropped(box))
-        return replace(self, voxels=np.ascontiguousarray(self.voxels[box]), acquisition=acquisition)
+class BlockReport:
+    device: str
+    notes: list[str]
+    residual_sums: np.ndarray
+    """[scan, 2]: the sum of squared residuals, and the number of samples in it."""
+    difference: Volume | None
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    scans: tuple[Scan, ...]
-    target: Grid
-    """Parallel to the first scan. A single scan is nowhere finer than it."""
-    request: Request
-    device: torch.device
-    mask: Volume | None = None
-    """Where it is not zero, it drives the alignment of several scans."""
-    box: Box | None = None
-    """For MTVNet: only this box of the target is wanted."""
+    """It can be sent to another process; a single scan's voxels then stay on disk."""
+
+    plan: Plan
+    source: Volume
+    """The first input, whose units, voxel type and padding the result takes."""
+    scans: list[Scan]
+    adapted: Any = None
+    """MTVNet, if it was adapted to the scan."""
+    keep_difference: bool = False
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
+
+    def compute(self, box: Box, write: Callable[[Box, np.ndarray], object], progress: Progress) -> BlockReport:
+        """A box of the output. `write` gets it in parts, each with its place in the box, and may get a part twice."""
+        import torch  # the process that only hands out blocks to a cluster needs none
+
+        from .reconstruction.residuals import Residuals
+        from .runtime.device import first_line, is_out_of_memory
+        from .runtime.fallback import is_device_failure
+        from .runtime.transfers import download
+
+        wanted = shifted_box(box, self.plan.kept)
+        with _ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad():
+            while True:
+                method, notes = self._prepared()
+                residuals = Residuals(self.scans, self.plan.domain, wanted, self.keep_difference)
+                try:
+                    for place, slab in download(method.slabs(wanted, residuals, progress)):
+                        self._finish(place, slab, lambda part, voxels: write(relative_box(part, wanted), voxels))
+                    notes = notes + (method.estimator.notes if method.estimator else [])
+                    return BlockReport(str(method.device), notes, residuals.sums(), residuals.difference())
+                except RuntimeError as error:
+                    if not is_device_failure(error, method.device):
+                        raise
+                    trouble = "ran out of memory" if is_out_of_memory(error) else f"failed ({first_line(error)})"
+                # Only here, where the exception no longer holds the tensors that filled the memory.
+                if method.device.type == "cpu":
+                    raise TooLargeError("there is too little free memory for this job; close other programs")
+                self._prepare("cpu", f"The graphics card {trouble}, so the CPU was used instead.")
+                with suppress(RuntimeError):  # a card that has failed can fail at this too
+                    torch.cuda.empty_cache()
+
+    def release(self) -> None:
+        _prepared.pop(self.token, None)
+
+    def _finish(self, place: Box, slab: np.ndarray, write: Callable[[Box, np.ndarray], object]) -> None:
+        planes = max(_FINISHED_VOXELS // slab[0].size, 1)
+        for start in range(0, len(slab), planes):
+            part = slab[start : start + planes]
+            box = shifted_box(as_box((start, 0, 0), np.add((start, 0, 0), part.shape)), place)
+            write(box, in_units_of(self.source, self.scans[0].intensity, part, self.plan.domain.cropped(box)))
+
+    def _prepared(self) -> tuple[Reconstruction, list[str]]:
+        if self.token not in _prepared:
+            self._prepare(self.plan.request.device)
+        return _prepared[self.token]
+
+    def _prepare(self, device_name: str, *notes: str) -> None:
+        from .reconstruction.methods import Reconstruction
+        from .runtime.device import choose_device
+
+        model = self.adapted
+        if model is None and self.plan.method == "mtvnet":
+            from .networks.loading import cached_model
+
+            model = cached_model(self.plan.request.weights)
+        device, about_device = choose_device(device_name)
+        _prepared.clear()
+        _prepared[self.token] = Reconstruction(self.scans, self.plan, device, model), [*about_device, *notes]
 
 
-@dataclass(frozen=True)
-class StackReport:
-    """How one input relates to the result."""
-
-    name: str
-    misfit: float
-    """Root mean square of the input minus the result scanned again, as a share of the input's intensity range."""
-    rotation_degrees: float = 0.0
-    translation_mm: float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    voxels: np.ndarray
-    """float32 on the job's target or its box, on the first scan's intensity scale."""
-    notes: list[str] = field(default_factory=list)
-    """Sentences for the user."""
-    stacks: list[StackReport] = field(default_factory=list)
-    """Filled by a method that merges several scans."""
-    weights: str | None = None
-    """The name of the weights that were used."""
+_prepared: dict[uuid.UUID, tuple[Reconstruction, list[str]]] = {}
+"""The latest job of this process. Copies of a job share its token, so a worker prepares a network once."""

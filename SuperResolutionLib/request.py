@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from .errors import SuperResolutionError
@@ -16,6 +17,7 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 INR_PRESETS = ("default", "paper")
 INR_PARTS = ("basis", "coefficients", "sawtooth", "one-blob")
 MAX_INPUTS = 6
+SHIPPED_WEIGHTS = Path(__file__).resolve().parent / "weights" / "compact.safetensors"
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from SuperResolutionLib.physics.acquisition import Acquisition, AxisSampling, Profile, profile_matrix
+from SuperResolutionLib.networks.mtvnet.any_ratio_survey import restoration_matrices, restoration_matrix
+from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.physics.profile import Profile, profile_matrix
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.matrices import along_axes
-from SuperResolutionLib.volume.resample import REACH, resample, restoration_matrices, restoration_matrix
+from SuperResolutionLib.volume.resample import REACH, AxisSampling, resample
 
 shapes = st.sampled_from(["gaussian", "box", "sinc"])
 
@@ -17,7 +19,7 @@ shapes = st.sampled_from(["gaussian", "box", "sinc"])
 def test_scanning_and_restoring_keep_a_constant(shape, ratio, fill, count):
     coarse = Grid.axis_aligned((count, 1, 1), (ratio, 1, 1))
     axis = AxisSampling.between(coarse, coarse.with_spacing(1))[0]
-    assert np.allclose(axis.matrix(Profile.named(shape, fill)).sum(1), 1)
+    assert np.allclose(profile_matrix(axis.centres, axis.fine_count, axis.ratio, Profile.named(shape, fill)).sum(1), 1)
     assert np.allclose(restoration_matrix(axis, Profile.named(shape, fill)).sum(1), 1)
 
 
@@ -43,8 +45,8 @@ def test_a_box_averages_its_voxels_in_numpy_and_torch_alike():
     fine, voxels = Grid.axis_aligned((8, 6, 4)), np.random.default_rng(0).random((8, 6, 4))
     acquisition = Acquisition.named(fine.with_spacing((4, 3, 2)), "box")
     means = voxels.reshape(2, 4, 2, 3, 2, 2).mean((1, 3, 5))
-    assert np.allclose(acquisition.observe(voxels, fine), means)
-    assert np.allclose(acquisition.observe(torch.tensor(voxels)[None], fine)[0], means)
+    assert np.allclose(acquisition.forward(voxels, fine), means)
+    assert np.allclose(acquisition.forward(torch.tensor(voxels)[None], fine)[0], means)
 
 
 @pytest.mark.parametrize("order", [1, 3])
@@ -65,6 +67,6 @@ def test_deconvolution_beats_interpolation_and_has_a_finite_reach(shape):
     fine = Grid.axis_aligned((160, 8, 8))
     truth = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=fine.shape), 2)
     acquisition = Acquisition.named(fine.with_spacing((4, 1, 1)), shape)
-    scan, matrices = acquisition.observe(truth, fine), restoration_matrices(acquisition, fine)
+    scan, matrices = acquisition.forward(truth, fine), restoration_matrices(acquisition, fine)
     assert np.std(along_axes(matrices, scan) - truth) < 0.9 * np.std(resample(scan, acquisition.grid, fine) - truth)
     assert np.count_nonzero(matrices[0], axis=1).max() <= 2 * REACH

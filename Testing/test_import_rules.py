@@ -56,9 +56,13 @@ def test_the_panel_knows_nothing_of_torch_or_the_test_host():
     assert not named_in_imports(ROOT / "SuperResolution") & {"torch", "mtvnet", "inr", "PySide6", "Testing"}
 
 
-@pytest.mark.parametrize("method", ["networks", "reconstruction"])
-def test_methods_know_nothing_of_volume_files_or_interfaces(method):
-    assert not named_in_imports(LIBRARY / method) & {"io", "cli", "worker", "large", "pipeline", "api"}
+ROLES = ["volume", "physics", "calibration", "networks", "reconstruction"]
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_imports_point_up_the_list_of_roles_and_none_knows_of_files_or_interfaces(role):
+    later = {*ROLES[ROLES.index(role) + 1 :], "training", "evaluation", "io", "cli", "worker", "pipeline", "job", "api"}
+    assert not named_in_imports(LIBRARY / role) & later
 
 
 def test_methods_and_training_import_on_a_bare_gpu_node():

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from SuperResolutionLib.calibration.calibrate import describe
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.physics.survey import survey
+from SuperResolutionLib.networks.mtvnet.any_ratio_survey import Survey
 from SuperResolutionLib.volume.grid import Grid
-from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.intensity import IntensityScale
 from SuperResolutionLib.volume.volume import Volume, to_voxel_type
 
@@ -60,19 +60,13 @@ def test_integers_are_rounded_and_clamped():
     assert to_voxel_type(np.array([1e30], "f4"), "i4")[0] > 2**31 - 200
 
 
-def test_the_survey_measures_noise_beside_edges():
-    scan = survey(volume_of(padded_ct(-2000)), "auto", None)
+def test_noise_is_measured_beside_edges():
+    scan = describe(volume_of(padded_ct(-2000)))[0]
     assert scan.noise * scan.intensity.span == pytest.approx(5, rel=0.2)
-
-
-def test_a_told_thickness_outranks_the_files():
-    volume = Volume(np.zeros((4, 4, 4)), Grid.axis_aligned((4, 4, 4), (1, 5, 1)), header=Header(thickness=4))
-    assert [profile.fill for profile in survey(volume, "auto", None).acquisition.profiles] == [1, 0.8, 1]
-    assert [profile.fill for profile in survey(volume, "box", 6).acquisition.profiles] == [1, 1.2, 1]
 
 
 def test_damping_does_not_depend_on_which_way_fibres_run():
     rng = np.random.default_rng(0)
     fibres = rng.normal(0, 1, (1, 24, 24)) + rng.normal(0, 0.05, (24, 24, 24))
-    along_k, along_i = (survey(volume_of(voxels), "auto", None).damping for voxels in (fibres, fibres.T))
+    along_k, along_i = (Survey.of(describe(volume_of(voxels))[0]).damping for voxels in (fibres, fibres.T))
     assert along_k == pytest.approx(along_i, rel=0.1) and along_k < 0.01

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime import device
+from SuperResolutionLib.runtime.fallback import is_device_failure
+from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
 
@@ -16,10 +21,10 @@ ANATOMY = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=THICK.sha
 SPAN = np.ptp(ANATOMY)
 
 
-@pytest.fixture(params=["inr", "mtvnet"])
+@pytest.fixture(params=["auto", "inr", "mtvnet"])
 def enlarge(request):
     def enlarge(voxels, grid=THICK, **options):
-        return pipeline.run([Volume(voxels, grid)], Request(method=request.param, device="cpu", **options)).volume
+        return pipeline.enlarge([Volume(voxels, grid)], Request(method=request.param, device="cpu", **options)).volume
 
     return enlarge
 
@@ -48,13 +53,48 @@ def test_very_few_slices(enlarge, slices):
     assert np.abs(voxels[1::3] - ANATOMY[:slices]).mean() < 0.05 * SPAN
 
 
-def test_a_nan_does_not_spread(enlarge):
+@pytest.mark.parametrize("mark", [np.nan, -np.inf, np.finfo("f4").max, 1e30])
+def test_a_missing_value_stays_missing_and_does_not_spread(enlarge, mark):
     holed = ANATOMY.copy()
-    holed[4, 12, 14] = np.nan
-    change = np.abs(enlarge(holed).voxels - enlarge(ANATOMY).voxels)
+    holed[4, 12, 14] = mark
+    voxels = enlarge(holed).voxels
+    np.testing.assert_array_equal(voxels[12:15, 12, 14], np.float32(mark))
+    change = np.abs(voxels - enlarge(ANATOMY).voxels)
+    change[12:15, 12, 14] = 0
     assert change.max() < 0.2 * SPAN
     change[6:21, 8:17, 10:19] = 0
     assert change.max() < 0.005 * SPAN
+
+
+def test_nan_outside_a_mask_stays_nan(enlarge):
+    outside = np.linalg.norm(np.indices(THICK.shape).T - (4, 12, 14), axis=-1).T > 6
+    voxels = enlarge(np.where(outside, np.nan, ANATOMY)).voxels
+    assert np.array_equal(np.isnan(voxels), outside.repeat(3, axis=0))
+
+
+def test_each_frame_is_solved_at_its_own_scale():
+    inputs = [[Volume(gain * ANATOMY, THICK) for gain in (1000, 1)]]
+    bright, faint = pipeline.run(plan_for(inputs, Request()), inputs).frames
+    np.testing.assert_allclose(bright.voxels / 1000, faint.voxels, atol=1e-4 * SPAN)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "inr"}, {"method": "mtvnet"}])
+def test_the_cpu_takes_over_from_a_device_that_fails_and_the_result_says_so(monkeypatch, options):
+    """The meta device computes, and fails when a result is copied out of it."""
+    expected = pipeline.enlarge([Volume(ANATOMY, THICK)], Request(device="cpu", **options))
+    monkeypatch.setattr(device, "choose_device", lambda name: (torch.device(name.replace("auto", "meta")), []))
+    result = pipeline.enlarge([Volume(ANATOMY, THICK)], Request(**options))
+    assert np.array_equal(result.volume.voxels, expected.volume.voxels)
+    assert result.device == "cpu" and "so the CPU was used" in result.notes[0]
+
+
+def test_cuda_errors_of_current_torch_count_as_the_devices_and_cancelling_does_not():
+    class Cancelled(RuntimeError):
+        pass
+
+    assert is_device_failure(torch.AcceleratorError("no kernel image"), torch.device("cuda"))
+    assert not is_device_failure(Cancelled(), torch.device("cuda"))
+    assert not is_device_failure(RuntimeError("a fault of ours"), torch.device("cpu"))
 
 
 @pytest.mark.parametrize("spacing", [(0.7,), (2.5, 0.8, 1.3)])
@@ -72,22 +112,32 @@ def test_a_blob_stays_in_place_on_an_oblique_mirrored_sheared_grid(enlarge, spac
     assert np.linalg.norm(found - centre) < 0.05
 
 
-def test_a_region_matches_the_whole(enlarge):
+def test_a_region_equals_that_part_of_the_whole(enlarge, monkeypatch):
+    monkeypatch.setattr(lattice, "TILE_VOXELS", 5000)
     whole, part = enlarge(ANATOMY), enlarge(ANATOMY, region=[(9, 8, 6), (16, 14, 13)])
     assert part.voxels.shape == (8, 7, 8)
-    assert np.abs(part.voxels - whole.voxels[whole.grid.box_around(part.grid.corners_lps())]).max() < 0.015 * SPAN
+    assert np.abs(part.voxels - whole.voxels[whole.grid.box_around(part.grid.corners_lps())]).max() < 1e-4 * SPAN
+
+
+def test_a_region_that_cuts_the_slices_has_the_wholes_difference():
+    whole, part = (
+        pipeline.enlarge([Volume(ANATOMY, THICK)], Request(region=r)) for r in ((), [(9, 8, 6), (16, 14, 12)])
+    )
+    expected = whole.difference.voxels[THICK.box_around(part.difference.grid.corners_lps())]
+    assert np.array_equal(part.difference.voxels, expected) and expected.shape == (3, 7, 8)
+    assert part.scans[0].residual < 2 * whole.scans[0].residual
 
 
 def test_the_difference_is_the_input_minus_the_result_scanned_again():
-    result = pipeline.run([Volume(ANATOMY * 500, THICK)], Request(profile="box"))
-    again = Acquisition.named(THICK, "box").observe(result.volume.voxels, result.volume.grid)
+    result = pipeline.enlarge([Volume(ANATOMY * 500, THICK)], Request(profile="box"))
+    again = Acquisition.named(THICK, "box").forward(result.volume.voxels, result.volume.grid)
     assert np.allclose(result.difference.voxels, ANATOMY * 500 - again, atol=1e-3)
-    assert 0 < result.stacks[0].misfit < 0.02
+    assert 0 < result.scans[0].residual < 0.02
 
 
 def test_progress_rises_to_one_and_can_cancel():
     seen = []
-    pipeline.run([Volume(ANATOMY, THICK)], Request(), lambda fraction, stage: seen.append(fraction))
+    pipeline.enlarge([Volume(ANATOMY, THICK)], Request(), lambda fraction, stage: seen.append(fraction))
     assert seen == sorted(seen) and seen[-1] == 1
 
     def cancel(fraction, stage):
@@ -95,4 +145,4 @@ def test_progress_rises_to_one_and_can_cancel():
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        pipeline.run([Volume(ANATOMY, THICK)], Request(), cancel)
+        pipeline.enlarge([Volume(ANATOMY, THICK)], Request(), cancel)

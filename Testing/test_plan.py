@@ -7,7 +7,7 @@ import pytest
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
 from SuperResolutionLib.plan import make_plan
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume.grid import Grid, box_shape
+from SuperResolutionLib.volume.grid import Grid
 
 THICK = Grid.axis_aligned((20, 100, 80), (5, 0.5, 0.5))
 
@@ -28,8 +28,10 @@ def test_the_output_spacing(spacing, options, expected_ijk):
     assert plan.output_bytes == 2 * plan.grid.voxel_count
 
 
-def test_auto_is_mtvnet_for_one_scan_and_the_inr_for_several():
-    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["mtvnet", "inr"]
+def test_auto_is_the_edge_prior_unless_an_option_needs_a_network():
+    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["edge", "edge"]
+    assert make_plan([THICK], "f4", Request(adapt_minutes=1)).method == "mtvnet"
+    assert make_plan([THICK], "f4", Request(inr_preset="paper")).method == "inr"
     with pytest.raises(SuperResolutionError, match="one scan at a time"):
         make_plan([THICK] * 2, "f4", Request(method="mtvnet"))
 
@@ -39,7 +41,7 @@ def test_a_region_is_a_part_of_the_whole_output_with_context_around_it():
     to_whole = plan.grid.index_map_to(make_plan([THICK], "f4", Request()).grid)
     assert np.allclose(to_whole, to_whole.round())
     assert plan.grid.size_ijk == (21, 11, 20)
-    assert (np.array(box_shape(plan.computed)) > plan.grid.shape).all()
+    assert (np.array(plan.domain.shape) > plan.grid.shape).all()
     with pytest.raises(SuperResolutionError, match="outside"):
         make_plan([THICK], "f4", Request(region=[(-50, 0, 0), (-40, 5, 5)]))
 

@@ -26,7 +26,7 @@ def trials(monkeypatch):
         grid = output_grid(volumes[0].grid, request)
         return SimpleNamespace(volume=Volume(resample(volumes[0].voxels, volumes[0].grid, grid), grid), method="spline")
 
-    monkeypatch.setattr(pipeline, "run", interpolate)
+    monkeypatch.setattr(pipeline, "enlarge", interpolate)
     return given
 
 

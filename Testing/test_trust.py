@@ -1,4 +1,9 @@
-"""The default method must not move, lose or invent anything. Values are Hounsfield units, distances millimetres."""
+"""No method may move, lose or invent anything. Values are Hounsfield units, distances millimetres.
+
+No profile is given, as by default. Each measure that a fault could slip past is also shown to catch a mutant.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,7 +11,9 @@ from scipy import ndimage
 
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.reconstruction import settings
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
@@ -24,42 +31,65 @@ def ball(radius, centre=MIDDLE):
     return (radius + 0.5 - distance(centre)).clip(0, 1)
 
 
-def noise(shape, deviation):
-    return np.random.default_rng(0).normal(0, deviation, shape)
+def texture(shape, deviation, sigma=1.5):
+    values = ndimage.gaussian_filter(np.random.default_rng(7).normal(size=shape), sigma)
+    return deviation * values / values.std()
 
 
 BODY = -1000 + 1040 * ball(27)
 
 
 class Scanner:
-    def __init__(self, spacing, profile, told):
-        self.acquisition = Acquisition.named(FINE.with_spacing(spacing), profile)
-        self.grid = self.acquisition.grid
-        self.request = Request(spacing=1, profile=profile if told else "auto")
+    def __init__(self, method, profile, *spacings):
+        self.profile, self.spacings = profile, spacings
+        self.request = Request(method=method, spacing=1, device="cpu", exact=True)
 
     def scan(self, anatomy, deviation=0):
-        return self.acquisition.observe(anatomy, FINE) + noise(self.grid.shape, deviation)
+        fine, rng, scans = Grid.axis_aligned(anatomy.shape), np.random.default_rng(0), []
+        for grid in map(fine.with_spacing, self.spacings):
+            voxels = Acquisition.named(grid, self.profile).forward(anatomy, fine) + rng.normal(0, deviation, grid.shape)
+            scans.append(Volume(voxels.astype("f4"), grid))
+        return scans
 
-    def restore(self, scan):
-        return pipeline.run([Volume(scan.astype("f4"), self.grid)], self.request).volume.voxels
+    def restore(self, scans):
+        return pipeline.enlarge(scans, self.request).volume.voxels
 
     def __call__(self, anatomy, deviation=0):
         return self.restore(self.scan(anatomy, deviation))
 
+    def interpolated(self, anatomy, deviation=0, order=3):
+        first = self.scan(anatomy, deviation)[0]
+        return resample(first.voxels, first.grid, Grid.axis_aligned(anatomy.shape), order)
 
-@pytest.fixture(
-    params=[((4, 1, 1), "box", False), ((1, 1, 4), "gaussian", True), (2, "gaussian", False), (2, "box", True)],
-    ids=["thick", "thick-told", "isotropic", "isotropic-told"],
-)
+
+SCANS = {"box": ("box", (4, 1, 1)), "gaussian": ("gaussian", (1, 1, 4)), "isotropic": ("gaussian", 2)}
+SCANNERS = {f"{method}-{name}": (method, *scan) for method in ("auto", "inr", "mtvnet") for name, scan in SCANS.items()}
+SCANNERS["merged"] = ("auto", "gaussian", (4, 1, 1), (1, 4, 1), (1, 1, 4))
+
+
+@pytest.fixture(params=SCANNERS)
 def scanner(request):
-    return Scanner(*request.param)
+    return Scanner(*SCANNERS[request.param])
 
 
-@pytest.mark.parametrize("contrast", [-40, 150])
-def test_a_small_lesion_keeps_its_total_contrast(scanner, contrast):
+def lesion_contrast(scanner, restore, contrast, deviation):
+    """Within a lesion of 5 mm, over what B-spline interpolation keeps; and its total, over the truth's."""
     lesion = contrast * ball(2.5)
-    added = scanner(BODY + lesion, 10) - scanner(BODY, 10)
-    assert added[distance() < 10].sum() == pytest.approx(lesion.sum(), rel=0.1)
+    ours, spline = (way(BODY + lesion, deviation) - way(BODY, deviation) for way in (restore, scanner.interpolated))
+    return ours[distance() < 2].mean() / spline[distance() < 2].mean(), ours[distance() < 10].sum() / lesion.sum()
+
+
+@pytest.mark.parametrize(("contrast", "deviation"), [(-40, 10), (40, 25), (15, 3)])
+def test_a_small_faint_lesion_keeps_its_peak_and_its_total(scanner, contrast, deviation):
+    peak, total = lesion_contrast(scanner, scanner, contrast, deviation)
+    assert peak > 0.85 and total == pytest.approx(1, rel=0.1)
+
+
+def test_that_measure_catches_a_prior_that_smooths_too_much(monkeypatch):
+    monkeypatch.setattr(settings, "_NOISE_REGULARISATION", 1.5)
+    scanner = Scanner(*SCANNERS["auto-box"])
+    peak, total = lesion_contrast(scanner, scanner, 40, 25)
+    assert peak < 0.85 and total == pytest.approx(1, rel=0.1)
 
 
 def test_a_ball_keeps_its_volume_and_its_units(scanner):
@@ -68,24 +98,47 @@ def test_a_ball_keeps_its_volume_and_its_units(scanner):
     assert result[distance() < 9].mean() == pytest.approx(300, abs=3)
 
 
-def test_a_ramp_shows_no_seam(scanner):
-    long = Grid.axis_aligned(np.array([136, 72, 136]) // scanner.grid.spacing, scanner.grid.spacing)
+def seam(scanner, monkeypatch):
+    """The largest change, over the texture's range, when the cuts between tiles move."""
+    scans, results = scanner.scan(texture((72, 72, 72), 100)), []
+    for longest in (60, 36):
+        monkeypatch.setattr(lattice, "_LONGEST_EDGE", longest)
+        results.append(scanner.restore(scans))
+    assert not np.array_equal(*results)
+    return np.abs(np.subtract(*results)).max() / np.ptp(results[0])
 
-    def ramp(grid):
-        return grid.to_lps(np.stack(np.indices(grid.shape), -1)) @ [3.0, 1.0, 2.0]
 
-    result = pipeline.run([Volume(ramp(long), long)], scanner.request).volume
-    error = (result.voxels - ramp(result.grid))[12:-12, 12:-12, 12:-12]
-    assert np.abs(error).max() < 0.001 * np.ptp(result.voxels)
+def test_texture_does_not_depend_on_where_tiles_are_cut(scanner, monkeypatch):
+    assert seam(scanner, monkeypatch) < 0.015
 
 
-def test_pure_noise_is_not_amplified(scanner):
-    assert scanner.restore(noise(scanner.grid.shape, 20)).std() <= 20
+def test_that_measure_catches_tiles_without_context(monkeypatch):
+    monkeypatch.setattr("SuperResolutionLib.plan._TILE_CONTEXT_LIMITS", (0, 0))
+    assert seam(Scanner(*SCANNERS["auto-box"]), monkeypatch) > 0.03
+
+
+def test_noise_is_not_amplified(scanner):
+    assert scanner(BODY, 20)[distance() < 18].std() <= 20
 
 
 def test_a_flat_region_gains_no_structure(scanner):
     """Under a thousandth of the step that encloses it."""
     assert scanner(BODY)[distance() < 12].std() < 1
+
+
+def bands(scanner, restore):
+    """In the brain of a head with a skull, from 6 mm below the bone: the largest error."""
+    head = -1000 + 1040 * ball(30) + 1200 * (ball(28) - ball(24))
+    return np.abs(restore(head) - 40)[distance() < 18].max()
+
+
+def test_quiet_tissue_under_a_skull_gains_no_bands(scanner):
+    assert bands(scanner, scanner) < 3
+
+
+def test_that_measure_catches_a_linear_method():
+    scanner = Scanner(*SCANNERS["auto-box"])
+    assert bands(scanner, scanner.interpolated) > 20
 
 
 def test_a_thin_bone_wall_stays_closed(scanner):
@@ -97,20 +150,22 @@ def test_a_thin_bone_wall_stays_closed(scanner):
 @pytest.mark.parametrize("metal", [3071, 20000])
 def test_metal_does_not_ring(scanner, metal):
     """Interpolation leaves a dark halo of several percent of the metal's value, which reads as a loosened implant."""
-    scan = scanner.scan(BODY + (metal - 40) * ball(5))
-    around = distance() < 20
-    halo, spline_halo = (
-        40 - voxels[around].min() for voxels in (scanner.restore(scan), resample(scan, scanner.grid, FINE))
-    )
+    anatomy = BODY + (metal - 40) * ball(5)
+    halo, spline_halo = (40 - way(anatomy)[distance() < 20].min() for way in (scanner, scanner.interpolated))
     assert halo < min(spline_halo, 0.01 * metal)
 
 
-@pytest.mark.parametrize("padding", [-2000, -3024])
-def test_padding_leaves_the_anatomy_alone(scanner, padding):
-    scan = scanner.scan(BODY, 10)
-    centres = scanner.grid.to_lps(np.stack(np.indices(scan.shape), -1))
-    outside = np.hypot(*np.moveaxis(centres[..., :2] - 31.5, -1, 0)) > 31.5
-    padded = scanner.restore(np.where(outside, padding, scan))
-    assert np.abs(padded - scanner.restore(scan))[distance() < 27].mean() < 3
-    assert np.abs(padded - scanner.restore(np.where(outside, -1000, scan)))[distance() < 27].max() < 3
-    assert padded[0, 0, 0] == padding
+def test_padding_leaves_the_anatomy_alone(scanner):
+    def with_corners(scan, value):
+        centres = scan.grid.to_lps(np.stack(np.indices(scan.grid.shape), -1))
+        return replace(scan, voxels=np.where(np.hypot(*(centres[..., :2] - 31.5).T).T > 31.5, value, scan.voxels))
+
+    scans = scanner.scan(BODY, 10)
+    padded, in_air = (scanner.restore([with_corners(scan, value) for scan in scans]) for value in (-3024, -1000))
+    assert np.abs(padded - scanner.restore(scans))[distance() < 27].mean() < 3
+    assert np.abs(padded - in_air)[distance() < 27].max() < 3
+    assert padded[0, 0, 0] == -3024
+
+
+def test_a_magnitude_image_gains_no_negative_values(scanner):
+    assert scanner(texture(FINE.shape, 300).clip(0)).min() >= 0

@@ -70,7 +70,7 @@ def compare(variants, folder):
             spline_error = np.mean((resample(scan.voxels, scan.grid, fine.grid) - fine.voxels) ** 2)
             for name, ablation in variants.items():
                 with ablation():
-                    result = pipeline.run([scan], Request(spacing=fine.grid.spacing_ijk)).volume.voxels
+                    result = pipeline.enlarge([scan], Request(spacing=fine.grid.spacing_ijk)).volume.voxels
                 gains[name].append(10 * np.log10(spline_error / np.mean((result - fine.voxels) ** 2)))
     for name, row in gains.items():
         lost = np.subtract(next(iter(gains.values())), row)
@@ -89,9 +89,9 @@ def rate():
         ("INR", Request(method="inr"), torch.float32),
     ):
         with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOP) as counter:
-            pipeline.run([scan], request)
+            pipeline.enlarge([scan], request)
         started = time.perf_counter()
-        voxel_count = pipeline.run([scan], request).volume.grid.voxel_count
+        voxel_count = pipeline.enlarge([scan], request).volume.grid.voxel_count
         seconds, flop, peak = time.perf_counter() - started, counter.get_total_flops(), peak_rate(cpu, dtype)
         print(
             f"{name:15}{voxel_count / seconds / 1e6:5.2f} M voxels/s, {flop / voxel_count / 1e3:4.0f} kFLOP a voxel, "

@@ -46,7 +46,7 @@ def simulate(head, pixels, pixel_mm, slices):
         motion[:3, 3] = centre + shift - motion[:3, :3] @ centre
         grid = grid.moved(place)
         fine = grid.with_spacing(np.where(thick, 1.0, pixel_mm))
-        voxels = Acquisition.named(grid, "gaussian").observe(sampled(head, fine.moved(motion)), fine)
+        voxels = Acquisition.named(grid, "gaussian").forward(sampled(head, fine.moved(motion)), fine)
         stacks.append(Volume(voxels, grid, f"stack {axis + 1}"))
     return stacks
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import torch
 from inr_common import HEAD, anatomy, gain, job_for, scan_of, timed
-
-from SuperResolutionLib import pipeline
-from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.networks.inr.remainder import FieldRemainder
 from SuperResolutionLib.reconstruction.inr_method import enlarge
 from SuperResolutionLib.reconstruction.single import SCHEDULE, fit_scan
+
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import silent
 

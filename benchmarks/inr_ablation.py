@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from inr_common import TRAINING_VOLUMES, anatomy, gain, job_for, scan_of
-
 from SuperResolutionLib.networks.inr.remainder import FieldRemainder
 from SuperResolutionLib.reconstruction.single import SCHEDULE, fit_scan
+
 from SuperResolutionLib.request import INR_PARTS
 from SuperResolutionLib.runtime.progress import silent
 

@@ -34,7 +34,7 @@ def anatomy(path, edge):
 def scan_of(fine, ratios):
     """Through a Gaussian profile as wide as the spacing."""
     grid = fine.grid.with_spacing(fine.grid.spacing * ratios)
-    return Volume(Acquisition.named(grid, "gaussian").observe(fine.voxels, fine.grid), grid, fine.name)
+    return Volume(Acquisition.named(grid, "gaussian").forward(fine.voxels, fine.grid), grid, fine.name)
 
 
 def job_for(scan, target, **options):

@@ -38,7 +38,7 @@ def pair(path, scale, background=0):
     fine = fine[whole_box(size - size % scale for size in fine.shape)]
     fine = np.pad(fine, [(background * scale, 0), (0, 0), (0, 0)])
     grid = Grid.axis_aligned(fine.shape)
-    return Acquisition.named(grid.with_spacing(scale), "gaussian").observe(fine, grid), fine
+    return Acquisition.named(grid.with_spacing(scale), "gaussian").forward(fine, grid), fine
 
 
 def train(config, pairs, minutes):

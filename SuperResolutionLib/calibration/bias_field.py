@@ -1,4 +1,4 @@
-"""Gain, offset and slowly varying shading: what takes one stack's intensities to the first stack's."""
+"""An offset and a slowly varying gain: what takes one scan's intensities to the first scan's."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from itertools import product
 
 import numpy as np
 
-from ..physics.stack import Stack
+from ..physics.scan import Scan
 from ..volume.resample import resample
 
 _POWERS = np.array([powers for powers in product(range(4), repeat=3) if sum(powers) <= 3])
-SHADING_SPREAD = np.array([1.0, 1.0, *(0.2 / _POWERS[1:].sum(axis=1) ** 2)])
-"""How large each term of `Shading.terms` may plausibly be."""
+BIAS_SPREAD = np.array([1.0, 1.0, *(0.2 / _POWERS[1:].sum(axis=1) ** 2)])
+"""How large each term of `BiasField.terms` may plausibly be."""
 _LEAST_GAIN = 0.02
 _KNOTS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Shading:
+class BiasField:
     """Corrected = offset + gain x value, where the gain is a cubic polynomial of the position."""
 
     low: np.ndarray
@@ -28,8 +28,8 @@ class Shading:
     """The offset, then the polynomial's coefficients."""
 
     @classmethod
-    def neutral(cls, points_lps: np.ndarray) -> Shading:
-        return cls(points_lps.min(axis=0), points_lps.max(axis=0) + 1e-3, np.eye(1, len(SHADING_SPREAD), 1)[0])
+    def neutral(cls, points_lps: np.ndarray) -> BiasField:
+        return cls(points_lps.min(axis=0), points_lps.max(axis=0) + 1e-3, np.eye(1, len(BIAS_SPREAD), 1)[0])
 
     def gain(self, points_lps: np.ndarray) -> np.ndarray:
         return np.maximum(self._monomials(points_lps) @ self.terms[1:], _LEAST_GAIN)
@@ -39,13 +39,16 @@ class Shading:
         values = (corrected - self.terms[0]) / self.gain(points_lps)
         return np.column_stack([np.ones(len(values)), self._monomials(points_lps) * values[:, None]])
 
-    def corrected(self, stack: Stack) -> Stack:
-        grid = stack.grid
+    def corrected(self, scan: Scan) -> Scan:
+        grid = scan.grid
         knots = grid.with_spacing(grid.spacing * np.maximum(np.divide(grid.shape, _KNOTS), 1))
         gains = self.gain(knots.to_lps(np.indices(knots.shape).reshape(3, -1).T)).reshape(knots.shape)
         gain = float(self.gain((self.low + self.high)[None] / 2)[0])
-        voxels = stack.voxels * resample(gains.astype(np.float32), knots, grid) + np.float32(self.terms[0])
-        return replace(stack, voxels=voxels, noise=stack.noise * gain, gain=stack.gain * gain)
+        gains = resample(gains.astype(np.float32), knots, grid)
+        if uneven := scan.acquisition.uneven:
+            gains = gains.take(np.rint(uneven.positions).astype(int), uneven.axis, mode="clip")
+        voxels = scan.voxels * gains + np.float32(self.terms[0])
+        return replace(scan, voxels=voxels, noise=scan.noise * gain, gain=scan.gain * gain)
 
     def _monomials(self, points_lps: np.ndarray) -> np.ndarray:
         place = (2 * (points_lps - self.low) / (self.high - self.low) - 1).clip(-1, 1)

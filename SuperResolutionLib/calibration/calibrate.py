@@ -1,185 +1,102 @@
-"""Bring several stacks into one frame and one intensity scale, and refuse those that cannot belong."""
+"""Volumes in, calibrated scans out. This is global, and finishes before any tile is solved."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..job import Job
-from ..physics.stack import Stack
-from ..runtime.progress import Progress, part_of
-from .bias_field import SHADING_SPREAD, Shading
-from .crossings import Crossings, find_crossings, spline_coefficients
-from .outliers import check_belonging, robust_weights, slice_trust
-from .profiles import estimate_profiles, first_guesses
-from .region import Region
-
-_CROSSINGS = 9000
-"""Shared among the pairs."""
-_LEAST_CROSSINGS = 30
-_MOST_ROUNDS = 12
-_SETTLED = 0.02
-"""Of an output voxel."""
-_STILL = 0.06
-"""A motion below this share of an output voxel is taken as none, which spares the stack from being resampled."""
-_MOTION_SPREAD = 2.0
-"""In output voxels, for one round."""
-_NOTED_DISAGREEMENT = 0.04
-_UNKNOWNS = 6 + len(SHADING_SPREAD)
+from ..physics.noise import sample_blocks, white_noise
+from ..physics.scan import Scan
+from ..plan import Plan
+from ..result import ScanReport
+from ..runtime.progress import Progress
+from ..volume.grid import Grid, whole_box, widened
+from ..volume.intensity import IntensityScale, NormalisedView
+from ..volume.slices import AcquiredSlices
+from ..volume.volume import Volume
+from .assumptions import assume, describe_profile
+from .interleave import deinterleaved
+from .zigzag import realigned
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    stacks: list[Stack]
-    disagreement: list[float]
-    """For each stack, the typical difference from the others where they cross, as a share of the intensity range."""
-
-    @property
-    def notes(self) -> list[str]:
-        notes = [
-            f"{count} slice(s) of {stack.name} contradict the other inputs and were left out."
-            for stack in self.stacks
-            if (count := np.count_nonzero(stack.trust[stack.thick_axis] == 0))
-        ]
-        if (worst := max(self.disagreement)) > _NOTED_DISAGREEMENT:
-            notes.append(
-                f"Once aligned, the inputs still differ by {worst:.0%} of their range. Noise or motion between "
-                "slices, which is not corrected, makes the result softer."
-            )
-        return notes
+    scans: list[Scan]
+    """Nowhere finer than the output. A single scan stays on disk if it was there."""
+    reports: list[ScanReport]
+    """Without their residuals."""
+    notes: list[str]
 
 
-def calibrate(job: Job, region: Region, progress: Progress) -> Calibration:
-    from .registration import register  # SimpleITK is needed for nothing else
+def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progress: Progress) -> Calibration:
+    options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
+    described = [describe(volume, *option) for volume, option in zip(volumes, options, strict=True)]
+    scans, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
+    motions = [(0.0, 0.0)]
+    if len(scans) == 1:
+        scans = [scans[0].no_finer_than(plan.domain)]
+    else:
+        from .alignment import align
+        from .region import Region
 
-    stacks = [Stack.of(scan, job.target) for scan in job.scans]
-    for index in range(1, len(stacks)):
-        progress(0.3 * index / len(stacks), "Aligning")
-        stacks[index] = replace(stacks[index], motion=register(stacks[0], stacks[index], region))
-
-    comparison = _Comparison(job, stacks, region)
-    for number in range(_MOST_ROUNDS):
-        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 1])))
-        if number == 0:
-            comparison.adjust(move=False)
-        else:
-            comparison.measure_profiles()
-        if comparison.adjust(move=True) < _SETTLED and number >= 2:
-            break
-    comparison.cross(part_of(progress, 1, 1))
-    trusts = slice_trust(comparison.stacks, comparison.crossings, comparison.differences())
-    for index, crossing in enumerate(comparison.crossings[: len(stacks) - 1], 1):
-        sound = trusts[0][crossing.runs[0].slices] * trusts[index][crossing.runs[1].slices] > 0
-        check_belonging(stacks[index], stacks[0], comparison.corrected(crossing)[0][:, sound])
-
-    stacks = []
-    for stack, shading, trust in zip(comparison.stacks, comparison.shadings, trusts, strict=True):
-        if region.displacement(stack.motion) < _STILL * comparison.voxel:
-            stack = replace(stack, motion=np.eye(4))
-        stacks.append(_without_faulty(shading.corrected(stack), trust))
-    return Calibration(stacks, comparison.disagreement())
+        region = Region(plan.grid, mask)
+        scans, more = align([_for_merging(scan, plan.domain) for scan in scans], plan.domain, region, progress)
+        motions, notes = [region.size_of(scan.motion) for scan in scans], notes + more
+    reports = []
+    for scan, (_, reason, _), motion in zip(scans, described, motions, strict=True):
+        reason = "as measured where the series cross" if scan.profile_source == "estimated" else reason
+        sentence = describe_profile(scan.acquisition, scan.slice_axis, reason, scan.thickness_source)
+        reports.append(ScanReport(scan.name, 0.0, *motion, sentence, scan.profile_source))
+    return Calibration(scans, reports, notes)
 
 
-def _without_faulty(stack: Stack, trust: np.ndarray) -> Stack:
-    """Slices with no trust are replaced by their neighbours, so that they do not reach even the first estimate."""
-    slices, sound = np.moveaxis(stack.voxels, stack.thick_axis, 0), np.flatnonzero(trust)
-    for index in np.flatnonzero(trust == 0) if sound.size else ():
-        slices[index] = slices[sound[np.argsort(np.abs(sound - index))[:2]]].mean(axis=0)
-    return stack.with_trust(stack.thick_axis, trust)
+def describe(volume: Volume, profile: str = "auto", thickness: float | None = None) -> tuple[Scan, str, list[str]]:
+    """What one volume says of itself: the scan, the reason for its profile, and notes.
+
+    All of the volume is sampled, so that a region comes out as it would within the whole result.
+    """
+    slices = volume.voxels if isinstance(volume.voxels, AcquiredSlices) else None
+    assumed = assume(volume.grid, volume.header, profile, thickness, volume.name, slices)
+    intensity, axis = IntensityScale.measure(volume), 0 if slices else volume.grid.thick_axis
+    voxels: Any = NormalisedView(volume.acquired, intensity)
+    blocks, notes = sample_blocks(voxels), assumed.notes
+    if evened := deinterleaved(voxels, axis):
+        voxels = evened
+        notes.append(
+            f"The slices of {volume.name} are brighter and darker by turns, by {evened.amplitude:.1%} of its range; "
+            "that was evened out."
+        )
+    if assumed.is_sliced and (moved := realigned(voxels, axis)):
+        voxels, pixel = moved, np.delete(volume.grid.spacing, axis)
+        notes.append(
+            f"The slices of {volume.name} lie to one side and the other by turns, by up to "
+            f"{np.linalg.norm(moved.shifts * pixel, axis=1).max():.2g} mm; they were moved into line."
+        )
+    assumed = assumed.checked_against(voxels, axis)
+    scan = Scan(
+        volume.name,
+        voxels,
+        assumed.acquisition,
+        axis,
+        assumed.profile_source,
+        assumed.thickness_source,
+        white_noise(blocks),
+        intensity,
+        tuple(np.ones(size, np.float32) for size in voxels.shape),
+    )
+    return scan, assumed.reason, notes
 
 
-class _Comparison:
-    """The stacks' motions, shadings and profiles, as they are being improved. The first stack is the reference."""
-
-    def __init__(self, job: Job, stacks: list[Stack], region: Region) -> None:
-        self._region = region
-        self.voxel = float(job.target.spacing.min())
-        self.crossings: list[Crossings] = []
-        """The first stack's with each other stack, in order, and then the rest."""
-        self.shadings: list[Shading] = []
-        self._splines = [spline_coefficients(stack) for stack in stacks]
-        told = job.request.thicknesses_for(len(stacks))
-        self._free = [(not scan.profile_known, mm is None) for scan, mm in zip(job.scans, told, strict=True)]
-        self.stacks = first_guesses(stacks, self._free)
-
-    def cross(self, progress: Progress) -> None:
-        pairs = list(combinations(range(len(self.stacks)), 2))
-        self.crossings = []
-        for number, pair in enumerate(pairs):
-            progress(number / len(pairs), "Aligning")
-            count = _CROSSINGS // (max(len(self.stacks) - 1, 2) if pair[0] == 0 else len(pairs))
-            crossing = find_crossings(pair, self.stacks, self._splines, self._region, self.voxel, count)
-            if len(crossing.points) >= _LEAST_CROSSINGS:
-                self.crossings.append(crossing)
-            elif pair[0] == 0:
-                raise SuperResolutionError(
-                    f"{self.stacks[pair[1]].name} overlaps {self.stacks[0].name} too little, within the region or "
-                    "mask, to be aligned with it; leave it out"
-                )
-        with_first = self.crossings[: len(self.stacks) - 1]
-        self.shadings = self.shadings or [Shading.neutral(c.points) for c in (with_first[0], *with_first)]
-
-    def corrected(self, crossing: Crossings) -> tuple[np.ndarray, np.ndarray]:
-        """`Crossings.blurred`, on the first stack's intensity scale."""
-        values, gradients = crossing.blurred(self.stacks)
-        gains = np.stack([self.shadings[index].gain(crossing.points) for index in crossing.pair])
-        offsets = np.array([[self.shadings[index].terms[0]] for index in crossing.pair])
-        return values * gains + offsets, gradients * gains[..., None]
-
-    def differences(self) -> list[np.ndarray]:
-        return [np.subtract(*self.corrected(crossing)[0]) for crossing in self.crossings]
-
-    def disagreement(self) -> list[float]:
-        """With each stack's closest match, among those that cross it if any does."""
-        pairs = zip(self.crossings, self.differences(), strict=True)
-        ranked = sorted((not c.is_crossing, robust_weights(difference)[1], c.pair) for c, difference in pairs)
-        return [next(spread for _, spread, pair in ranked if index in pair) for index in range(len(self.stacks))]
-
-    def measure_profiles(self) -> None:
-        if not any(shape for shape, _ in self._free):
-            return
-        runs = []
-        for crossing, difference in zip(self.crossings, self.differences(), strict=True):
-            sides = zip(crossing.runs, (self.shadings[index] for index in crossing.pair), strict=True)
-            values = np.hstack([run.values * s.gain(crossing.points)[:, None] + s.terms[0] for run, s in sides])
-            weights = robust_weights(difference)[0]
-            runs.append(values * np.sqrt(weights / weights.sum())[:, None])
-        self.stacks = estimate_profiles(self.stacks, self.crossings, runs, self._free)
-
-    def adjust(self, move: bool) -> float:
-        """One robust Gauss-Newton step for all shadings and motions. Gives the largest move, in output voxels."""
-        count = len(self.stacks)
-        spread = np.concatenate([np.full(6, _MOTION_SPREAD * self.voxel if move else 1e-9), SHADING_SPREAD])
-        drift = [np.concatenate([np.zeros(8), shading.terms[2:]]) for shading in self.shadings]
-        normal = np.diag(np.tile(spread**-2, count))
-        slope = normal @ np.concatenate(drift)
-        for crossing in self.crossings:
-            values, gradients = self.corrected(crossing)
-            difference = values[0] - values[1]
-            weights, scale = robust_weights(difference)
-            moving = -self._region.motion_slopes(crossing.points, self._gradient(crossing, gradients))
-            by_stack = np.zeros((len(difference), count, _UNKNOWNS))
-            for sign, index in zip((1, -1), crossing.pair, strict=True):
-                # Taken at a stack's own values, which hold its errors, the slopes would shrink its gain towards zero.
-                brightening = self.shadings[index].slopes(crossing.points, values.mean(axis=0))
-                by_stack[:, index] = sign * np.hstack([moving, brightening])
-            slopes = by_stack.reshape(len(difference), -1)
-            # Neighbouring crossings share their errors, so they count as a few hundred independent ones.
-            weighted = slopes.T * (weights * 300 / len(weights) / scale**2)
-            normal += weighted @ slopes
-            slope += weighted @ difference
-        steps = -np.linalg.solve(normal[_UNKNOWNS:, _UNKNOWNS:], slope[_UNKNOWNS:]).reshape(-1, _UNKNOWNS)
-        for index, step in enumerate(steps, 1):
-            stack, shading = self.stacks[index], self.shadings[index]
-            self.stacks[index] = replace(stack, motion=self._region.motion(step[:6]) @ stack.motion)
-            self.shadings[index] = replace(shading, terms=shading.terms + step[6:])
-        return float(np.linalg.norm(steps[:, :6], axis=1).max()) / self.voxel
-
-    def _gradient(self, crossing: Crossings, gradients: np.ndarray) -> np.ndarray:
-        """Each direction from the stack that is sharp along it."""
-        normals = (self.stacks[index].normal for index in crossing.pair)
-        sharp = [np.eye(3) - 0.95 * np.outer(normal, normal) for normal in normals]
-        return (gradients[0] @ sharp[0] + gradients[1] @ sharp[1]) @ np.linalg.inv(sharp[0] + sharp[1])
+def _for_merging(scan: Scan, target: Grid) -> Scan:
+    """The part that bears on the target, in memory and on its axes."""
+    if scan.grid.box_around(target.corners_lps()) is None:
+        raise SuperResolutionError(f"{scan.name} does not overlap the first input or the region; leave it out")
+    # Another series is sharp across these slices, so their thickness counts even at an output no finer than them.
+    scan = scan.with_slice_profile(replace(scan.slice_profile, fades=scan.thickness_source == "default"))
+    reach = widened(scan.acquisition.samples_within(target), 1, scan.acquisition.shape)
+    scan = scan.cropped(reach).rotated_to(target).no_finer_than(target)
+    return scan.cropped(whole_box(scan.acquisition.shape))

@@ -1,4 +1,4 @@
-"""Where two stacks measure the same thing.
+"""Where two scans measure the same thing.
 
 Along the line where two slices cross, each is sharp in the direction in which the other is thick. Blur each with the
 other's slice profile and the two must be equal, with no interpolation between slices and so no aliasing. That one
@@ -13,8 +13,8 @@ from functools import lru_cache
 import numpy as np
 from scipy import ndimage
 
-from ..physics.acquisition import Profile, profile_matrix
-from ..physics.stack import Stack
+from ..physics.profile import Profile, profile_matrix
+from ..physics.scan import Scan
 from .region import Region, is_within
 
 _LEAST_SINE = 0.35
@@ -26,7 +26,7 @@ _MOST_TAPS = 33
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """One stack's values along short lines through the crossings, across the other stack's slices."""
+    """One scan's values along short lines through the crossings, across the other scan's slices."""
 
     values: np.ndarray
     """[crossing, tap]."""
@@ -35,9 +35,9 @@ class Runs:
     slices: np.ndarray
     """The slice of each crossing."""
     offsets: np.ndarray
-    """Of the taps from the other stack's slice centre, in taps."""
+    """Of the taps from the other scan's slice centre, in taps."""
     ratio: float
-    """The other stack's slice spacing, in taps."""
+    """The other scan's slice spacing, in taps."""
 
     def weights(self, profile: Profile) -> np.ndarray:
         return _tap_weights(round(-self.offsets[0], 6), len(self.offsets), round(self.ratio, 6), profile)
@@ -59,26 +59,26 @@ class Crossings:
 
     @property
     def is_crossing(self) -> bool:
-        """False for stacks that are about parallel, which can be compared only by interpolating between slices."""
+        """False for scans that are about parallel, which can be compared only by interpolating between slices."""
         return self.sine > _LEAST_SINE
 
-    def blurred(self, stacks: list[Stack]) -> tuple[np.ndarray, np.ndarray]:
-        """[2, crossing]: each stack seen through the other's profile; and [2, crossing, 3], its gradient."""
-        others = (stacks[index] for index in self.pair[::-1])
-        weights = [run.weights(s.profiles[s.thick_axis]) for run, s in zip(self.runs, others, strict=True)]
+    def blurred(self, scans: list[Scan]) -> tuple[np.ndarray, np.ndarray]:
+        """[2, crossing]: each scan seen through the other's profile; and [2, crossing, 3], its gradient."""
+        others = (scans[index] for index in self.pair[::-1])
+        weights = [run.weights(s.slice_profile) for run, s in zip(self.runs, others, strict=True)]
         pairs = list(zip(self.runs, weights, strict=True))
         return np.stack([run.values @ w for run, w in pairs]), np.stack([w @ run.gradients for run, w in pairs])
 
 
-def spline_coefficients(stack: Stack) -> np.ndarray:
-    return ndimage.spline_filter(stack.voxels, output=np.float32, mode="reflect")
+def spline_coefficients(scan: Scan) -> np.ndarray:
+    return ndimage.spline_filter(scan.voxels, output=np.float32, mode="reflect")
 
 
 def find_crossings(
-    pair: tuple[int, int], stacks: list[Stack], splines: list[np.ndarray], region: Region, voxel: float, count: int
+    pair: tuple[int, int], scans: list[Scan], splines: list[np.ndarray], region: Region, voxel: float, count: int
 ) -> Crossings:
     """Up to `count` crossings within the region. `voxel` is the output's spacing in mm."""
-    first, second = (stacks[index] for index in pair)
+    first, second = (scans[index] for index in pair)
     sine = float(np.linalg.norm(np.cross(first.normal, second.normal)))
     points = _on_slices(region.draw(4 * count), [first, second] if sine > _LEAST_SINE else [second])
     along = np.linalg.svd([first.normal, second.normal])[2][2]  # within both slices
@@ -86,33 +86,33 @@ def find_crossings(
     points = (points[:, None] + np.outer([-0.5, 0.5], apart * along)).reshape(-1, 3)
     lines = [_line(first, second, sine, voxel), _line(second, first, sine, voxel)]
     usable = region.contains(points)
-    for stack, (direction, _, ratio) in zip((first, second), lines, strict=True):
+    for scan, (direction, _, ratio) in zip((first, second), lines, strict=True):
         for end in (-1, 1) if sine > _LEAST_SINE else (-0.49, 0.49):
-            usable &= is_within(stack.grid, stack.grid.to_index(points + end * ratio * direction))
+            usable &= is_within(scan.grid, scan.grid.to_index(points + end * ratio * direction))
     points = points[usable.reshape(-1, 2).all(axis=1).repeat(2)][: count // 2 * 2]
-    a, b = (_runs(stacks[index], splines[index], points, *line) for index, line in zip(pair, lines, strict=True))
+    a, b = (_runs(scans[index], splines[index], points, *line) for index, line in zip(pair, lines, strict=True))
     return Crossings(pair, points, (a, b), sine)
 
 
-def _on_slices(points: np.ndarray, stacks: list[Stack]) -> np.ndarray:
-    """Each point moved, by the shortest way, onto the nearest slice of every stack."""
-    to_slice = np.stack([np.linalg.inv(stack.grid.index_to_lps)[stack.thick_axis] for stack in stacks])
+def _on_slices(points: np.ndarray, scans: list[Scan]) -> np.ndarray:
+    """Each point moved, by the shortest way, onto the nearest slice of every scan."""
+    to_slice = np.stack([np.linalg.inv(scan.grid.index_to_lps)[scan.slice_axis] for scan in scans])
     slices = points @ to_slice[:, :3].T + to_slice[:, 3]
     return points + (np.rint(slices) - slices) @ np.linalg.pinv(to_slice[:, :3]).T
 
 
-def _slice_of(stack: Stack, points: np.ndarray) -> np.ndarray:
-    index = np.rint(stack.grid.to_index(points)[:, stack.thick_axis]).astype(int)
-    return index.clip(0, stack.grid.shape[stack.thick_axis] - 1)
+def _slice_of(scan: Scan, points: np.ndarray) -> np.ndarray:
+    index = np.rint(scan.grid.to_index(points)[:, scan.slice_axis]).astype(int)
+    return index.clip(0, scan.grid.shape[scan.slice_axis] - 1)
 
 
-def _line(stack: Stack, other: Stack, sine: float, voxel: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """The step between taps in LPS, their offsets, and the other stack's slice spacing in taps."""
+def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """The step between taps in LPS, their offsets, and the other scan's slice spacing in taps."""
     direction = other.normal
-    if sine > _LEAST_SINE and abs(np.log(stack.slice_spacing / other.slice_spacing)) < np.log(1.5):
+    if sine > _LEAST_SINE and abs(np.log(scan.slice_spacing / other.slice_spacing)) < np.log(1.5):
         # At any angle, a slice blurred within its plane by about its own thickness has a round blur, as has the other.
-        direction = (direction - (direction @ stack.normal) * stack.normal) / sine
-    reach = _RUN_THICKNESSES * other.slice_spacing * max(other.profiles[other.thick_axis].fill, 1.0)
+        direction = (direction - (direction @ scan.normal) * scan.normal) / sine
+    reach = _RUN_THICKNESSES * other.slice_spacing * max(other.slice_profile.fill, 1.0)
     step = max(voxel, 2 * reach / _MOST_TAPS)
     ratio = other.slice_spacing / step
     # Taps sit where output voxels would, so that an estimated profile means the same in the fit.
@@ -122,17 +122,17 @@ def _line(stack: Stack, other: Stack, sine: float, voxel: float) -> tuple[np.nda
 
 
 def _runs(
-    stack: Stack, spline: np.ndarray, points: np.ndarray, step: np.ndarray, offsets: np.ndarray, ratio: float
+    scan: Scan, spline: np.ndarray, points: np.ndarray, step: np.ndarray, offsets: np.ndarray, ratio: float
 ) -> Runs:
-    to_index = np.linalg.inv(stack.grid.index_to_lps)[:3, :3]
-    indices = stack.grid.to_index(points).T[..., None] + (to_index @ step)[:, None, None] * offsets
+    to_index = np.linalg.inv(scan.grid.index_to_lps)[:3, :3]
+    indices = scan.grid.to_index(points).T[..., None] + (to_index @ step)[:, None, None] * offsets
     values = ndimage.map_coordinates(spline, indices, prefilter=False, mode="reflect")
-    last = np.subtract(stack.grid.shape, 1)
+    last = np.subtract(scan.grid.shape, 1)
     nearest = np.rint(indices).astype(int).clip(0, last[:, None, None])
-    flat = np.ravel_multi_index(tuple(nearest), stack.grid.shape)
+    flat = np.ravel_multi_index(tuple(nearest), scan.grid.shape)
     strides = np.array(spline.strides) // spline.itemsize
     slopes = [
         spline.take(flat + stride * (index < end)) - spline.take(flat - stride * (index > 0))
         for stride, index, end in zip(strides, nearest, last, strict=True)
     ]
-    return Runs(values, np.stack(slopes, axis=-1) @ (to_index / 2), _slice_of(stack, points), offsets, ratio)
+    return Runs(values, np.stack(slopes, axis=-1) @ (to_index / 2), _slice_of(scan, points), offsets, ratio)

@@ -1,4 +1,4 @@
-"""What does not fit: single crossings, corrupt slices, and whole stacks."""
+"""What does not fit: single crossings, corrupt slices, and whole scans."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..physics.stack import Stack
+from ..physics.scan import Scan
 from .crossings import Crossings
 
 _FAULTY_TIMES = 4.0
@@ -15,10 +15,10 @@ _FAULTY_LEAST = 0.03
 """A slice is corrupt if it disagrees this many times more than most, and by at least this share of the range."""
 _LEAST_CROSSINGS = 8
 _LEAST_LIKENESS = 0.38
-"""Real fetal stacks, with motion between slices, reach 0.5 to 0.7; failed alignments stay near 0.1."""
+"""Real fetal scans, with motion between slices, reach 0.5 to 0.7; failed alignments stay near 0.1."""
 _CONTRAST_LEAST = 0.03
 _CONTRAST_SHARE = 0.37
-"""Of the whole difference. T1, T2 and FLAIR of one head differ by 0.45 or more; misaligned stacks, by 0.1 to 0.3."""
+"""Of the whole difference. T1, T2 and FLAIR of one head differ by 0.45 or more; misaligned scans, by 0.1 to 0.3."""
 
 
 def robust_weights(differences: np.ndarray) -> tuple[np.ndarray, float]:
@@ -27,15 +27,15 @@ def robust_weights(differences: np.ndarray) -> tuple[np.ndarray, float]:
     return 1 / (1 + (differences / (3 * scale)) ** 2), scale
 
 
-def slice_trust(
-    stacks: Sequence[Stack], crossings: Sequence[Crossings], differences: Sequence[np.ndarray]
+def slice_weights(
+    scans: Sequence[Scan], crossings: Sequence[Crossings], differences: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """A weight for each slice of each stack: 0 if it is corrupt, and below 1 if it agrees worse than most.
+    """A weight for each slice of each scan: 0 if it is corrupt, and below 1 if it agrees worse than most.
 
     A corrupt slice disagrees wherever it is crossed, and a sound one only where it meets the corrupt one. So the worst
     goes first, and its crossings no longer count against the others.
     """
-    counts = [stack.grid.shape[stack.thick_axis] for stack in stacks]
+    counts = [scan.grid.shape[scan.slice_axis] for scan in scans]
     firsts = np.cumsum([0, *counts])
     slices = np.hstack([[firsts[i] + run.slices for i, run in zip(c.pair, c.runs, strict=True)] for c in crossings])
     # Of two parallel slices that differ, nothing says which is wrong.
@@ -55,18 +55,14 @@ def slice_trust(
     return np.split(~faulty * (tolerated / np.maximum(errors, tolerated)) ** 2, firsts[1:-1])
 
 
-def check_belonging(stack: Stack, first: Stack, values: np.ndarray) -> None:
-    """Refuse a stack unless `values`, [2, crossing] from the first stack and this one, show the same anatomy alike."""
+def check_belonging(scan: Scan, first: Scan, values: np.ndarray) -> None:
+    """Refuse a scan unless `values`, [2, crossing] from the first scan and this one, show the same anatomy alike."""
     blank = np.ptp(values, axis=1) < 1e-3 if values.size else np.zeros(2, bool)
     if blank.all():
         return
     if blank.any():
         raise SuperResolutionError(
-            f"{(first if blank[0] else stack).name} is blank where the inputs overlap; leave it out"
-        )
-    if values.size and _has_other_contrast(values):
-        raise SuperResolutionError(
-            f"{stack.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind"
+            f"{(first if blank[0] else scan).name} is blank where the inputs overlap; leave it out"
         )
     # Roots keep a few strong edges, such as the skin, from vouching for all that lies within.
     steps = values[:, ::2] - values[:, 1::2]
@@ -74,14 +70,18 @@ def check_belonging(stack: Stack, first: Stack, values: np.ndarray) -> None:
     likeness = detail[0] @ detail[1] / (np.linalg.norm(detail, axis=1).prod() + 1e-12)
     if likeness < _LEAST_LIKENESS:
         raise SuperResolutionError(
-            f"{stack.name} could not be aligned with {first.name}: detail matches by only {max(likeness, 0):.0%}, "
+            f"{scan.name} could not be aligned with {first.name}: detail matches by only {max(likeness, 0):.0%}, "
             "so it moved too far, shows other anatomy or has another contrast; leave it out, or choose a region or "
             "mask around anatomy that moved as one"
+        )
+    if _has_other_contrast(values):
+        raise SuperResolutionError(
+            f"{scan.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind"
         )
 
 
 def _has_other_contrast(values: np.ndarray) -> bool:
-    """Noise and misalignment make either stack the brighter by turns; another contrast does so tissue by tissue."""
+    """Noise and misalignment make either scan the brighter by turns; another contrast does so tissue by tissue."""
     level, difference = values.mean(axis=0), values[0] - values[1]
     low, high = np.quantile(level, [0.01, 0.99])
     bins = np.digitize(level, np.linspace(low, high, 11)[1:-1])

@@ -6,34 +6,31 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ..errors import SuperResolutionError
-from ..job import Job
-from ..volume.grid import Grid, as_box
+from ..volume.grid import Grid, as_box, whole_box
+from ..volume.volume import Volume
 
 _LEAST_SHARE = 1e-3
 
 
 class Region:
-    """The output, without the context that is computed around a chosen region, and within the mask if there is one."""
+    """The output, within the mask if there is one."""
 
-    def __init__(self, job: Job) -> None:
-        box = job.target.box_around(job.request.region) if job.request.region else None
-        self._grid = job.target if box is None else job.target.cropped(box)
+    def __init__(self, output: Grid, mask: Volume | None) -> None:
+        self._grid = output
         self._mask: tuple[np.ndarray, Grid] | None = None
-        if job.mask is not None:
-            marked = np.nan_to_num(np.asarray(job.mask.voxels)) != 0
+        if mask is not None:
+            marked = np.nan_to_num(np.asarray(mask.voxels[whole_box(mask.grid.shape)])) != 0
             spans = [np.flatnonzero(marked.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
             if not spans[0].size:
-                raise SuperResolutionError(
-                    f"the mask {job.mask.name} is empty; mark the anatomy to align, or leave it out"
-                )
-            bounds = job.mask.grid.cropped(as_box((s[0] for s in spans), (s[-1] + 1 for s in spans)))
-            self._mask = marked, job.mask.grid
+                raise SuperResolutionError(f"the mask {mask.name} is empty; mark the anatomy to align, or leave it out")
+            bounds = mask.grid.cropped(as_box((s[0] for s in spans), (s[-1] + 1 for s in spans)))
+            self._mask = marked, mask.grid
             box = self._grid.box_around(bounds.corners_lps())
             self._grid = self._grid if box is None else self._grid.cropped(box)
         points = self.draw(20_000)
-        if job.mask is not None and len(points) < _LEAST_SHARE * 20_000:
+        if mask is not None and len(points) < _LEAST_SHARE * 20_000:
             raise SuperResolutionError(
-                f"the mask {job.mask.name} marks next to nothing within the output; check its position"
+                f"the mask {mask.name} marks next to nothing within the output; check its position"
             )
         self.centre = points.mean(axis=0)
         self.radius = float(np.sqrt(points.var(axis=0).sum()))

@@ -1,4 +1,4 @@
-"""A first rigid alignment of one stack to another, on coarse copies, with SimpleITK."""
+"""A first rigid alignment of one scan to another, on coarse copies, with SimpleITK."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 
-from ..physics.stack import Stack
+from ..physics.scan import Scan
 from ..volume.grid import Grid
 from ..volume.resample import resample
 from .region import Region
@@ -17,8 +17,8 @@ _SAMPLES_AN_EDGE = (12, 24)
 _ITERATIONS = 60
 
 
-def register(fixed: Stack, moving: Stack, region: Region) -> np.ndarray:
-    """`Stack.motion` for `moving`; the header's placement, where no better one is found."""
+def register(fixed: Scan, moving: Scan, region: Region) -> np.ndarray:
+    """`Scan.motion` for `moving`; the header's placement, where no better one is found."""
     transform = sitk.Euler3DTransform(region.centre.tolist())
     for samples in _SAMPLES_AN_EDGE:
         step = region.volume ** (1 / 3) / samples
@@ -42,7 +42,7 @@ def register(fixed: Stack, moving: Stack, region: Region) -> np.ndarray:
         try:
             before = method.MetricEvaluate(*images)
             method.Execute(*images)
-        except RuntimeError:  # the stacks slid apart; the comparison that follows judges the placement
+        except RuntimeError:  # the scans slid apart; the comparison that follows judges the placement
             continue
         finally:
             sitk.ProcessObject.SetGlobalWarningDisplay(warnings)
@@ -54,9 +54,9 @@ def register(fixed: Stack, moving: Stack, region: Region) -> np.ndarray:
     return np.linalg.inv(fixed_to_moving)
 
 
-def _coarse(stack: Stack, step: float) -> tuple[np.ndarray, Grid]:
-    grid = stack.grid.with_spacing(np.maximum(stack.grid.spacing, step))
-    return resample(stack.voxels, stack.grid, grid), grid
+def _coarse(scan: Scan, step: float) -> tuple[np.ndarray, Grid]:
+    grid = scan.grid.with_spacing(np.maximum(scan.grid.spacing, step))
+    return resample(scan.voxels, scan.grid, grid), grid
 
 
 def _image(voxels: np.ndarray, grid: Grid) -> Any:

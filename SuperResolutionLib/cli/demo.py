@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
     truth = make_phantom()
     scan = thick_slice_scan(truth, _SLICE_RATIO)
     with progress_bar() as progress:
-        result = pipeline.run(
+        result = pipeline.enlarge(
             [scan], Request(arguments.method, profile=("gaussian",), device=arguments.device), progress
         )
     io.write_volume(scan, scan_file, overwrite=True)

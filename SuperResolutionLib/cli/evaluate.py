@@ -23,7 +23,7 @@ from .main import describe_error, is_users_error
 if TYPE_CHECKING:
     from ..evaluation.comparison import Comparison
 
-_LABELS = {"mtvnet": "MTVNet", "inr": "INR"}
+_LABELS = {"auto": "Edge prior", "mtvnet": "MTVNet", "inr": "INR"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -90,7 +90,7 @@ def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     from ..runtime.device import choose_device
 
     shared = {"profile": arguments.profile if arguments.told else "auto", "device": arguments.device}
-    methods = arguments.method or ([] if arguments.weights else ["mtvnet"])
+    methods = arguments.method or ([] if arguments.weights else ["auto"])
     requests = {_LABELS[method]: Request(method=method, **shared) for method in methods}
     requests |= {f"MTVNet, {path}": Request(method="mtvnet", weights=str(path), **shared) for path in arguments.weights}
     choose_device(arguments.device)

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("method").add_argument
-    add("--method", choices=METHODS, default="auto", help="auto is mtvnet for one scan and inr for several")
+    add("--method", choices=METHODS, default="auto", help="auto is what measures best: the edge prior on plain voxels")
     add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--thickness",
         type=float,
         metavar="MM",
-        help="slice thickness, if not the DICOM header's or the spacing",
+        help="slice thickness, if not the header's or the spacing",
         **each,
     )
     add("--input-spacing", type=options.spacing, metavar="MM|I,J,K", help="replaces the input's own spacing", **each)
@@ -79,7 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--format", choices=_COHORT_FORMATS, help="of the outputs (default nii.gz, and nrrd for a tilted scan)")
 
     add = parser.add_argument_group(
-        "larger than memory", "MTVNet writes .ome.zarr block by block, and resumes."
+        "larger than memory", ".ome.zarr is written block by block, and resumes."
     ).add_argument
     add("--workers", type=options.count, metavar="N", help="worker processes on this computer (default: one a GPU)")
     add("--scheduler", metavar="ADDRESS", help="run the blocks on this Dask cluster, which must share the files")

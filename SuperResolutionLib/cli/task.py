@@ -5,23 +5,24 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from .. import io
 from ..errors import SuperResolutionError, TooLargeError
-from ..frames import Report, plan_frames, run_frames
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
-from ..io.regrid import straight_grid, straightened
-from ..large import fits_blocks
-from ..plan import Plan
+from ..plan import Plan, plan_for
 from ..request import Request
-from ..runtime.progress import Progress, part_of
+from ..result import Result
+from ..runtime.progress import part_of
 from ..volume.grid import Grid
 from . import console
 from .fingerprint import fingerprint
 from .region import region_corners
+
+_METHOD_NAMES = {"edge": "the edge prior", "inr": "inr"}
 
 
 class Task:
@@ -29,76 +30,76 @@ class Task:
         self.inputs, self.output, self.arguments, self.request = inputs, output, arguments, request
 
     def run(self, sources: list[io.Source] | None = None, label: str = "") -> None:
-        started, arguments = time.monotonic(), self.arguments
+        arguments = self.arguments
         files = [file for file in (*self.inputs, arguments.mask, arguments.weights) if file]
         io.check_destination(self.output, inputs=files, overwrite=arguments.overwrite)
-        sources = sources or open_inputs(self.inputs, arguments)
+        with io.claimed(self.output):
+            self._run(sources or open_inputs(self.inputs, arguments), label)
+
+    def _run(self, sources: list[io.Source], label: str) -> None:
+        started, arguments = time.monotonic(), self.arguments
         mask = io.read_volume(arguments.mask) if arguments.mask else None
         request = self.request
         if arguments.region:
             request = replace(request, region=tuple(region_corners(arguments.region, sources[0].grid)))
         # The result lies on the first input's axes, so no other input needs straightening.
-        grids = [straight_grid(sources[0].grid) if arguments.straighten else sources[0].grid]
-        plan = plan_frames(sources, request, grids + [source.grid for source in sources[1:]])
-        in_blocks = self._choose_path(plan, could=mask is None and fits_blocks(sources, request, plan))
+        sources[0] = io.straightened_for(sources[0], self.output, always=arguments.straighten)
+        first, inputs = sources[0], [source.frames for source in sources]
+        plan = plan_for(inputs, request, mask)
+        in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
-        notes = check_capacity(self.output, plan.grid, sources[0].dtype, len(sources[0].frames), share=not in_blocks)
+        notes = check_capacity(
+            self.output, plan.grid, first.dtype, len(first.frames), share=not in_blocks, forms=first.forms
+        )
 
         for source in sources:
             self._say(f"{source.name}: {_describe(source.grid, len(source.frames))}", *source.notes)
         with console.progress_bar(label, shown=not arguments.quiet) as progress:
             progress(0.0, "Reading")
-            if grids[0] is not sources[0].grid:
-                sources[0] = replace(sources[0], frames=tuple(map(straightened, sources[0].in_memory().frames)))
-            if in_blocks:
-                report = self._run_in_blocks(sources[0], request, progress)
-            else:
-                # For a region, only the part that is needed is read from a file that allows it.
-                sources = [
-                    source if request.region and source.random_access else source.in_memory() for source in sources
-                ]
-                result, report = run_frames(sources, request, part_of(progress, 0.0, 0.99), mask)
+            from .. import pipeline  # it brings scipy, so refusals come first
+
+            with self._zarr_sink(request) if in_blocks else nullcontext() as sink:
+                result = pipeline.run(plan, inputs, sink, part_of(progress, 0.0, 0.99), mask=mask)
+            if not in_blocks:
                 progress(0.99, "Writing")
-                io.write_source(result, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
-        self._say(*report.notes, *notes, *_stack_lines(report))
-        method = f"{report.method} ({report.weights})" if report.weights else report.method
+                made = replace(first, frames=result.frames, notes=())
+                io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
+        self._say(*result.notes, *notes, *_scan_lines(result))
+        method = f"{result.method} ({result.weights})" if result.weights else _METHOD_NAMES[result.method]
         self._say(
-            f"Wrote {self.output}: {_describe(plan.grid, len(sources[0].frames))}, "
-            f"by {method} on {report.device} in {time.monotonic() - started:.1f} s"
+            f"Wrote {self.output}: {_describe(plan.grid, len(first.frames))}, "
+            f"by {method} on {result.device} in {time.monotonic() - started:.1f} s"
         )
 
-    def _choose_path(self, plan: Plan, could: bool) -> bool:
-        """Whether to work block by block. Refuses a job that fits neither way."""
-        if could and output_format(self.output) == "OME-Zarr":
+    def _is_in_blocks(self, plan: Plan) -> bool:
+        """Refuses a job that fits neither in blocks nor in memory."""
+        if plan.by_blocks and output_format(self.output) == "OME-Zarr":
             return True
         if self.arguments.workers or self.arguments.scheduler or self.arguments.block_size:
             raise SuperResolutionError(
-                "--workers, --scheduler and --block-size are for enlarging one 3D scan into .ome.zarr with MTVNet, "
-                "without adapting and with no axis made coarser"
+                "--workers, --scheduler and --block-size are for a 3D result in .ome.zarr, "
+                "without adapting or the paper's INR recipe"
             )
         try:
             plan.check_memory()
         except TooLargeError as error:
-            if not could:
+            if not plan.by_blocks:
                 raise
             raise TooLargeError(f"{error}, or write it block by block with -o NAME.ome.zarr") from None
         return False
 
-    def _run_in_blocks(self, source: io.Source, request: Request, progress: Progress) -> Report:
+    def _zarr_sink(self, request: Request) -> AbstractContextManager[Any]:
         try:
-            from ..large.driver import enlarge_in_blocks
+            from ..io.zarr_sink import zarr_sink
+            from ..runtime.executors import Executor
         except ModuleNotFoundError as error:
             raise missing_package(error, "writing OME-Zarr") from error
         arguments = self.arguments
-        return enlarge_in_blocks(
-            source.frames[0],
-            request,
+        return zarr_sink(
             self.output,
-            fingerprint(self.inputs[0], arguments, request),
-            progress,
+            fingerprint(self.inputs, arguments, request),
+            Executor(request.device, arguments.workers, arguments.scheduler),
             overwrite=arguments.overwrite,
-            workers=arguments.workers,
-            scheduler=arguments.scheduler,
             block_edge=arguments.block_size,
         )
 
@@ -113,15 +114,7 @@ def open_inputs(inputs: Sequence[str], arguments: argparse.Namespace) -> list[io
     choices = {
         name: _one_each(name, getattr(arguments, name), len(paths)) for name in ("input_spacing", "series", "channel")
     }
-    sources = [
-        io.open_source(path, **{name: each[n] for name, each in choices.items()}) for n, path in enumerate(paths)
-    ]
-    patients = {source.dicom.get("PatientID") for source in sources if source.dicom is not None}
-    if len(patients - {None, ""}) > 1:
-        raise SuperResolutionError(
-            "the inputs belong to different patients and cannot be merged; to enlarge each by itself, use --each"
-        )
-    return sources
+    return [io.open_source(path, **{name: each[n] for name, each in choices.items()}) for n, path in enumerate(paths)]
 
 
 def _one_each(name: str, values: list[Any], count: int) -> list[Any]:
@@ -136,8 +129,12 @@ def _describe(grid: Grid, frame_count: int) -> str:
     return f"{size} voxels of {spacing} mm" + (f", {frame_count} frames" if frame_count > 1 else "")
 
 
-def _stack_lines(report: Report) -> list[str]:
-    if len(report.stacks) < 2:
-        return [f"Scanned again, the result misses the input by {s.misfit:.2%} of its range." for s in report.stacks]
-    rows = [(s.name, f"{s.rotation_degrees:.2f}", f"{s.translation_mm:.2f}", f"{s.misfit:.2%}") for s in report.stacks]
-    return console.table([("stack", "turned (degrees)", "moved (mm)", "misfit"), *rows]).split("\n")
+def _scan_lines(result: Result) -> list[str]:
+    if len(scans := result.scans) == 1:
+        return [
+            scans[0].profile,
+            f"Scanned again, the result misses the input by {scans[0].residual:.2%} of its range.",
+        ]
+    rows = [(s.name, f"{s.rotation_degrees:.2f}", f"{s.translation_mm:.2f}", f"{s.residual:.2%}") for s in scans]
+    table = console.table([("series", "rotation (degrees)", "translation (mm)", "residual"), *rows])
+    return [*(f"{scan.name}: {scan.profile}" for scan in scans), *table.split("\n")]

@@ -93,5 +93,7 @@ def _estimates(
     for number, contender in enumerate(contenders):
         request = replace(contender.request, spacing=tuple(truth.grid.spacing_ijk))
         began = time.perf_counter()
-        result = pipeline.run([coarse], request, part_of(progress, *(np.array([number, number + 1]) / len(contenders))))
+        result = pipeline.enlarge(
+            [coarse], request, part_of(progress, *(np.array([number, number + 1]) / len(contenders)))
+        )
         yield contender.label, result.volume.voxels, time.perf_counter() - began

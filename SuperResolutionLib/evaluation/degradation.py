@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import SuperResolutionError
 from ..physics.acquisition import Acquisition
-from ..pipeline import finish
 from ..volume.grid import Grid, as_box
 from ..volume.header import Header
 from ..volume.intensity import IntensityScale
+from ..volume.restoring import in_units_of
 from ..volume.volume import Volume
 
 
@@ -69,10 +69,15 @@ class Degradation:
         grid = self.coarse_grid(fine)
         intensity = IntensityScale.measure(fine)
         anatomy = intensity.normalise(np.asarray(fine.voxels))
-        voxels = Acquisition.named(grid, self.profile, self.thickness).observe(anatomy, fine.grid)
+        voxels = Acquisition.named(grid, self.profile, self.thickness).forward(anatomy, fine.grid)
         if self.noise:
             voxels += self.noise * np.random.default_rng(self.seed).standard_normal(grid.shape, np.float32)
-        return Volume(finish(voxels, grid, fine, intensity), grid, fine.name, Header(thickness=self.thickness))
+        return Volume(
+            in_units_of(fine, replace(intensity, lowest=-math.inf), voxels, grid),
+            grid,
+            fine.name,
+            Header(thickness=self.thickness),
+        )
 
     def __str__(self) -> str:
         sizes = " x ".join(f"{value:g}" for value in self.spacing or self.scale or (2,))

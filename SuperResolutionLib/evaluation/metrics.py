@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from skimage import metrics
 
-from ..physics.acquisition import AxisSampling
 from ..volume.grid import as_box
+from ..volume.resample import AxisSampling
 from ..volume.volume import Volume
 from .slices import array_axes
 

@@ -58,5 +58,5 @@ def thick_slice_scan(fine: Volume, ratio: float = 4.0, axis: int = 0, profile: s
     from ..physics.acquisition import Acquisition  # brings scipy, which drawing the phantom does not need
 
     grid = fine.grid.with_spacing(fine.grid.spacing * np.where(np.arange(3) == axis, ratio, 1))
-    voxels = Acquisition.named(grid, profile).observe(np.asarray(fine.voxels, np.float32), fine.grid)
+    voxels = Acquisition.named(grid, profile).forward(np.asarray(fine.voxels, np.float32), fine.grid)
     return Volume(voxels, grid, f"the scan of {fine.name}")

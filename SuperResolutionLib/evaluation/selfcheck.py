@@ -54,7 +54,7 @@ def check(volume: Volume, request: Request, progress: Progress = silent) -> Verd
     inner = as_box(rim := np.where(ratios > 1, np.ceil(ratios), 0), truth.grid.shape - rim)
 
     def scanned(profile: str, thickness: float | None) -> np.ndarray:
-        return Acquisition.named(coarse, profile, thickness).observe(truth.voxels, truth.grid)
+        return Acquisition.named(coarse, profile, thickness).forward(truth.voxels, truth.grid)
 
     def error(estimate: np.ndarray, grid: Grid) -> float:
         difference = resample(estimate, grid, truth.grid)[inner] - truth.voxels[inner]
@@ -72,7 +72,9 @@ def check(volume: Volume, request: Request, progress: Progress = silent) -> Verd
     gains = {}
     for number, profile in enumerate(profiles):
         scan = Volume(scanned(profile, thickness), coarse, volume.name, Header(thickness=thickness))
-        result = pipeline.run([scan], trial, part_of(progress, number / len(profiles), (number + 1) / len(profiles)))
+        result = pipeline.enlarge(
+            [scan], trial, part_of(progress, number / len(profiles), (number + 1) / len(profiles))
+        )
         gains[profile] = float(
             20 * np.log10(error(scan.voxels, coarse) / error(result.volume.voxels, result.volume.grid))
         )

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..calibration.calibrate import describe
 from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.placement import Rescaled, network_grid
 from ..networks.weights import config_of, info_of
-from ..pipeline import survey_inputs
 from ..plan import output_grid
 from ..request import Request
 from ..volume.grid import Box, Grid, as_box, whole_box
 from ..volume.matrices import along_axes, mirrored
-from ..volume.resample import narrowed, restoration_matrices
+from ..volume.resample import narrowed
 from ..volume.volume import Volume
 
 
@@ -37,12 +38,13 @@ def tile_around(
 ) -> Tile:
     """The tile centred on a point, as far as the volume allows. The region is at most the tile's core."""
     config, info = config_of(model), info_of(model)
-    (scan,) = survey_inputs([volume], request)
+    scan = describe(volume, request.profiles_for(1)[0], request.thicknesses_for(1)[0])[0]
     # Cubes are cut from the linear estimate on the output grid, or from the scan itself.
     if config.any_ratio:
         spacing = np.minimum(output_grid(scan.grid, request).spacing, scan.grid.spacing)
         cut_from = made = scan.grid.with_spacing(spacing)
-        from_scan = restoration_matrices(scan.acquisition, made, scan.damping)
+        inputs = AnyRatioInputs(Survey.of(scan), made)
+        from_scan = inputs.matrices
     else:
         cut_from, made = scan.grid, network_grid(scan.grid, config.scale, info.grid)
         from_scan = [None, None, None]
@@ -52,7 +54,7 @@ def tile_around(
     region = _cube_around(point_lps, region_edge, in_volume)
     conditions = {}
     if config.any_ratio:
-        conditions = AnyRatioInputs(scan, made).conditions(core_start[None], config.core)
+        conditions = inputs.conditions(core_start[None], config.core)
         conditions = {name: value.to(device) for name, value in conditions.items()}
 
     matrices = []

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import SuperResolutionError
-from ..large.blocks import Block
 from ..runtime import atomic
 from ..runtime.locks import claimed
 from ..runtime.progress import Progress
@@ -22,6 +21,7 @@ from .destination import check_free_disk
 from .finding import UNFINISHED_SUFFIX
 from .lazy import uncompressed_frames
 from .ome_zarr import CHUNK_EDGE, boxes, create_pyramid, level_count, open_level, pyramid_holds
+from .zarr_blocks import Block
 
 _IN_BLOCKS = " in blocks of "
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from functools import lru_cache
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..errors import SuperResolutionError
+from ..request import SHIPPED_WEIGHTS
 from ..runtime.device import is_out_of_memory
 from ..runtime.memory import describe_bytes
 from .mtvnet.checkpoints import read_checkpoint
@@ -18,7 +20,6 @@ from .mtvnet.config import Config
 from .mtvnet.network import MTVNet
 from .weights import Weights, read_weights
 
-SHIPPED_WEIGHTS = Path(__file__).resolve().parents[1] / "weights" / "compact.safetensors"
 MAX_FILE_BYTES = 8 * 2**30
 """Six times the paper's largest checkpoint."""
 
@@ -42,6 +43,20 @@ def load_model(path: str | os.PathLike | None = None) -> nn.Module:
         return _model_from(_read(path))
     except SuperResolutionError as error:
         raise SuperResolutionError(f"cannot load the weights {path}: {error}") from error
+
+
+def cached_model(path: str | None) -> nn.Module:
+    """As `load_model`, but shared by all jobs of a process until its file changes, so nothing may change it."""
+    file = Path(path or SHIPPED_WEIGHTS)
+    if not file.is_file():
+        return load_model(file)  # which says what is wrong
+    status = file.stat()
+    return _cached_model(file.absolute(), status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=1)
+def _cached_model(path: Path, *identity: int) -> nn.Module:
+    return load_model(path)
 
 
 def _read(path: Path) -> Weights:

@@ -1,110 +1,29 @@
-"""A scan is the anatomy seen through a grid and a blur profile on each axis. This file states that, once.
-
-Everything is one matrix an axis, built in numpy and applied to numpy arrays or torch tensors alike.
-"""
+"""Where a scanner's samples lie and how each is blurred. Simulating a scan and reconstructing one both use this."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import fft
 
-from ..volume.grid import Grid
-from ..volume.matrices import along_axes, spline_matrix
-
-FWHM_PER_SIGMA = 2.354820045
-
-
-@dataclass(frozen=True)
-class Profile:
-    """The blur along one axis: a mixture of a Gaussian, a box and, for the rest, k-space truncation."""
-
-    gaussian: float = 0.0
-    box: float = 0.0
-    fill: float = 1.0
-    """Full width at half maximum over spacing: below 1 slices have gaps, above 1 they overlap."""
-
-    @property
-    def sinc(self) -> float:
-        return max(0.0, 1.0 - self.gaussian - self.box)
-
-    @classmethod
-    def named(cls, name: str, fill: float = 1.0) -> Profile:
-        gaussian, box = {"gaussian": (1.0, 0.0), "box": (0.0, 1.0), "sinc": (0.0, 0.0)}[name]
-        return cls(gaussian, box, fill)
+from ..volume.grid import Box, Grid, Shape, as_box, as_shape
+from ..volume.matrices import along_axes
+from ..volume.resample import AxisSampling
+from ..volume.slices import nearest_sample
+from .profile import Profile, profile_matrix
 
 
-@dataclass(frozen=True)
-class AxisSampling:
-    """A row of coarse samples, placed on a row of fine ones."""
+@dataclass(frozen=True, eq=False)
+class UnevenSlices:
+    axis: int
+    positions: np.ndarray
+    """Rising, continuous indices of the grid along `axis`."""
+    fills: np.ndarray
+    """Each slice's thickness over the grid's spacing."""
 
-    coarse_count: int
-    fine_count: int
-    ratio: float
-    """Coarse spacing over fine spacing."""
-    first: float
-    """The first coarse sample's centre, as a continuous fine index."""
-
-    @classmethod
-    def between(cls, coarse: Grid, fine: Grid) -> list[AxisSampling]:
-        """One for each array axis of two parallel grids."""
-        if not coarse.is_parallel_to(fine):
-            raise ValueError("the grids' axes differ")
-        to_fine = coarse.index_map_to(fine).round(7)
-        return [cls(coarse.shape[a], fine.shape[a], float(to_fine[a, a]), float(to_fine[a, 3])) for a in range(3)]
-
-    @property
-    def centres(self) -> np.ndarray:
-        """The coarse samples as continuous fine indices."""
-        return self.first + self.ratio * np.arange(self.coarse_count)
-
-    @property
-    def fine_positions(self) -> np.ndarray:
-        """The fine samples as continuous coarse indices."""
-        return (np.arange(self.fine_count) - self.first) / self.ratio
-
-    @property
-    def is_identity(self) -> bool:
-        return self.coarse_count == self.fine_count and np.allclose(self.centres, np.arange(self.fine_count), atol=1e-3)
-
-    def matrix(self, profile: Profile) -> np.ndarray:
-        return profile_matrix(self.centres, self.fine_count, self.ratio, profile)
-
-
-def profile_matrix(centres: np.ndarray, fine_count: int, ratio: float, profile: Profile) -> np.ndarray:
-    """[coarse, fine]: how samples at `centres` (fine indices, `ratio` apart) weigh the fine voxels. Rows sum to 1."""
-    # An axis that keeps its spacing is left as sharp as it is, and one that nearly does must not behave very
-    # differently, so the blur fades in between ratios 1 and 1.5.
-    blurred = float(np.clip(2 * (ratio - 1), 0, 1))
-    width = max(ratio * profile.fill, 1.0)
-    offsets = np.arange(fine_count) - np.clip(centres, -0.5, fine_count - 0.5)[:, None]
-    matrix = np.zeros(offsets.shape)
-
-    def add(share: float, weights: np.ndarray) -> None:
-        matrix[:] += share * weights / weights.sum(axis=1, keepdims=True)
-
-    if blurred < 1:
-        add(1 - blurred, spline_matrix(centres, fine_count))
-    if blurred and profile.gaussian:
-        # The cut keeps denormal numbers, which are slow, out of every product with this matrix.
-        sigmas = np.abs(offsets) * FWHM_PER_SIGMA / width
-        add(blurred * profile.gaussian, np.exp(-0.5 * np.minimum(sigmas, 6) ** 2) * (sigmas < 6))
-    if blurred and profile.box:
-        overlap = np.minimum(offsets + 0.5, width / 2) - np.maximum(offsets - 0.5, -width / 2)
-        add(blurred * profile.box, overlap.clip(0))
-    if blurred and profile.sinc:
-        passed = (fine_count / width - np.arange(fine_count)).clip(0, 1)
-        add(blurred * profile.sinc, _band_limited(centres, passed))
-    return matrix
-
-
-def _band_limited(positions: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Samples, at `positions`, of a mirrored signal whose cosine components are scaled by `gains`."""
-    count = len(gains)
-    cosines = np.cos(np.pi / count * np.outer(positions + 0.5, np.arange(count)))
-    return fft.idct(cosines * gains, axis=1)
+    def __getitem__(self, side: slice) -> UnevenSlices:
+        return UnevenSlices(self.axis, self.positions[side], self.fills[side])
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +31,8 @@ class Acquisition:
     grid: Grid
     profiles: tuple[Profile, ...]
     """One for each array axis."""
+    uneven: UnevenSlices | None = None
+    """The slices, if they are not the grid's own."""
 
     @classmethod
     def named(cls, grid: Grid, profile: str, thickness: float | None = None) -> Acquisition:
@@ -121,11 +42,68 @@ class Acquisition:
             fills[grid.thick_axis] = thickness / grid.spacing[grid.thick_axis]
         return cls(grid, tuple(Profile.named(profile, float(fill)) for fill in fills))
 
+    @property
+    def shape(self) -> Shape:
+        """Of the samples."""
+        return as_shape(len(self.positions(axis)) for axis in range(3))
+
+    def positions(self, axis: int) -> np.ndarray:
+        """Of the samples along an axis, as continuous indices of the grid."""
+        return self.uneven.positions if self.uneven and self.uneven.axis == axis else np.arange(self.grid.shape[axis])
+
+    @property
+    def widest_gaps(self) -> np.ndarray:
+        """Between neighbouring samples along each axis, in the grid's spacings."""
+        return np.array([np.diff(self.positions(axis)).max(initial=1) for axis in range(3)])
+
+    def fills(self, axis: int) -> np.ndarray:
+        if self.uneven and self.uneven.axis == axis:
+            return self.uneven.fills
+        return np.full(self.grid.shape[axis], self.profiles[axis].fill)
+
+    def nearest(self, axis: int, indices: np.ndarray) -> np.ndarray:
+        """The sample nearest to each continuous index of the grid."""
+        return nearest_sample(self.positions(axis), indices)
+
+    def samples_within(self, other: Grid) -> Box:
+        """The samples whose centres lie in the box around another grid or, failing that, the nearest."""
+        ends = self.grid.to_index(other.corners_lps())
+        starts, stops = [], []
+        for axis, (low, high) in enumerate(zip(ends.min(axis=0), ends.max(axis=0), strict=True)):
+            start, stop = np.searchsorted(self.positions(axis), [low - 1e-3, high + 1e-3])
+            starts.append(int(start if start < stop else self.nearest(axis, (low + high) / 2)))
+            stops.append(max(stop, starts[-1] + 1))
+        return as_box(starts, stops)
+
+    def cropped(self, samples: Box) -> Acquisition:
+        if not self.uneven:
+            return replace(self, grid=self.grid.cropped(samples))
+        uneven, (starts, stops) = (
+            self.uneven[samples[self.uneven.axis]],
+            np.array([(s.start, s.stop) for s in samples]).T,
+        )
+        starts[uneven.axis], stops[uneven.axis] = np.rint(uneven.positions[[0, -1]]) + np.array([0, 1])
+        uneven = replace(uneven, positions=uneven.positions - starts[uneven.axis])
+        return Acquisition(self.grid.cropped(as_box(starts, stops)), self.profiles, uneven)
+
+    def centres(self, fine: Grid) -> list[np.ndarray]:
+        """Of the samples along each axis, as continuous indices of the parallel grid `fine`."""
+        axes = AxisSampling.between(self.grid, fine)
+        return [axis.first + axis.ratio * self.positions(number) for number, axis in enumerate(axes)]
+
     def matrices(self, fine: Grid) -> list[np.ndarray | None]:
         """For `along_axes`: from anatomy on the parallel grid `fine` to this scan."""
-        pairs = zip(AxisSampling.between(self.grid, fine), self.profiles, strict=True)
-        return [None if axis.is_identity else axis.matrix(profile) for axis, profile in pairs]
+        matrices: list[np.ndarray | None] = []
+        for number, (axis, centres) in enumerate(
+            zip(AxisSampling.between(self.grid, fine), self.centres(fine), strict=True)
+        ):
+            profile, is_uneven = self.profiles[number], self.uneven and self.uneven.axis == number
+            if axis.is_identity and not is_uneven and (profile.fades or profile.fill <= 1):
+                matrices.append(None)
+            else:
+                matrices.append(profile_matrix(centres, axis.fine_count, axis.ratio, profile, self.fills(number)))
+        return matrices
 
-    def observe(self, anatomy: Any, fine: Grid) -> Any:
+    def forward(self, anatomy: Any, fine: Grid) -> Any:
         """The scan of `anatomy`, a float array or tensor on the parallel grid `fine`."""
         return along_axes(self.matrices(fine), anatomy)

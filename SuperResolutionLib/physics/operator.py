@@ -1,119 +1,78 @@
-"""A stack's view of one tile of the output: its samples there, and the linear map from the tile to them."""
+"""A scan's view of one tile of the output: its samples there, and the linear map from the tile to them."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..volume.grid import Box, Grid, as_box
-from ..volume.matrices import along_axes
-from ..volume.resample import restoration_matrices
-from .acquisition import Acquisition, AxisSampling
-from .stack import Stack
+from ..runtime.transfers import upload
+from ..volume.grid import Box, Grid
+from .scan import Scan
+
+PHASES = 128
+"""Positions are rounded to this share of a voxel, so that each distinct matrix row is computed once."""
+_PROFILE_REACH = 0.9
+"""In full widths at half maximum: how far a sample's centre must lie within a tile for the tile to hold all it sees."""
 
 
-class View(ABC):
+class Operator(ABC):
     samples: Tensor
-    trust: Tensor
+    weights: Tensor
     """From 0 to 1 for each sample."""
-    voxels_a_sample: float
+    voxels_per_sample: float
 
     @abstractmethod
-    def observe(self, volume: Tensor) -> Tensor:
+    def forward(self, volume: Tensor) -> Tensor:
         """The samples that the scanner would take of the tile."""
 
     @abstractmethod
-    def transpose(self, samples: Tensor) -> Tensor:
-        """The adjoint of `observe`."""
+    def adjoint(self, samples: Tensor) -> Tensor:
+        """The exact transpose of `forward`."""
 
     @abstractmethod
-    def spread(self, samples: Tensor) -> Tensor:
-        """A smooth tile that `observe` turns into about these samples."""
+    def interpolate(self, samples: Tensor) -> Tensor:
+        """Linearly, onto the tile."""
 
     @abstractmethod
-    def positions(self) -> np.ndarray:
-        """[*samples.shape, 3]: the samples' centres, as continuous indices of the tile."""
+    def within(self, box: Box) -> Tensor:
+        """1 for each sample whose centre lies in a box of the tile, and 0 for the others."""
 
-    def misfit(self, volume: Tensor) -> Tensor:
-        return self.samples - self.observe(volume)
+    def residual(self, volume: Tensor) -> Tensor:
+        return self.samples - self.forward(volume)
 
+    def response(self, variance: Tensor) -> Tensor:
+        """How far each sample moves when all pull by 1 on voxels that yield by `variance`: the row sums of A C A'."""
+        pull = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample))
+        return self.forward(pull.abs_().mul_(variance)).abs_()
 
-class ParallelView(View):
-    """For a stack whose axes are the tile's: one small matrix an axis."""
-
-    def __init__(self, stack: Stack, box: Box, tile: Grid, device: torch.device) -> None:
-        def tensors(arrays: Iterable[np.ndarray | None]) -> list[Tensor | None]:
-            return [None if array is None else as_tensor(array, device) for array in arrays]
-
-        acquisition = Acquisition(stack.grid.cropped(box), stack.profiles)
-        matrices = acquisition.matrices(tile)
-        self._axes = AxisSampling.between(acquisition.grid, tile)
-        self._observe = tensors(matrices)
-        self._spread = tensors(
-            None if matrix is None else matrix * within_reach(axis.fine_positions, axis.coarse_count)[:, None]
-            for matrix, axis in zip(restoration_matrices(acquisition, tile), self._axes, strict=True)
-        )
-        self._seen = tensors(None if matrix is None else _orthonormal(matrix) for matrix in matrices)
-        self.samples = as_tensor(stack.voxels[box], device)
-        k, j, i = (trust[side] for trust, side in zip(stack.trust, box, strict=True))
-        self.trust = as_tensor(k[:, None, None] * j[:, None] * i, device)
-        self.voxels_a_sample = float(np.prod([axis.ratio for axis in self._axes]))
-
-    def observe(self, volume: Tensor) -> Tensor:
-        return along_axes(self._observe, volume)
-
-    def transpose(self, samples: Tensor) -> Tensor:
-        return along_axes(_transposed(self._observe), samples)
-
-    def spread(self, samples: Tensor) -> Tensor:
-        return along_axes(self._spread, samples)
-
-    def visible(self, volume: Tensor) -> Tensor:
-        """The orthogonal projection of `volume` onto what the trusted samples see."""
-        return along_axes(_transposed(self._seen), along_axes(self._seen, volume) * self.trust)
-
-    def positions(self) -> np.ndarray:
-        return np.stack(np.meshgrid(*(axis.centres for axis in self._axes), indexing="ij"), axis=-1)
+    def sharpen(self, residual: Tensor) -> Tensor:
+        """A symmetric preconditioner that lifts the fine patterns to which overlapping samples respond weakly."""
+        return residual
 
 
-def samples_within(grid: Grid, tile: Grid) -> Box:
-    """The samples of a parallel grid whose centres lie in the tile or, failing that, the nearest."""
-    ends = grid.to_index(tile.corners_lps())
-    starts = np.ceil(ends.min(axis=0) - 1e-3).clip(0, np.subtract(grid.shape, 1))
-    return as_box(starts, np.floor(ends.max(axis=0) + 1 + 1e-3).clip(starts + 1, grid.shape))
+def share_inside(centres: np.ndarray, widths: float | np.ndarray, scan: Scan, tile: Grid, axis: int) -> np.ndarray:
+    """Weights that fall to 0 for samples that see past a face of the tile behind which the scan goes on.
 
-
-def share_inside(positions: np.ndarray, stack: Stack, tile: Grid) -> np.ndarray:
-    """1 for samples whose slice thickness lies within the tile, falling to 0 as their centres leave it."""
-    slice_step = stack.grid.index_map_to(tile)[:3, stack.thick_axis]
-    share = np.ones(positions.shape[:-1], np.float32)
-    for axis, size in enumerate(tile.shape):
-        depth = size / 2 - np.abs(positions[..., axis] - (size - 1) / 2)
-        share = np.minimum(share, depth / max(abs(float(slice_step[axis])) / 2, 0.5))
+    `centres` and `widths` are in the tile's voxels along its `axis`.
+    """
+    size, ends = tile.shape[axis], tile.to_index(scan.grid.corners_lps())[:, axis]
+    reach = np.maximum(_PROFILE_REACH * widths - 0.4, 0.5)
+    share = np.ones(centres.shape, np.float32)
+    for depth, beyond in ((centres + 0.5, -0.5 - ends.min()), (size - 0.5 - centres, ends.max() - size + 0.5)):
+        share = np.minimum(share, depth / reach if beyond > 0.51 else depth > -reach)
     return share.clip(0) ** 4
 
 
-def within_reach(positions: np.ndarray, count: int) -> np.ndarray:
-    """Whether continuous indices lie within one step of the samples, which say nothing of what is farther."""
-    return (positions > -1.01) & (positions < count + 0.01)
+def matrix_rows(build: Callable[[np.ndarray], np.ndarray], positions: np.ndarray, device: torch.device) -> Tensor:
+    """[*positions.shape, n]: the row that `build` makes for each position."""
+    distinct, index = np.unique(np.rint(positions * PHASES), return_inverse=True)
+    return as_tensor(build(distinct / PHASES), device)[torch.as_tensor(index.reshape(positions.shape), device=device)]
 
 
-def _orthonormal(rows: np.ndarray) -> np.ndarray:
-    """The orthonormal rows nearest to these, so that each still belongs to its sample."""
-    powers, vectors = np.linalg.eigh(rows @ rows.T)
-    powers = np.maximum(powers, 1e-3 * powers.max() + 1e-12)
-    result = (vectors * powers**-0.5) @ vectors.T @ rows
-    return np.where(np.abs(result) < 1e-7, 0, result)  # denormal numbers are slow
-
-
-def as_tensor(array: np.ndarray, device: torch.device) -> Tensor:
-    """A float32 copy. The conversion comes first because Apple's GPUs have no float64."""
-    return torch.from_numpy(np.array(array, np.float32, order="C")).to(device)
-
-
-def _transposed(matrices: list[Tensor | None]) -> list[Tensor | None]:
-    return [None if matrix is None else matrix.T for matrix in matrices]
+def as_tensor(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """In float32. The conversion comes first because Apple's GPUs have no float64."""
+    return upload(array if isinstance(array, Tensor) else np.asarray(array, np.float32), device)

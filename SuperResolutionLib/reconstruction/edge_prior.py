@@ -1,103 +1,135 @@
-"""The regulariser: smooth along edges, hardly at all across them.
+"""The edge prior: smooth along edges, hardly at all across them. It needs no training.
 
 The penalty is the sum over voxels of g' D g / 2, with g the volume's gradient. D comes from the local structure tensor
-of the current estimate and is held fixed between updates, so the penalty's own gradient is one diffusion step.
+of the current estimate and is held fixed between updates, so a step on the penalty is one of anisotropic diffusion.
 """
 
 from __future__ import annotations
+
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..physics.operator import as_tensor
 from ..volume.matrices import along_axes, mirrored, spline_matrix
 
-_WINDOW_SIGMA = 1.0
-"""Voxels over which an edge's direction is measured."""
-_FLAT_SLOPE = 0.025
-"""Slopes well below this, in intensity range a voxel, have no direction and are smoothed evenly."""
-_ISOTROPY = 0.02
+_ISOTROPY = 0.045
 """Bounds the ratio of the smoothing along an edge to that across it."""
-_EDGE_EXPONENT = 0.4
-"""How fast smoothing falls with edge strength; total variation has 0.5."""
-_RIPPLE = 0.04
+_RIPPLE = 0.05
 """The weight of second differences, which see the alternating patterns that central differences miss."""
-_STEP = 2
+_STEP_SIZE = 1.08
+"""Over the penalty's curvature near a voxel. With momentum, more is not stable."""
+_STRIDE = 2
 """Voxels between the points at which D is worked out."""
 _PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 
 
-class Smoothness:
-    def __init__(self, like: Tensor) -> None:
-        shape = like.shape
-        self._shrink, self._grow = zip(*(map(like.new_tensor, _window_matrices(size)) for size in shape), strict=True)
-        # Differences between neighbours, with a zero at either end: the volume is mirrored at its faces.
-        self._steps = [like.new_zeros([size + (a == axis) for a, size in enumerate(shape)]) for axis in range(3)]
-        self._slopes = like.new_empty(3, *shape)
-        self._flux = like.new_empty(shape)
+@dataclass(frozen=True)
+class EdgeSettings:
+    flat_slope: float
+    """Slopes well below this, in intensity range a voxel, have no direction and are smoothed evenly."""
+    exponent: float
+    """How fast smoothing falls with edge strength; total variation has 0.5."""
+    window: float
+    """The standard deviation, in voxels, of the neighbourhood over which an edge's direction is measured."""
+    updates: Container[int]
+    """The steps before which the edges are measured again."""
+
+
+class EdgePrior:
+    """Volumes are worked on as flat rows, in which a neighbour is a fixed stride away and every pass is contiguous."""
+
+    def __init__(self, like: Tensor, settings: EdgeSettings, bounds: tuple[Tensor, Tensor] | None = None) -> None:
+        self._shape, self._settings, self._bounds = like.shape, settings, bounds
+        matrices = ([as_tensor(m, like.device) for m in _window_matrices(size, settings.window)] for size in like.shape)
+        self._shrink, self._grow, self._spread = zip(*matrices, strict=True)
+        count = like.numel()
+        self._strides = (like.shape[1] * like.shape[2], like.shape[2], 1)
+        # Differences to the next voxel, after one stride of zeros. They are zero at the far face too: it is a mirror.
+        self._steps = [like.new_zeros(count + stride) for stride in self._strides]
+        self._slopes = like.new_empty(3, count)
+        self._flux, self._force = like.new_empty(2, count)
         self._diffusion: dict[tuple[int, int], Tensor] = {}
         self._ripple: list[Tensor] = []
+        self.variance = like
+        self._strength = like
 
-    def follow(self, volume: Tensor) -> None:
-        """Take the edges' directions and strengths from `volume`."""
-        self._differentiate(volume)
+    def update(self, volume: Tensor, step: int) -> bool:
+        if step not in self._settings.updates:
+            return False
+        self._differentiate(volume.view(-1))
         products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
-        structure = [along_axes(self._shrink, product) / 4 for product in products]
+        structure = [along_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
+        self._strength = 1 + (structure[0] + structure[1] + structure[2]) / self._settings.flat_slope**2
+        entries = _diffusion(structure, self._strength, self._settings)
         self._ripple.clear()
-        for (a, b), coarse in zip(_PAIRS, _diffusion(*structure), strict=True):
-            entry = along_axes(self._grow, coarse / 4)
+        for (a, b), coarse in zip(_PAIRS, entries, strict=True):
+            # A second difference squared is twice the two steps squared less the central difference squared.
+            entry = along_axes(self._grow, coarse * ((1 - 4 * _RIPPLE * (a == b)) / 4)).view(-1)
             if a == b:
-                # A second difference squared is twice the two steps squared less the central difference squared.
-                self._ripple.append((_lower(entry, a) + _upper(entry, a)).mul_(8 * _RIPPLE))
-                entry *= 1 - 4 * _RIPPLE
+                stride = self._strides[a]
+                self._ripple.append((entry[:-stride] + entry[stride:]).mul_(8 * _RIPPLE / (1 - 4 * _RIPPLE)))
             self._diffusion[a, b] = self._diffusion[b, a] = entry
+        curvature = sum(entries[:3]) + 2 * (entries[3].abs() + entries[4].abs() + entries[5].abs())
+        self.variance = along_axes(self._spread, curvature / _STEP_SIZE).reciprocal_()
+        return True
 
-    def add_gradient(self, volume: Tensor, gradient: Tensor) -> None:
-        self._differentiate(volume)
-        for axis in range(3):
+    def step(self, volume: Tensor, pull: Tensor) -> None:
+        self._differentiate(volume.view(-1))
+        force = pull.view(-1)
+        for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
             flux = torch.mul(self._diffusion[axis, 0], self._slopes[0], out=self._flux)
             flux.addcmul_(self._diffusion[axis, 1], self._slopes[1]).addcmul_(self._diffusion[axis, 2], self._slopes[2])
-            self._inner_steps(axis).mul_(self._ripple[axis]).add_(_lower(flux, axis)).add_(_upper(flux, axis))
-            gradient.add_(_lower(self._steps[axis], axis)).sub_(_upper(self._steps[axis], axis))
+            inner = steps[stride:-stride]
+            torch.addcmul(flux[:-stride], inner, self._ripple[axis], out=inner).add_(flux[stride:])
+            self._close_far_face(axis)
+            force = torch.add(force, steps[stride:], out=self._force).sub_(steps[:-stride])
+        volume.addcmul_(self.variance, force.view(self._shape))
 
-    def _differentiate(self, volume: Tensor) -> None:
+    def project(self, volume: Tensor) -> Tensor:
+        return volume if self._bounds is None else volume.clamp_(*self._bounds)
+
+    def edge_strength(self) -> Tensor:
+        """For each voxel, the squared slope over that of quiet tissue, plus 1."""
+        return along_axes(self._grow, self._strength)
+
+    def _differentiate(self, flat: Tensor) -> None:
         """Fill the steps, and the slopes with twice the central differences."""
-        for axis, steps in enumerate(self._steps):
-            torch.sub(_upper(volume, axis), _lower(volume, axis), out=self._inner_steps(axis))
-            torch.add(_lower(steps, axis), _upper(steps, axis), out=self._slopes[axis])
+        for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
+            torch.sub(flat[stride:], flat[:-stride], out=steps[stride:-stride])
+            self._close_far_face(axis)
+            torch.add(steps[:-stride], steps[stride:], out=self._slopes[axis])
 
-    def _inner_steps(self, axis: int) -> Tensor:
-        return _upper(_lower(self._steps[axis], axis), axis)
-
-
-def _lower(values: Tensor, axis: int) -> Tensor:
-    return values.narrow(axis, 0, values.shape[axis] - 1)
+    def _close_far_face(self, axis: int) -> None:
+        self._steps[axis][self._strides[axis] :].view(self._shape).select(axis, -1).zero_()
 
 
-def _upper(values: Tensor, axis: int) -> Tensor:
-    return values.narrow(axis, 1, values.shape[axis] - 1)
+@lru_cache(64)
+def _window_matrices(size: int, sigma: float) -> tuple[np.ndarray, ...]:
+    """A Gaussian window at every `_STRIDE` voxels; the way back; and that, averaged over a voxel's neighbours."""
+    count, first = -(-size // _STRIDE), (_STRIDE - 1) / 2
+    taps = np.arange(-8, size + 8)
+    distance = np.abs(taps - (first + _STRIDE * np.arange(count))[:, None]) / sigma
+    shrink = np.zeros((size, count))
+    np.add.at(shrink, mirrored(taps, size), (np.exp(-0.5 * distance**2) * (distance < 4)).T)
+    grows = [spline_matrix((np.arange(size) + shift - first) / _STRIDE, count, order=1) for shift in (0, -1, 1)]
+    matrices = (shrink / shrink.sum(axis=0)).T, grows[0], np.mean(grows, axis=0)
+    return tuple(np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
 
 
-def _window_matrices(size: int) -> tuple[np.ndarray, np.ndarray]:
-    """A Gaussian window at every `_STEP` voxels, since the structure tensor is smooth, and the way back."""
-    count = -(-size // _STEP)
-    first = (size - 1 - _STEP * (count - 1)) / 2
-    taps = np.arange(-4, size + 4)
-    distance = np.abs(taps - (first + _STEP * np.arange(count))[:, None]) / _WINDOW_SIGMA
-    shrink = (np.exp(-0.5 * distance**2) * (distance < 3.5)) @ np.eye(size)[mirrored(taps, size)]
-    return shrink / shrink.sum(axis=1, keepdims=True), spline_matrix((np.arange(size) - first) / _STEP, count, order=1)
-
-
-def _diffusion(kk: Tensor, jj: Tensor, ii: Tensor, kj: Tensor, ki: Tensor, ji: Tensor) -> list[Tensor]:
+def _diffusion(structure: list[Tensor], strength: Tensor, settings: EdgeSettings) -> list[Tensor]:
     """D, in the order of `_PAIRS`: shaped as the structure tensor's inverse squared, and weaker at strong edges."""
-    strength = 1 + (kk + jj + ii) / _FLAT_SLOPE**2
-    scale = 1 / (strength * _FLAT_SLOPE**2)
-    floor = 1 / strength + _ISOTROPY * (1 - 1 / strength)
-    kk, jj, ii = (entry * scale + floor for entry in (kk, jj, ii))
-    kj, ki, ji = (entry * scale for entry in (kj, ki, ji))
+    quiet = strength.reciprocal()
+    scale, floor = quiet / settings.flat_slope**2, quiet * (1 - _ISOTROPY) + _ISOTROPY
+    kk, jj, ii = (torch.addcmul(floor, entry, scale) for entry in structure[:3])
+    kj, ki, ji = (entry * scale for entry in structure[3:])
     a, b, c = jj * ii - ji * ji, kk * ii - ki * ki, kk * jj - kj * kj  # the adjugate
     d, e, f = ki * ji - kj * ii, kj * ji - ki * jj, kj * ki - ji * kk
     diagonal = [a * a + d * d + e * e, d * d + b * b + f * f, e * e + f * f + c * c]
     others = [a * d + d * b + e * f, a * e + d * f + e * c, d * e + b * f + f * c]
-    size = 3 * strength**-_EDGE_EXPONENT / sum(diagonal)
-    return [entry * size for entry in diagonal + others]
+    size = 3 * quiet.log().mul_(settings.exponent).exp_() / sum(diagonal)
+    return [entry.mul_(size) for entry in diagonal + others]

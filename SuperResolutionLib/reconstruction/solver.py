@@ -1,83 +1,85 @@
-"""Fit a remainder over a first estimate, so that the sum agrees with the scans and is smooth along its edges."""
+"""Minimise  sum_i |W_i (A_i x - y_i)|^2 + R(x)  by turns of a prior step and a data step, with momentum.
+
+The data step is  x += C A' (A C A' + s)^-1 (y - A x),  where C is the prior's local variance: large at edges and small
+in quiet tissue, so that a correction lands where the doubt is. Each turn takes one iteration on that inverse and
+carries its multipliers on to the next. Nothing here waits for the device.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from ..networks.inr.adam import Adam
-from ..networks.inr.remainder import Remainder
-from ..physics.operator import ParallelView, View
-from .edge_prior import Smoothness
+from ..physics.operator import Operator
 
-_STEPS_AN_EDGE_UPDATE = 4
-_SHIELD = 0.7
-"""Times the root of the slack: the share of a step that is let into what a scan determines."""
-_FULL_RATE_SHARE = 0.7
-"""The rates hold for this share of the steps, then fall to zero."""
+_MOMENTUM = 0.92
+_MEMORY = 0.5
+"""The share of the multipliers that a turn keeps. With this momentum, more would make weakly seen patterns swing."""
+_RELAXATION = 0.9
+_MOST_OVERSHOOT = 0.9
+"""Of the step that is best along its direction. It keeps momentum stable, whatever the profile."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    steps: int
-    gain: float
-    """The remainder's scale, and so the size of a step in intensity."""
+class Prior(Protocol):
+    variance: Tensor
+    """C, for each voxel."""
+
+    def update(self, volume: Tensor, step: int) -> bool:
+        """Look at the estimate before a step. True if `variance` changed."""
+
+    def step(self, volume: Tensor, pull: Tensor) -> None:
+        """Move `volume`, in place, by `variance` times (`pull` less the penalty's gradient)."""
+
+    def project(self, volume: Tensor) -> Tensor:
+        """The nearest volume that the prior allows. It may reuse `volume`."""
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    view: View
-    slack: float
-    """The weight of smoothness against agreement with this view."""
-    outlier: float = math.inf
-    """A misfit beyond this pulls no harder (Huber's loss)."""
+class DataTerm:
+    def __init__(self, operator: Operator, samples: Tensor, regularisation: float) -> None:
+        """`regularisation` is the prior's weight against samples of full weight."""
+        self.operator, self._samples = operator, samples
+        self._tolerance = regularisation / operator.weights.clamp(min=1e-6)
+        self._multipliers = torch.zeros_like(operator.samples)
+        self._scale = self._multipliers
+
+    def precondition(self, variance: Tensor) -> None:
+        self._scale = (self.operator.response(variance) + self._tolerance).rsqrt_()
+
+    def step(self, volume: Tensor, variance: Tensor, pull: Tensor, scratch: Tensor) -> None:
+        """Move `volume` towards the samples, and add what moved it to `pull`."""
+        operator, density = self.operator, self.operator.voxels_per_sample
+        residual = (self._samples - operator.forward(volume)).addcmul_(
+            self._tolerance, self._multipliers.mul_(_MEMORY), value=-1
+        )
+        change = operator.sharpen(self._scale * residual).mul_(self._scale).mul_(_RELAXATION)
+        force = operator.adjoint(change * density).contiguous()
+        move = torch.mul(force, variance, out=scratch)
+        curvature = _dot(force, move) / density + _dot(change, self._tolerance * change)
+        share = (_MOST_OVERSHOOT * _dot(residual, change) / (curvature + 1e-30)).clamp_(0, 1)
+        self._multipliers.addcmul_(change, share)
+        volume.addcmul_(move, share)
+        pull.addcmul_(force, share)
 
 
-class Fit:
-    """The loss's gradient with respect to the voxels is written out by hand; autograd sees only the field."""
+def solve(start: Tensor, terms: Sequence[DataTerm], prior: Prior, steps: int, tick: Callable[[], object]) -> Tensor:
+    """`start` is used up. The first term has the last word in each turn, and `tick` is called before each."""
+    volume = prior.project(start.contiguous())  # or momentum would carry that move on, and overshoot
+    previous, pull, scratch = volume.clone(), torch.zeros_like(volume), torch.empty_like(volume)
+    for step in range(steps):
+        tick()
+        if prior.update(volume, step):
+            for term in terms:
+                term.precondition(prior.variance)
+        volume, previous = previous.lerp_(volume, 1 + _MOMENTUM), volume
+        prior.step(volume, pull.mul_(_MEMORY))
+        for term in reversed(terms):
+            term.step(volume, prior.variance, pull, scratch)
+        volume = prior.project(volume)
+    return volume
 
-    def __init__(self, start: Tensor, evidence: Sequence[Evidence], remainder: Remainder, schedule: Schedule) -> None:
-        self.evidence = list(evidence)
-        self._start, self._remainder, self._schedule = start, remainder, schedule
-        self._smoothness = Smoothness(start)
-        self._adam = Adam(remainder)
-        self._shields = [
-            (item.view, _SHIELD * item.slack**0.5) for item in evidence if isinstance(item.view, ParallelView)
-        ]
 
-    @torch.enable_grad()
-    def step(self, number: int) -> None:
-        rendered = self._remainder.render()
-        volume = self._volume(rendered.detach())
-        if number % _STEPS_AN_EDGE_UPDATE == 0:
-            self._smoothness.follow(volume)
-        gradient = torch.zeros_like(volume)
-        for item in self.evidence:
-            pull = item.view.misfit(volume).clamp_(-item.outlier, item.outlier).mul_(item.view.trust)
-            gradient.sub_(item.view.transpose(pull), alpha=item.view.voxels_a_sample / item.slack)
-        self._smoothness.add_gradient(volume, gradient)
-        rendered.backward(self._shielded(gradient, self._shields[::-1]))
-        self._adam.step(min(1.0, (1 - number / self._schedule.steps) / (1 - _FULL_RATE_SHARE)))
-
-    @torch.no_grad()
-    def volume(self) -> Tensor:
-        return self._volume(self._remainder.render())
-
-    def _volume(self, rendered: Tensor) -> Tensor:
-        return torch.add(self._start, self._shielded(rendered, self._shields), alpha=self._schedule.gain)
-
-    @staticmethod
-    def _shielded(change: Tensor, shields: Sequence[tuple[ParallelView, float]]) -> Tensor:
-        """Shrink the part of a change that the scans can see.
-
-        The loss is hundreds of times stiffer there than in the detail that they miss. Evening that out leaves its
-        minimum where it is, and reaches it in tens of steps instead of hundreds.
-        """
-        for view, kept in shields:
-            if kept < 1:
-                change = torch.sub(change, view.visible(change), alpha=1 - kept)
-        return change
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return torch.dot(first.reshape(-1), second.reshape(-1))

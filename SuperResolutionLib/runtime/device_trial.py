@@ -11,10 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from ..networks.loading import load_model
+from ..networks.mtvnet.cubes import Cubes
 from ..networks.weights import config_of
-from ..volume.grid import whole_box
-from ..volume.lattice import AxisLattice
-from ..volume.tiling import Tiling
+from ..volume.grid import as_shape, whole_box
 
 _TOLERANCE = 0.1
 """Of the detail that the network adds. Rounding in bfloat16 stays well below this."""
@@ -37,10 +36,10 @@ def _on_cpu() -> tuple[nn.Module, np.ndarray, Tensor]:
 
 def _enlarged(model: nn.Module, voxels: np.ndarray, device: torch.device, dtype: torch.dtype) -> Tensor:
     config, box = config_of(model), whole_box(voxels.shape)
-    tiling = Tiling([AxisLattice(size, config.core, 4) for size in voxels.shape], config.context, mirror=True)
+    cubes = Cubes(as_shape(voxels.shape), config.context, config.core, overlap=4, scale=1, mirror=True)
     with torch.inference_mode():
-        tiles = list(tiling.tiles(voxels, box, device))
+        tiles = list(cubes.tiles(voxels, box, device))
         with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
             cores = model(torch.stack([tile.cube for tile in tiles])[:, None])
-        results = ((tile.index, core.permute(1, 2, 3, 0)) for tile, core in zip(tiles, cores, strict=True))
-        return torch.cat([slab[..., 0].cpu() for _, slab in tiling.slabs(results, box)])
+        results = ((tile.index, core[0].float()) for tile, core in zip(tiles, cores, strict=True))
+        return torch.cat([slab.cpu() for _, slab in cubes.tiling.slabs(results, box)])

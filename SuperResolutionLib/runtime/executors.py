@@ -7,27 +7,43 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import dask
 import dask.system
 
 from ..errors import SuperResolutionError
-from ..large.blocks import Block, BlockJob, BlockReport, run_block
 from .progress import Progress, part_of
 
-Executor = Callable[[BlockJob, Sequence[Block], Progress], list[BlockReport | None]]
+Execute = Callable[[Callable[..., Any], Sequence[Any], Progress], list[Any]]
+"""Calls a function with each block and, in this process, a progress callback. The results come in any order."""
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.5
+_RETRIES = 2
+"""So that a passing fault of a shared disk does not end the run."""
+
+
+@dataclass(frozen=True)
+class Executor:
+    device: str = "auto"
+    workers: int | None = None
+    """Processes on this computer; by default, one for each GPU."""
+    scheduler: str | None = None
+    """The address of a Dask cluster."""
+
+    def started(self) -> AbstractContextManager[Execute]:
+        return _started(self.device, self.workers, self.scheduler)
 
 
 @contextmanager
-def executor(device: str, workers: int | None, scheduler: str | None) -> Iterator[Executor]:
-    """One worker needs no second process and no socket, so it gets Dask's own single-process scheduler."""
+def _started(device: str, workers: int | None, scheduler: str | None) -> Iterator[Execute]:
+    """One worker needs no second process and no socket."""
     gpus = [] if scheduler else visible_gpus(device)
     count = workers or len(gpus)
     if not scheduler and count <= 1:
@@ -59,9 +75,13 @@ def visible_gpus(device: str) -> list[str]:
 
 def worker_environments(count: int, gpus: Sequence[str]) -> list[dict[str, str]]:
     """Each worker gets one GPU and an equal share of the cores."""
-    cores = int(os.environ.get("OMP_NUM_THREADS") or dask.system.CPU_COUNT)
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(max(cores // count, 1)))
+    threads = _thread_limits(count)
     return [{**threads, **({"CUDA_VISIBLE_DEVICES": gpus[n % len(gpus)]} if gpus else {})} for n in range(count)]
+
+
+def _thread_limits(workers: int) -> dict[str, str]:
+    share = max(int(os.environ.get("OMP_NUM_THREADS") or dask.system.CPU_COUNT) // workers, 1)
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(share))
 
 
 @contextmanager
@@ -88,6 +108,7 @@ def local_cluster(count: int, gpus: Sequence[str] = ()) -> Iterator[Any]:
     }
     with (
         dask.config.set(settings),
+        patch.dict(os.environ, _thread_limits(count)),  # numpy reads these as it loads, before a worker gets its `env`
         SpecCluster(
             specification, {"cls": Scheduler, "options": common}, security=security, silence_logs=logging.CRITICAL
         ) as cluster,
@@ -95,24 +116,18 @@ def local_cluster(count: int, gpus: Sequence[str] = ()) -> Iterator[Any]:
         yield cluster
 
 
-def _run_here(job: BlockJob, blocks: Sequence[Block], progress: Progress) -> list[BlockReport | None]:
-    started = iter(range(len(blocks)))
-
-    def run(number: int) -> BlockReport | None:
-        turn = next(started)  # Dask chooses the order
-        return run_block(job, blocks[number], part_of(progress, turn / len(blocks), (turn + 1) / len(blocks)))
-
-    return list(dask.compute(*map(dask.delayed(run, pure=False), range(len(blocks))), scheduler="synchronous"))
+def _run_here(function: Callable[..., Any], blocks: Sequence[Any], progress: Progress) -> list[Any]:
+    return [
+        function(block, part_of(progress, n / len(blocks), (n + 1) / len(blocks))) for n, block in enumerate(blocks)
+    ]
 
 
-def _run_on_cluster(
-    client: Any, job: BlockJob, blocks: Sequence[Block], progress: Progress
-) -> list[BlockReport | None]:
+def _run_on_cluster(client: Any, function: Callable[..., Any], blocks: Sequence[Any], progress: Progress) -> list[Any]:
     from distributed import KilledWorker, as_completed
 
-    futures = client.map(partial(run_block, job), blocks, pure=False)
+    futures = client.map(function, blocks, pure=False, retries=_RETRIES)
     finished = as_completed(futures, loop=client.loop)
-    reports: list[BlockReport | None] = []
+    reports: list[Any] = []
     while len(reports) < len(futures):
         try:
             reports += [future.result() for future in finished.next_batch(block=False)]

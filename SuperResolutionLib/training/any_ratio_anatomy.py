@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..physics.acquisition import Profile, profile_matrix
+from ..physics.profile import Profile, profile_matrix
 from ..volume.grid import Shape, as_box
 from ..volume.matrices import along_axes, mirrored
 from ..volume.volume import Volume

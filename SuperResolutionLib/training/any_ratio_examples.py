@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.config import Config
 from ..physics.acquisition import Acquisition
-from ..physics.survey import cautious, describe_scan
 from ..volume.grid import Grid, as_box, whole_box
-from ..volume.intensity import UNIT_SCALE
 from ..volume.matrices import mirrored
 from ..volume.resample import resample
 from ..volume.volume import Volume
@@ -125,11 +124,11 @@ class AnyRatioExamples(PooledExamples):
         acquisition = assumed = Acquisition(coarse, self._simulation.profiles(rng, ratios))
         known = bool(rng.random() < 0.45)
         if not known:
-            told_thickness = rng.random() < 0.3  # as DICOM does
-            assumed = cautious(acquisition if told_thickness else Acquisition.named(coarse, "box"))
+            thickness_known = rng.random() < 0.3  # as DICOM does
+            assumed = acquisition if thickness_known else Acquisition.named(coarse, "box")
         noise = torch.from_numpy(random_noise(rng) * rng.standard_normal(coarse.shape, np.float32))
-        voxels = acquisition.observe(truth, fine) + noise.to(self._device)
-        scan = describe_scan(voxels.cpu().numpy(), assumed, known, UNIT_SCALE, "a simulated scan")
+        voxels = acquisition.forward(truth, fine) + noise.to(self._device)
+        scan = Survey.measure(voxels.cpu().numpy(), assumed, known)
         # An exact texture would identify the training volume, and the network would learn each by heart.
         texture = scan.texture + rng.normal(0, _TEXTURE_JITTER, scan.texture.shape)
         return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=voxels, texture=texture), fine))

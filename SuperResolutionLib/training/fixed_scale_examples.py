@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..networks.mtvnet.config import Config
-from ..physics.acquisition import Profile, profile_matrix
+from ..physics.profile import Profile, profile_matrix
 from ..volume.grid import as_box
 from ..volume.matrices import along_axes, mirrored
 from .cache import BYTES_PER_VOXEL, Entry

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..errors import SuperResolutionError
 from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.config import Config
-from ..physics.survey import survey
+from ..physics.acquisition import Acquisition
 from ..volume.grid import as_box
-from ..volume.intensity import UNIT_SCALE
 from ..volume.matrices import mirrored
 from ..volume.resample import Resampled, resampling_matrices
 from ..volume.volume import Volume
@@ -71,7 +71,8 @@ class PairedExamples:
 
     def _any_ratio_views(self, number: int) -> tuple[AnyRatioInputs, Resampled]:
         coarse, fine = self._coarse[number], self._entries[number].fine
-        scan = survey(coarse, self._profile or "auto", None, UNIT_SCALE)
+        acquisition = Acquisition.named(coarse.grid, self._profile or "box", coarse.header.thickness)
+        scan = Survey.measure(coarse.voxels, acquisition, self._profile is not None)
         spline = Resampled(resampling_matrices(coarse.grid, fine.grid), coarse.voxels, fine.grid.shape)
         return AnyRatioInputs(scan, fine.grid), spline
 

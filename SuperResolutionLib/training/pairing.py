@@ -42,8 +42,8 @@ def matched_pair(fine: Volume, coarse: Volume, scale: float | None) -> tuple[Vol
 
     # The two scans rarely share units, so the fine one takes the line that best makes it agree with the coarse one.
     scanner = Acquisition.named(coarse.grid, "box")
-    shared = scanner.observe(covered.astype(np.float32), target) > 0.99
-    seen, measured = scanner.observe(voxels, target)[shared], coarse.voxels[shared]
+    shared = scanner.forward(covered.astype(np.float32), target) > 0.99
+    seen, measured = scanner.forward(voxels, target)[shared], coarse.voxels[shared]
     covariance = np.cov(seen, measured) if seen.size > 1 else np.zeros((2, 2))
     if covariance[0, 1] <= _MIN_CORRELATION * np.sqrt(covariance[0, 0] * covariance[1, 1]):
         raise SuperResolutionError("the coarse and the fine scan differ where they overlap; register them first")

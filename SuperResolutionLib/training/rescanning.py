@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..job import Scan
 from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..physics.acquisition import Acquisition, Profile, profile_matrix
-from ..plan import ANISOTROPY
-from ..volume.grid import Grid, as_box, whole_box
+from ..networks.mtvnet.any_ratio_survey import Survey
+from ..physics.acquisition import Acquisition
+from ..physics.profile import Profile, profile_matrix
+from ..volume.grid import ANISOTROPY, Grid, as_box, whole_box
 from ..volume.matrices import along_axes
 from .any_ratio_examples import ScannedBlock
 
@@ -25,7 +25,7 @@ _PROFILES_KEPT = 5
 class Scanner:
     """How a scan was made, as far as can be told."""
 
-    scan: Scan
+    scan: Survey
     order: np.ndarray
     """The scan's array axes, the most enlarged first. `ratios` and each entry of `profiles` are in this order."""
     ratios: np.ndarray
@@ -33,20 +33,21 @@ class Scanner:
     noise: float
 
     @classmethod
-    def implied_by(cls, result: np.ndarray, grid: Grid, scan: Scan) -> Scanner:
+    def implied_by(cls, result: np.ndarray, grid: Grid, scan: Survey) -> Scanner:
         """The profiles that best lead from a result on `grid` back to the scan, and the noise that was taken out.
 
         Rescanning says nothing new about an unknown blur. Any other profiles would only move the network's guess.
         """
         ratios = scan.grid.spacing / grid.spacing
         order = np.argsort(-ratios.round(2), kind="stable")
-        part = scan.cropped(scan.grid.box_around(grid.corners_lps()) or whole_box(scan.grid.shape))
+        box = scan.grid.box_around(grid.corners_lps()) or whole_box(scan.grid.shape)
+        part, voxels = scan.grid.cropped(box), scan.voxels[box]
         # The outermost voxels also saw anatomy beyond the result.
-        inner = tuple(slice(1, -1) if size > 2 else slice(None) for size in part.grid.shape)
+        inner = tuple(slice(1, -1) if size > 2 else slice(None) for size in part.shape)
 
         def unexplained(profiles: tuple[Profile, ...]) -> np.ndarray:
-            acquisition = Acquisition(part.grid, tuple(profiles[place] for place in np.argsort(order)))
-            return (part.voxels - acquisition.observe(result, grid))[inner]
+            acquisition = Acquisition(part, tuple(profiles[place] for place in np.argsort(order)))
+            return (voxels - acquisition.forward(result, grid))[inner]
 
         assumed = tuple(scan.acquisition.profiles[axis] for axis in order)
         profiles = [assumed]
@@ -77,7 +78,7 @@ class Rescanner:
         noise = scanner.noise * rng.standard_normal(coarse.shape, np.float32)
         scan = replace(
             scanner.scan,
-            voxels=actual.observe(truth, fine) + torch.from_numpy(noise).to(self._device),
+            voxels=actual.forward(truth, fine) + torch.from_numpy(noise).to(self._device),
             acquisition=Acquisition(coarse, tuple(scanner.scan.acquisition.profiles[axis] for axis in scanner.order)),
             texture=scanner.scan.texture[scanner.order],
         )

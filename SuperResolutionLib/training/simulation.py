@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..physics.acquisition import Profile
+from ..physics.profile import Profile
 
 MAX_RATIO = 8.0
 

@@ -20,6 +20,8 @@ Shape = tuple[int, int, int]
 Box = tuple[slice, slice, slice]
 """A block of voxels. Every slice has a start and a stop, and no step."""
 
+ANISOTROPY = 1.5
+"""A grid whose spacings differ by this much has thick slices."""
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
 _REVERSE_AXES = [2, 1, 0, 3]
 
@@ -46,6 +48,17 @@ def relative_box(inner: Box, outer: Box) -> Box:
     """`inner`, counted from the first voxel of `outer`."""
     starts = np.array([a.start - b.start for a, b in zip(inner, outer, strict=True)])
     return as_box(starts, starts + box_shape(inner))
+
+
+def shifted_box(inner: Box, outer: Box) -> Box:
+    """`inner`, which is counted from the first voxel of `outer`, in the indices that `outer` uses."""
+    starts = np.array([a.start + b.start for a, b in zip(inner, outer, strict=True)])
+    return as_box(starts, starts + box_shape(inner))
+
+
+def intersection(first: Box, second: Box) -> Box:
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    return as_box(starts, np.maximum([min(a.stop, b.stop) for a, b in zip(first, second, strict=True)], starts))
 
 
 def widened(box: Box, margin: ArrayLike, shape: Shape) -> Box:

@@ -14,6 +14,10 @@ from .grid import Box
 from .volume import Volume, to_voxel_type
 
 _SAMPLE_EDGE = 128
+_NO_VALUE = 1e37
+"""Programs mark a missing value with NaN, with infinity, or with the largest number that float32 holds."""
+_FARTHEST_SPANS = 1e6
+"""A value farther than this from the bulk is such a mark too; no anatomy could be computed beside it."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,18 @@ class IntensityScale:
     """What stands in for padding during the computation, in the scanner's units."""
 
     @classmethod
-    def measure(cls, *volumes: Volume) -> IntensityScale:
-        """One scale for all the volumes (frames of one shape), from an even sample of their voxels."""
-        sample = np.concatenate([_even_sample(volume.voxels) for volume in volumes])
-        values = sample[np.isfinite(sample)]
+    def measure(cls, volume: Volume) -> IntensityScale:
+        """From an even sample of the voxels."""
+        sample = _even_sample(volume.acquired)
+        values = sample[np.abs(sample) < _NO_VALUE]
         if not values.size:
-            raise SuperResolutionError(f"{volumes[0].name} holds no finite values")
+            raise SuperResolutionError(f"{volume.name} holds no finite values")
         padding, air = None, 0.0
         if _is_padded(sample, values):
             padding = float(values.min())
             padded = sample == padding
             values = values[values > padding]
-            rim = sample[ndimage.binary_dilation(padded) & ~padded & np.isfinite(sample)]
+            rim = sample[ndimage.binary_dilation(padded) & ~padded & (np.abs(sample) < _NO_VALUE)]
             rim = rim if rim.size else values
             # The body may touch the padding too, so only the darker part of the rim is air.
             air = float(np.median(rim[rim <= np.quantile(rim, 0.25) + 0.05 * np.ptp(values)]))
@@ -55,16 +59,30 @@ class IntensityScale:
         """float32, with padding as air and each missing value as its nearest neighbour."""
         clean = np.empty(voxels.shape, np.float32)
         exact = np.result_type(voxels.dtype, np.float32)  # wide types lose their offset before they lose digits
-        np.subtract(voxels, self.offset, out=clean, dtype=exact, casting="same_kind")
-        if self.padding is not None:
-            clean[voxels == self.padding] = self.air - self.offset
-        clean /= self.span
-        if voxels.dtype.kind == "f" and (missing := ~np.isfinite(clean)).any():
+        with np.errstate(over="ignore"):
+            np.subtract(voxels, self.offset, out=clean, dtype=exact, casting="same_kind")
+            if self.padding is not None:
+                clean[voxels == self.padding] = self.air - self.offset
+            clean /= self.span
+        if voxels.dtype.kind == "f" and (missing := self._is_missing(voxels)).any():
             if missing.all():
                 return np.zeros_like(clean)
             nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
             clean[missing] = clean[tuple(index[missing] for index in nearest)]
         return clean
+
+    def is_blank(self, voxels: np.ndarray) -> np.ndarray:
+        """Which voxels, in the scanner's units, show no anatomy: padding and missing values."""
+        blank = self._is_missing(voxels) if voxels.dtype.kind == "f" else np.zeros(voxels.shape, bool)
+        return blank if self.padding is None else blank | (voxels == self.padding)
+
+    @property
+    def floor(self) -> float:
+        """The normalised value of zero if the scan has no negative values, as a magnitude image has none."""
+        return -self.offset / self.span if self.lowest >= 0 else -np.inf
+
+    def _is_missing(self, voxels: np.ndarray) -> np.ndarray:
+        return ~(np.abs(voxels) < np.float64(min(abs(self.offset) + _FARTHEST_SPANS * self.span, _NO_VALUE)))
 
     def restore(self, normalised: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         """Back in the scanner's units and voxel type. `normalised` is used as scratch space."""

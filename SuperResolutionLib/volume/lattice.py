@@ -1,39 +1,84 @@
-"""Where the tiles of a volume lie along one axis, and how much each counts where they overlap."""
+"""Where the tiles of a volume lie along each axis, and how much each counts where they overlap.
+
+A lattice depends on the whole axis only, so a box of the result is the same whichever box is asked for.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
 import numpy as np
 
+from .grid import Shape
 
-def overlap_for(core: int, small: bool = False) -> int:
-    """The paper's text says 4 voxels, and its code uses 8."""
-    return min(4 if small else 8, core // 2)
+BLOCK_EDGE = 384
+"""No solver tile reaches across a multiple of this, so blocks of this edge compute no tile twice."""
+TILE_VOXELS = 1_100_000
+"""With its context. More would fall out of a processor's cache, and fewer would be mostly context."""
+FADE = 2
+"""Voxels on either side of a cut over which two solver tiles are cross-faded."""
+_LONGEST_EDGE = 200
+"""Matrices along an axis are dense, so their cost a voxel grows with the edge."""
+
+
+@dataclass(frozen=True, eq=False)
+class AxisLattice:
+    spans: Sequence[slice]
+    """Of each tile's result, in output voxels."""
+    weights: Sequence[np.ndarray]
+    """Over each span. They sum to 1 everywhere, so no volume of summed weights is needed."""
+
+    @classmethod
+    def of_windows(cls, starts: Sequence[int], windows: Sequence[np.ndarray]) -> AxisLattice:
+        places = [start - starts[0] + np.arange(len(window)) for start, window in zip(starts, windows, strict=True)]
+        totals = np.bincount(np.concatenate(places), np.concatenate(windows))
+        return cls(
+            [slice(start, start + len(window)) for start, window in zip(starts, windows, strict=True)],
+            [(window / totals[place]).astype(np.float32) for window, place in zip(windows, places, strict=True)],
+        )
+
+    def tiles_over(self, side: slice) -> list[int]:
+        """The tiles that reach into a range of output voxels."""
+        return [tile for tile, span in enumerate(self.spans) if span.start < side.stop and span.stop > side.start]
 
 
 def core_starts(size: int, core: int, overlap: int) -> list[int]:
-    """As in the paper: even steps, and a last core flush with the far end. A short axis sits centred in one core."""
+    """As in MTVNet's paper: even steps, and a last core flush with the far end. A short axis is centred in one core."""
     if size <= core:
         return [-((core - size) // 2)]
     return [*range(0, size - core, core - overlap), size - core]
 
 
-class AxisLattice:
-    """It depends on the whole axis only, so a box of the result is the same whichever box is asked for."""
+def hann_lattice(size: int, core: int, overlap: int, scale: int = 1) -> AxisLattice:
+    """A network's cores over `size` input voxels. Each gives `scale` times as many, weighted by a Hann window."""
+    starts = [scale * start for start in core_starts(size, core, overlap)]
+    hann = np.sin(np.pi * np.arange(1, scale * core + 1) / (scale * core + 1)) ** 2
+    return AxisLattice.of_windows(starts, [hann] * len(starts))
 
-    def __init__(self, size: int, core: int, overlap: int, scale: int = 1, taper: int = 1) -> None:
-        """A tile's result is `scale` times its core, and is weighted by a Hann window to the power `taper`."""
-        self.size, self.core = size, core
-        self.starts = core_starts(size, core, overlap)
-        """In input voxels."""
-        self.spans = [slice(scale * start, scale * (start + core)) for start in self.starts]
-        """In output voxels."""
-        hann = np.sin(np.pi * np.arange(1, scale * core + 1) / (scale * core + 1)) ** (2 * taper)
-        firsts = scale * (np.array(self.starts) - self.starts[0])
-        places = firsts[:, None] + np.arange(scale * core)
-        totals = np.bincount(places.ravel(), np.tile(hann, len(firsts)))
-        self.weights = (hann / totals[places]).astype(np.float32)
-        """[tile, output voxel]. They sum to 1 everywhere, so no volume of summed weights is needed."""
 
-    def tiles_over(self, side: slice) -> list[int]:
-        """The tiles that reach into a range of output voxels."""
-        return [tile for tile, span in enumerate(self.spans) if span.start < side.stop and span.stop > side.start]
+def fitted_lattices(shape: Shape, context: np.ndarray) -> list[AxisLattice]:
+    """The solver's tiles, shaped so that little is spent on the `context` voxels that each needs beyond its span."""
+    sizes, counts = np.minimum(shape, BLOCK_EDGE), np.ones(3, int)
+    while True:
+        pitches = sizes / counts
+        edges = np.minimum(pitches + (context + FADE) * np.minimum(counts - 1, 2), sizes)
+        divisible = pitches > 3 * (context + FADE)
+        if (too_long := divisible & (edges > _LONGEST_EDGE)).any():
+            counts += too_long
+        elif edges.prod() > TILE_VOXELS and divisible.any():
+            counts[np.argmax(divisible * pitches / (context + FADE))] += 1
+        else:
+            return [_faded_lattice(size, pitch) for size, pitch in zip(shape, pitches, strict=True)]
+
+
+def _faded_lattice(size: int, pitch: float) -> AxisLattice:
+    starts, windows = [], []
+    for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
+        cuts = np.linspace(first, last, int(np.ceil((last - first) / pitch - 1e-6)) + 1).round().astype(int).tolist()
+        for start, stop in pairwise(cuts):
+            voxels = np.arange(max(start - FADE, first), min(stop + FADE, last))
+            starts.append(int(voxels[0]))
+            windows.append(np.minimum(voxels - start, stop - 1 - voxels) + FADE + 0.5)
+    return AxisLattice.of_windows(starts, windows)

@@ -24,6 +24,18 @@ def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarr
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)
 
 
+def linear_matrix(positions: np.ndarray, count: int) -> np.ndarray:
+    """[count, positions]: linear interpolation, at whole indices, of values at rising `positions`."""
+    return spline_matrix(np.interp(np.arange(count), positions, np.arange(len(positions))), len(positions), order=1)
+
+
+def box_matrix(centres: np.ndarray, count: int, width: float | np.ndarray) -> np.ndarray:
+    """[centres, count]: the mean over `width` voxels, one number or a column of them, around each centre."""
+    offsets = np.arange(count) - centres.clip(-0.5, count - 0.5)[:, None]
+    overlap = (np.minimum(offsets + 0.5, width / 2) - np.maximum(offsets - 0.5, -width / 2)).clip(0)
+    return overlap / overlap.sum(axis=1, keepdims=True)
+
+
 def mirrored(indices: np.ndarray, count: int) -> np.ndarray:
     """Indices folded back into 0..count-1, as if the samples were mirrored at both voxel edges."""
     folded = indices % (2 * count)

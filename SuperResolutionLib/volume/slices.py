@@ -39,18 +39,11 @@ class AcquiredSlices:
 
     @cached_property
     def _interpolated(self) -> np.ndarray:
-        from scipy.interpolate import CubicHermiteSpline  # planning imports this file, and needs no scipy
-
-        from .intensity import IntensityScale
+        from .intensity import IntensityScale  # brings scipy, which the panel does without while it plans
         from .volume import Volume
 
-        voxels, positions, count = np.asarray(self.slices[:, :, :]), self.positions, len(self.positions)
-        before, after = np.maximum(np.arange(count) - 1, 0), np.minimum(np.arange(count) + 1, count - 1)
-        # Slopes span both neighbours: a smoother spline would swing wildly around two slices that nearly coincide.
-        slopes = (np.eye(count)[after] - np.eye(count)[before]) / (positions[after] - positions[before])[:, None]
-        wanted = np.arange(self.depth).clip(positions[0], positions[-1])
-        weights = CubicHermiteSpline(positions, np.eye(count), slopes)(wanted)
-
+        voxels, positions = np.asarray(self.slices[:, :, :]), self.positions
+        wanted, weights = np.arange(self.depth).clip(positions[0], positions[-1]), evening_matrix(positions, self.depth)
         scale = IntensityScale.measure(Volume(voxels, Grid.axis_aligned(voxels.shape)))
         even = np.empty(self.shape, voxels.dtype)
         for plane, row, position in zip(even, weights, wanted, strict=True):
@@ -61,6 +54,24 @@ class AcquiredSlices:
                 values = np.tensordot(row[used].astype(np.float32), scale.normalise(voxels[used]), 1)
                 np.copyto(plane, scale.restore(values, even.dtype), where=nearest != scale.padding)
         return even
+
+
+def nearest_sample(positions: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each of `wanted`, the number of the nearest of the rising `positions`."""
+    return np.searchsorted((positions[1:] + positions[:-1]) / 2, wanted, side="right")
+
+
+def evening_matrix(positions: np.ndarray, depth: int) -> np.ndarray:
+    """[depth, positions]: cubic interpolation from slices at rising, continuous indices to the whole indices."""
+    from scipy.interpolate import CubicHermiteSpline  # slow to import, and rarely needed
+
+    count = len(positions)
+    if count == 1:
+        return np.ones((depth, 1))
+    before, after = np.maximum(np.arange(count) - 1, 0), np.minimum(np.arange(count) + 1, count - 1)
+    # Slopes span both neighbours: a smoother spline would swing wildly around two slices that nearly coincide.
+    slopes = (np.eye(count)[after] - np.eye(count)[before]) / (positions[after] - positions[before])[:, None]
+    return CubicHermiteSpline(positions, np.eye(count), slopes)(np.arange(depth).clip(positions[0], positions[-1]))
 
 
 def even_lattice(heights: np.ndarray) -> tuple[float, float, int, bool]:

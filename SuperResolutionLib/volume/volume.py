@@ -34,6 +34,11 @@ class Volume:
     def cropped(self, box: Box) -> Volume:
         return replace(self, voxels=np.asarray(self.voxels[box]), grid=self.grid.cropped(box))
 
+    @property
+    def acquired(self) -> Any:
+        """The voxels as the scanner gave them: of uneven slices, those and not their interpolation."""
+        return self.voxels.slices if isinstance(self.voxels, AcquiredSlices) else self.voxels
+
     def in_memory(self) -> Volume:
         """Uneven slices stay as they were acquired."""
         if isinstance(self.voxels, AcquiredSlices):

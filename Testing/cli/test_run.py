@@ -63,7 +63,7 @@ def test_help_and_bad_options_import_nothing_heavy():
         ("scan.nrrd -o notes.txt/out.nii", "cannot write"),
         ("scan.nrrd -o out.nii --scale 1000", "limits"),
         ("wide.nrrd -o new/out.nii --scale 60", "ome.zarr"),
-        ("wide.nrrd -o out.nii --scale 60 --method inr", "smaller region\n"),
+        ("wide.nrrd -o out.nii --scale 60 --adapt-minutes 1", "smaller region\n"),
         ("scan.nrrd -o out.nii --scale 2 --spacing 1", "not both"),
         ("scan.nrrd -o out.nii --spacing 1,2", "three"),
         ("scan.nrrd -o out.nii --thickness 2 --thickness 3", "one each"),
@@ -105,13 +105,14 @@ def test_constant_and_three_slice_volumes(enlarge):
 
 
 def test_repeats_exactly_in_any_unit_and_a_nan_does_not_spread(enlarge):
-    result, span = enlarge(SCAN.voxels), np.ptp(SCAN.voxels)
-    np.testing.assert_array_equal(enlarge(SCAN.voxels), result)
-    np.testing.assert_allclose((enlarge(SCAN.voxels.astype(float) * 1e-6 - 5) + 5) * 1e6, result, atol=0.005 * span)
-    holed = SCAN.voxels.copy()
+    voxels = SCAN.voxels - 100  # a scan without negative values is kept from gaining any, and there the offset counts
+    result, span = enlarge(voxels), np.ptp(voxels)
+    np.testing.assert_array_equal(enlarge(voxels), result)
+    np.testing.assert_allclose((enlarge(voxels.astype(float) * 1e-6 - 5) + 5) * 1e6, result, atol=0.005 * span)
+    holed = voxels.copy()
     holed[4, 10, 9] = np.nan
     patched = enlarge(holed)
-    assert np.isfinite(patched).all()
+    assert np.argwhere(np.isnan(patched)).tolist() == [[8, 10, 9], [9, 10, 9]]
     assert np.abs(patched - result)[..., :5].max() < 0.02 * span
 
 
@@ -182,7 +183,7 @@ def test_series_of_one_folder_are_merged_but_not_those_of_two_patients(superres,
     samples.save_series(samples.save_series(tmp_path / "exam", axial), planes, "COR")
     io.write_volume(replace(FINE, voxels=np.uint8(FINE.voxels > 0)), "mask.nrrd")
     assert superres("run exam --series 1 --series 2 --mask mask.nrrd -o out.nrrd") == 0
-    assert "moved (mm)" in capsys.readouterr().out
+    assert "translation (mm)" in capsys.readouterr().out
     error = np.abs(io.read_volume("out.nrrd").voxels - FINE.voxels).mean()
     assert error < np.abs(SCAN.voxels.repeat(2, 0) - FINE.voxels).mean()
 
@@ -192,14 +193,14 @@ def test_series_of_one_folder_are_merged_but_not_those_of_two_patients(superres,
 
 
 def test_a_cohort_goes_on_skips_and_tells_the_truth(superres, tmp_path, capsys, monkeypatch, weights):
-    from SuperResolutionLib.networks.mtvnet import method
+    from SuperResolutionLib.networks import loading
 
     for name in ("s1/t1.nii.gz", "s2/t1.nii.gz", "s2/t1.mha"):
         io.write_volume(SCAN, f"study/{name}")
     samples.tilted_sphere_series(tmp_path / "study/s3/ct")
     (tmp_path / "study/s0.nii").write_text("no scan")
-    loads, load_model = [], method.load_model
-    monkeypatch.setattr(method, "load_model", lambda *given: loads.append(1) or load_model(*given))
+    loads, load_model = [], loading.load_model
+    monkeypatch.setattr(loading, "load_model", lambda *given: loads.append(1) or load_model(*given))
     line = f"run --each study -o study/sharp --weights {shutil.copy(weights, 'own.safetensors')}"
 
     def summary(*more):

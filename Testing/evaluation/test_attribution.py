@@ -75,7 +75,7 @@ def test_the_diffusion_index_is_the_share_of_equally_influential_voxels(influent
 def test_the_tile_that_is_explained_is_what_a_run_computes(small_weights):
     scan, request = thick_slice_scan(make_phantom((32, 32, 32))), Request(weights=small_weights, device="cpu")
     tile = tile_around(load_model(small_weights), scan, request, np.array([20.0, 9, 14]), 8, CPU)
-    result = pipeline.run([scan], request).volume
+    result = pipeline.enlarge([scan], request).volume
     expected = IntensityScale.measure(scan).normalise(result.voxels[result.grid.box_around(tile.region.corners_lps())])
     np.testing.assert_allclose(tile.predict(torch.tensor(tile.voxels)).detach(), expected, atol=0.01)
 

@@ -11,9 +11,9 @@ import zarr
 from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.evaluation.phantom import make_phantom
-from SuperResolutionLib.large import blocks
-from SuperResolutionLib.large.driver import enlarge_in_blocks
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.io import zarr_blocks, zarr_sink
+from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime import executors
 from SuperResolutionLib.volume.grid import Grid
@@ -39,7 +39,7 @@ def job(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def expected(scan, job):
-    return pipeline.run([scan], job).volume
+    return pipeline.enlarge([scan], job).volume
 
 
 def assert_equal_volume(path, expected):
@@ -49,6 +49,12 @@ def assert_equal_volume(path, expected):
     # Sums in another order can round a half the other way.
     assert np.abs(volume.voxels - expected.voxels).max() <= 1
     assert np.mean(volume.voxels != expected.voxels) < 0.002
+
+
+def enlarge_in_blocks(scan, request, output, name, overwrite=False, block_edge=None, **where):
+    inputs, executor = [[each] for each in np.ravel(scan)], executors.Executor(**where)
+    with zarr_sink.zarr_sink(output, name, executor, overwrite=overwrite, block_edge=block_edge) as sink:
+        return pipeline.run(plan_for(inputs, request), inputs, sink)
 
 
 def command(source, output, job, *more):
@@ -67,10 +73,20 @@ def test_blocks_equal_the_result_in_memory(tmp_path, scan, job, expected, name):
     np.testing.assert_allclose(coarser, means, atol=1)
 
 
+@pytest.mark.parametrize(("method", "count"), [("auto", 1), ("inr", 1), ("auto", 2)])
+def test_every_method_and_merging_run_by_blocks(tmp_path, method, count):
+    scans = [thick_slice_scan(make_phantom((40, 36, 36)), axis=axis) for axis in range(count)]
+    scans = [replace(scan, voxels=scan.voxels.astype("i2")) for scan in scans]
+    result = enlarge_in_blocks(scans, Request(method), tmp_path / "out.zarr", "job", block_edge=32)
+    expected = pipeline.enlarge(scans, Request(method))
+    assert_equal_volume(tmp_path / "out.zarr", expected.volume)
+    assert result.scans[0].residual == pytest.approx(expected.scans[0].residual, rel=0.1)
+
+
 def test_a_region_in_blocks_equals_the_region_in_memory(tmp_path, scan, job):
     request = replace(job, region=tuple(scan.grid.to_lps([[2, 9, 10], [9, 20, 30]])))
     enlarge_in_blocks(scan, request, tmp_path / "out.zarr", "job", block_edge=32)
-    assert_equal_volume(tmp_path / "out.zarr", pipeline.run([scan], request).volume)
+    assert_equal_volume(tmp_path / "out.zarr", pipeline.enlarge([scan], request).volume)
 
 
 def test_an_interrupted_run_resumes_but_not_as_another_job(tmp_path, scan, job, expected, monkeypatch, capsys):
@@ -82,9 +98,9 @@ def test_an_interrupted_run_resumes_but_not_as_another_job(tmp_path, scan, job, 
             computed.append(None)
             raise KeyboardInterrupt
         computed.append(block.marker.name)
-        return blocks.run_block(job, block, progress)
+        return zarr_blocks.run_block(job, block, progress)
 
-    monkeypatch.setattr(executors, "run_block", counted)
+    monkeypatch.setattr(zarr_sink, "run_block", counted)
     assert command(source, output, job) == 130
     assert not output.exists() and io.find_volumes(tmp_path) == [source]
     assert command(source, output, job, "--profile", "box") == 1

@@ -65,7 +65,7 @@ def write_pair(folder, ratios, shift_mm=0.0):
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(48, 48, 48)), 2.5).astype(np.float32)
     anatomy = Volume(noise / noise.std(), Grid.axis_aligned(noise.shape))
     coarse = anatomy.grid.with_spacing(ratios)
-    voxels = Acquisition.named(coarse, "box").observe(anatomy.voxels, anatomy.grid)
+    voxels = Acquisition.named(coarse, "box").forward(anatomy.voxels, anatomy.grid)
     io.write_volume(Volume(voxels, coarse), folder / "coarse" / "knee.nrrd")
 
     matrix = np.eye(4)

@@ -18,8 +18,6 @@ from ...volume.grid import Shape
 from ...volume.matrices import along_axes
 from .encoding import ONE_BLOB_BINS, cell_centres, lookup_matrix, one_blob, sawtooth
 
-GRID_RATE = 2e-2
-MLP_RATE = 1e-3
 LEVEL_REPEATS = tuple(2 + 1.2 * level for level in range(6))
 
 _BLOCK_CELLS = 8192

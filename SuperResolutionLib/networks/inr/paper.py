@@ -13,11 +13,13 @@ import torch
 from torch import Tensor
 
 from ...physics.operator import as_tensor
-from ...physics.stack import Stack
+from ...physics.scan import Scan
 from ...runtime.progress import Progress
-from ...volume.grid import Grid
-from .field import GRID_RATE, LEVEL_REPEATS, MLP_RATE, Layout, Level, TwoFactorField
+from ...volume.grid import Box, Grid
+from .field import LEVEL_REPEATS, Layout, Level, TwoFactorField
 
+GRID_RATE = 2e-2
+MLP_RATE = 1e-3
 EPOCHS = 50
 BATCH = 1000
 _WEIGHT_DECAY = 5e-4
@@ -32,14 +34,30 @@ LAYOUT = Layout(
 )
 
 
+class PaperRecipe:
+    is_final = True
+
+    def __init__(self, scans: Sequence[Scan], target: Grid, without: Collection[str], device: torch.device) -> None:
+        self._scans, self._target, self._without = [scan.evened() for scan in scans], target, without
+        # Scattered look-ups need `grid_sample`, whose 3D gradient Apple's GPUs lack.
+        self._device = torch.device("cpu") if device.type == "mps" else device
+        self.notes: list[str] = []
+
+    def block(self, box: Box, progress: Progress) -> np.ndarray:
+        """One field is fitted to the samples in this box."""
+        target = self._target.cropped(box)
+        scans = [scan.cropped(scan.acquisition.samples_within(target)) for scan in self._scans]
+        return _fit_points(scans, target, self._without, self._device, progress)
+
+
 @torch.enable_grad()
-def fit_points(
-    stacks: Sequence[Stack], target: Grid, without: Collection[str], device: torch.device, progress: Progress
+def _fit_points(
+    scans: Sequence[Scan], target: Grid, without: Collection[str], device: torch.device, progress: Progress
 ) -> np.ndarray:
-    points = np.concatenate([_coordinates(s.grid, np.arange(s.grid.voxel_count), target) for s in stacks])
+    points = np.concatenate([_coordinates(s.grid, np.arange(s.grid.voxel_count), target) for s in scans])
     inside = ((points >= 0) & (points <= 1)).all(axis=1)
     where = as_tensor(points[inside], device)
-    values = as_tensor(np.concatenate([stack.voxels.ravel() for stack in stacks])[inside], device)
+    values = as_tensor(np.concatenate([scan.voxels.ravel() for scan in scans])[inside], device)
 
     field = TwoFactorField(LAYOUT, without).to(device)
     groups = [{"params": field.grids(), "lr": GRID_RATE}, {"params": field.mlp(), "lr": MLP_RATE}]

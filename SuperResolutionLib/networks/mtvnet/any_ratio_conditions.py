@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from ...physics.survey import TEXTURE_BANDS
+from .any_ratio_survey import TEXTURE_BANDS
 
 GENTLE = 0.1
 """Scales every learnt gain and the output. Gains multiply one another, and training diverges if they move fast."""
@@ -103,7 +103,7 @@ def pulled_to_scan(detail: Tensor, ratio: Tensor, observed: Tensor, pull: Tensor
 
 
 def _along_axes(matrices: Tensor, cubes: Tensor) -> Tensor:
-    """Like `acquisition.along_axes`, but each cube of the batch has matrices of its own, [B, 3, c, c]."""
+    """Like `matrices.along_axes`, but each cube of the batch has matrices of its own, [B, 3, c, c]."""
     for axis in range(3):  # each product also turns the next axis to the front
         cubes = (cubes.flatten(2).transpose(1, 2) @ matrices[:, axis].transpose(1, 2)).view_as(cubes)
     return cubes

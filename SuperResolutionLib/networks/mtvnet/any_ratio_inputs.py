@@ -10,14 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...job import Scan
-from ...physics.acquisition import AxisSampling
-from ...physics.survey import survey
+from ...physics.acquisition import Acquisition
 from ...volume.grid import Grid
-from ...volume.intensity import UNIT_SCALE
 from ...volume.matrices import along_axes
-from ...volume.resample import Resampled, resample, restoration_matrices
-from ...volume.volume import Volume
+from ...volume.resample import AxisSampling, Resampled, resample
+from .any_ratio_survey import Survey, restoration_matrices
 
 
 class AnyRatioInputs(Resampled):
@@ -26,7 +23,7 @@ class AnyRatioInputs(Resampled):
     Products are left to torch: numpy's threads spin after one, which would halve the speed of the next tile.
     """
 
-    def __init__(self, scan: Scan, target: Grid) -> None:
+    def __init__(self, scan: Survey, target: Grid) -> None:
         super().__init__(restoration_matrices(scan.acquisition, target, scan.damping), scan.voxels, target.shape)
         self.scan = scan
         self._target = target
@@ -74,8 +71,7 @@ def doubled_conditions(cubes: Tensor, core: int) -> dict[str, Tensor]:
     """Conditions for [B, 1, S, S, S] cubes that are interpolated from scans twice as coarse, measured on the cubes."""
     fine = Grid.axis_aligned(cubes.shape[2:])
     coarse, start = fine.with_spacing(2), np.full((1, 3), (fine.shape[0] - core) // 2)
-    volumes = (Volume(resample(cube, fine, coarse), coarse) for cube in cubes[:, 0].detach().float().cpu().numpy())
-    each = [
-        AnyRatioInputs(survey(volume, "auto", None, UNIT_SCALE), fine).conditions(start, core) for volume in volumes
-    ]
+    scans = (resample(cube, fine, coarse) for cube in cubes[:, 0].detach().float().cpu().numpy())
+    surveys = (Survey.measure(scan, Acquisition.named(coarse, "box"), known=False) for scan in scans)
+    each = [AnyRatioInputs(survey, fine).conditions(start, core) for survey in surveys]
     return {name: torch.cat([one[name] for one in each]).to(cubes.device) for name in each[0]}

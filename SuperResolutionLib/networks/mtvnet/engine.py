@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 from math import isqrt
 from typing import Any
 
@@ -20,21 +20,18 @@ from ...runtime.device import fast_dtype
 from ...runtime.progress import Progress
 from ...runtime.transfers import upload
 from ...volume.grid import Box
-from ...volume.lattice import AxisLattice, overlap_for
-from ...volume.tiling import Index, Tiling
+from ...volume.tiling import Index
 from ..weights import config_of, info_of
 from .config import Config
+from .cubes import Cubes, overlap_for
 from .fast.form import fast_form
-from .fast.head import SlabHead
 from .fast.kernels import heartbeat
 from .network import MTVNet
 from .runner import Graphed, TileFunction, fitting_batch, free_bytes, run_tiles
-from .shared_head import enlarge_slabs, features_for, split
 
 STAGE = "Enlarging"
 _SECONDS_BETWEEN_REPORTS = 0.2
 _MAX_SLAB_BYTES = 2**30
-_HEAD_EDGE = 48
 _TILES_WORTH_A_GRAPH = 32
 
 
@@ -46,18 +43,17 @@ class Savings:
     """Where the device computes it natively."""
     small_overlap: bool = True
     """Cores overlap by 4 voxels, as the paper says, and not by 8, as its code does."""
-    shared_head: bool = True
     skip_flat: bool = True
     """A core of one value is taken to lie in a context of that value."""
 
     @classmethod
     def none(cls) -> Savings:
-        return cls(False, False, False, False)
+        return cls(False, False, False)
 
     @classmethod
     def default(cls, config: Config) -> Savings:
         """Those that together cost a small trained network less than 0.05 dB on every volume tried."""
-        return cls(small_overlap=config.any_ratio or config.scale == 4, shared_head=False)
+        return cls(small_overlap=config.any_ratio or config.scale == 4)
 
 
 class Engine:
@@ -72,20 +68,15 @@ class Engine:
         config = self._config = config_of(model)
         self.source, self.device, self.savings = source, device, savings
         self.dtype = fast_dtype(device) if savings.half_precision else torch.float32
-        self._head: SlabHead | None = None
         self.exclusive: AbstractContextManager = threading.Lock() if device.type == "cuda" else nullcontext()
         """To be held while `pieces` is consumed: a CUDA graph has one set of buffers."""
         if isinstance(model, MTVNet):
             self.network: nn.Module = fast_form(model, self.dtype).to(device)
-            if savings.shared_head and isinstance(self.network.head, SlabHead):
-                self._head = self.network.head
         else:
             self.network = (model if device.type == "cpu" else copy.deepcopy(model).to(device)).eval()
         overlap = overlap_for(config.core, savings.small_overlap)
-        # A tile's outermost features only suit the zero padding beside them, so blending must all but ignore them.
-        scale, taper = (1, 3) if self._head else (config.scale, 1)
-        axes = [AxisLattice(size, config.core, overlap, scale, taper) for size in source.shape]
-        self.tiling = Tiling(axes, config.context, mirror=info_of(model).context == "mirror")
+        mirror = info_of(model).context == "mirror"
+        self.cubes = Cubes(source.shape, config.context, config.core, overlap, config.scale, mirror)
         self.batch = batch
         """Tiles at a time. If not given, it is found on first use."""
         self.slab_bytes = min(_MAX_SLAB_BYTES, free_bytes(device) // 8)
@@ -104,32 +95,24 @@ class Engine:
 
     def pieces(self, box: Box, progress: Progress) -> Generator[tuple[Box, Tensor]]:
         """`box` of the enlarged source, as float32 pieces on the device. Consume it in inference mode."""
-        columns = self._columns(box)
-        tiled = [features_for(column, self._head, self.tiling.shape) if self._head else column for column in columns]
-        meter = _Meter(sum(map(self.tiling.count, tiled)), progress)
+        columns, tiling = self._columns(box), self.cubes.tiling
+        meter = _Meter(sum(len(tiling.over(column)) for column in columns), progress)
         function = self.tile_function(meter.total)
+        flat_result = self._flat_result if self.savings.skip_flat else None
         restore = heartbeat.set(meter.report)
         try:
-            for column, tiled_box in zip(columns, tiled, strict=True):
-                tiles = self.tiling.tiles(self.source, tiled_box, self.device)
-                flat_result = self._flat_result if self.savings.skip_flat else None
-                results = meter.counted(run_tiles(tiles, function, self.batch or 1, flat_result))
-                slabs = self.tiling.slabs(results, tiled_box)
-                if self._head:
-                    edge = _HEAD_EDGE // 3 if self._frugal else _HEAD_EDGE
-                    yield from enlarge_slabs(slabs, self._head, column, self.tiling.shape, edge)
-                else:
-                    yield from ((piece, slab[..., 0]) for piece, slab in slabs)
+            for column in columns:
+                tiles = self.cubes.tiles(self.source, column, self.device)
+                yield from tiling.slabs(meter.counted(run_tiles(tiles, function, self.batch or 1, flat_result)), column)
         finally:
             heartbeat.reset(restore)
 
     def _columns(self, box: Box) -> list[Box]:
         """Parts of the box, all of its depth, whose slabs fit the budget. Tiles on their borders are run twice."""
         config = self._config
-        channels = config.shallow_channels[-1] if self._head else config.scale**3
-        edge = max(isqrt(self.slab_bytes // (4 * channels * config.core)), 2 * config.core) * config.scale
+        edge = max(isqrt(self.slab_bytes // (4 * config.scale**3 * config.core)), 2 * config.core) * config.scale
         height = box[1].stop - box[1].start
-        return [(box[0], j, i) for j, i in product(split(box[1], edge), split(box[2], edge**2 // min(height, edge)))]
+        return [(box[0], j, i) for j, i in product(_split(box[1], edge), _split(box[2], edge**2 // min(height, edge)))]
 
     def tile_function(self, tile_count: int) -> TileFunction:
         """What runs a batch, in a job of `tile_count` tiles. It also settles `batch`."""
@@ -143,7 +126,7 @@ class Engine:
 
     def _run(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
         if isinstance(self.network, MTVNet):
-            return self.network.features(cubes) if self._head else self.network(cubes)
+            return self.network(cubes)
         conditions = self.source.conditions(starts, self._config.core)
         conditions = {name: upload(value, self.device) for name, value in conditions.items()}
         if self.dtype == torch.float32:
@@ -159,6 +142,14 @@ class Engine:
             cube = torch.full((1, 1, *[self._config.context] * 3), value, device=self.device)
             known = self._last_flat = value, self._run(cube, np.zeros((1, 3), int))[0]
         return known[1]
+
+
+def _split(side: slice, longest: int) -> list[slice]:
+    """The fewest even parts of a range that are no longer than `longest`."""
+    count = -(-(side.stop - side.start) // longest)
+    return [
+        slice(*ends) for ends in pairwise(np.linspace(side.start, side.stop, count + 1).round().astype(int).tolist())
+    ]
 
 
 class _Meter:

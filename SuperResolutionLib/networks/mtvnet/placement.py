@@ -8,12 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from ...job import Scan
-from ...physics.acquisition import AxisSampling, Profile
+from ...physics.scan import Scan
 from ...runtime.transfers import upload
 from ...volume.grid import Box, Grid, Shape, as_box, whole_box
-from ...volume.matrices import along_axes
-from ...volume.resample import REACH, resampling_matrices
+from ...volume.matrices import along_axes, box_matrix
+from ...volume.resample import REACH, AxisSampling, resampling_matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Rescaled:
             "min-max": (scale.lowest, scale.highest - scale.lowest or 1.0),
             "none": (0.0, 1.0),
         }[normalisation]
-        return cls(scan, scale.span / span, (scale.offset - zero) / span)
+        return cls(scan.evened(), scale.span / span, (scale.offset - zero) / span)
 
     @property
     def shape(self) -> Shape:
@@ -82,7 +81,8 @@ class Placement:
         for axis, matrix in enumerate(resampling_matrices(source, wanted)):
             if np.isclose(wanted.spacing[axis], scan.spacing[axis], rtol=1e-3):
                 # The network sharpened this axis too. Averaging each voxel's block leaves it as sharp as it was.
-                matrix = AxisSampling.between(wanted, source)[axis].matrix(Profile.named("box"))
+                blocks = AxisSampling.between(wanted, source)[axis]
+                matrix = box_matrix(blocks.centres, blocks.fine_count, max(blocks.ratio, 1))
             assert matrix is not None
             real = np.arange(padded[axis].start, padded[axis].stop).clip(0, made.shape[axis] - 1)
             folded = np.add.reduceat(matrix, np.unique(real, return_index=True)[1], axis=1)

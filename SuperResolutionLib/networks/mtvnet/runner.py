@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ...runtime.memory import available_bytes
-from ...volume.tiling import Index, Tile
+from ...volume.tiling import Index
+from .cubes import Tile
 
 MAX_BATCH = 8
 """A card is saturated by then."""
@@ -18,7 +19,7 @@ MAX_BATCH = 8
 
 class TileFunction(Protocol):
     def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
-        """Context cubes [B, 1, S, S, S], whose cores begin at `starts` [B, 3], to results [B, C, T, T, T]."""
+        """Context cubes [B, 1, S, S, S], whose cores begin at `starts` [B, 3], to results [B, 1, T, T, T]."""
 
 
 def free_bytes(device: torch.device) -> int:
@@ -65,7 +66,7 @@ class Graphed:
 def run_tiles(
     tiles: Iterable[Tile], function: TileFunction, batch: int, flat_result: Callable[[float], Tensor] | None
 ) -> Iterator[tuple[Index, Tensor]]:
-    """Each tile's result, [T, T, T, C], in the tiles' order. `flat_result` stands in for cores of one value."""
+    """Each tile's result, [T, T, T], in the tiles' order. `flat_result` stands in for cores of one value."""
     previous = None
     for group, computed in _batches(tiles, batch, skip_flat=flat_result is not None):
         results: dict[Index, Tensor] = {}
@@ -82,7 +83,7 @@ def run_tiles(
                 result = flat_result(tile.flat_value)
             else:
                 result = results[tile.index]
-            yield tile.index, result.permute(1, 2, 3, 0)
+            yield tile.index, result[0].float()
 
 
 def _batches(tiles: Iterable[Tile], batch: int, skip_flat: bool) -> Iterator[tuple[list[Tile], list[Tile]]]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from ... import pipeline
 from ...evaluation import selfcheck
+from ...plan import plan_for
 from ...request import Request
 from ..progress import Progress
 from .voxel_files import open_volume, save_volume
@@ -18,21 +19,29 @@ from .voxel_files import open_volume, save_volume
 Json = dict[str, Any]
 
 
-def enlarge(folder: Path, progress: Progress, inputs: list[Json], request: Json, mask: Json | None = None) -> Json:
-    volumes = [open_volume(description) for description in inputs]
-    result = pipeline.run(volumes, Request(**request), progress, mask=open_volume(mask) if mask else None)
+def enlarge(
+    folder: Path,
+    progress: Progress,
+    inputs: list[Json],
+    request: Json,
+    mask: Json | None = None,
+    frames: Sequence[Json] = (),
+) -> Json:
+    """`frames` are the first input's further frames, if it is a sequence."""
+    volumes = [[open_volume(description)] for description in inputs]
+    volumes[0] += map(open_volume, frames)
+    mask_volume = open_volume(mask) if mask else None
+    plan = plan_for(volumes, Request(**request), mask_volume)
+    result = pipeline.run(plan, volumes, progress=progress, mask=mask_volume, keep_difference=True)
+    assert result.difference is not None
     difference = np.abs(result.difference.voxels, out=result.difference.voxels)
+    first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))
     return {
-        "volume": save_volume(result.volume, folder / "result.raw"),
+        "volume": first,
+        "frames": further,
         "difference": save_volume(result.difference, folder / "difference.raw"),
         "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
-        "report": {
-            "method": result.method,
-            "weights": result.weights,
-            "device": result.device,
-            "stacks": [asdict(stack) for stack in result.stacks],
-            "notes": result.notes,
-        },
+        "report": result.to_json(),
     }
 
 

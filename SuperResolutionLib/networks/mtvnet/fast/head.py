@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import product
+from math import prod
 from typing import cast
 
 import torch
@@ -117,11 +118,7 @@ class SlabHead(nn.Module):
         self.shares = Dense(by_block.flatten(0, 5))
         self.register_buffer("bias", cast(Tensor, head.last.bias).detach())
 
-        self.scale, self.reach = 1, 1
-        """`reach`: feature voxels on each side of a box that its output depends on."""
-        for step in reversed(self.steps):
-            self.scale *= step.factor
-            self.reach = -(-self.reach // step.factor) + 1
+        self.scale = prod(step.factor for step in self.steps)
 
     def forward(self, features: Tensor) -> Tensor:
         """As `Head`: [B, C, D, H, W] to [B, 1, sD, sH, sW]."""

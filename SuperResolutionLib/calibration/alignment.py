@@ -1,0 +1,190 @@
+"""Bring several scans into one frame and one intensity scale, and refuse those that cannot belong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from ..errors import SuperResolutionError
+from ..physics.scan import Scan
+from ..runtime.progress import Progress, part_of
+from ..volume.grid import Grid, whole_box
+from .bias_field import BIAS_SPREAD, BiasField
+from .crossings import Crossings, find_crossings, spline_coefficients
+from .outliers import check_belonging, robust_weights, slice_weights
+from .profiles import estimate_profiles, first_guesses
+from .region import Region
+
+_CROSSINGS = 9000
+"""Shared among the pairs."""
+_LEAST_CROSSINGS = 30
+_MOST_ROUNDS = 12
+_SETTLED = 0.02
+"""Of an output voxel."""
+_STILL = 0.06
+"""A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
+_MOTION_SPREAD = 2.0
+"""In output voxels, for one round."""
+_NOTED_MISMATCH = 0.04
+_FADE_VOXELS = 6
+_UNKNOWNS = 6 + len(BIAS_SPREAD)
+
+
+def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -> tuple[list[Scan], list[str]]:
+    """The scans, in memory, with their motions, bias fields, profiles and weights; and sentences for the user."""
+    from .registration import register  # SimpleITK is needed for nothing else
+
+    scans = [(even := scan.evened()).cropped(whole_box(even.grid.shape)) for scan in given]
+    for index in range(1, len(scans)):
+        progress(0.3 * index / len(scans), "Aligning")
+        scans[index] = scans[index].with_motion(register(scans[0], scans[index], region))
+
+    comparison = _Comparison(scans, float(target.spacing.min()), region)
+    for number in range(_MOST_ROUNDS):
+        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 1])))
+        if number == 0:
+            comparison.adjust(move=False)
+        else:
+            comparison.measure_profiles()
+        if comparison.adjust(move=True) < _SETTLED and number >= 2:
+            break
+    comparison.cross(part_of(progress, 1, 1))
+    slice_weighting = slice_weights(comparison.scans, comparison.crossings, comparison.differences())
+    for index, crossing in enumerate(comparison.crossings[: len(scans) - 1], 1):
+        sound = slice_weighting[0][crossing.runs[0].slices] * slice_weighting[index][crossing.runs[1].slices] > 0
+        check_belonging(scans[index], scans[0], comparison.corrected(crossing)[0][:, sound])
+
+    aligned, notes = [], []
+    found = zip(given, comparison.scans, comparison.bias_fields, slice_weighting, comparison.mismatch(), strict=True)
+    for scan, even, bias_field, weights, mismatch in found:
+        scan = replace(
+            scan, mismatch=mismatch, profile_source=even.profile_source, thickness_source=even.thickness_source
+        )
+        scan = scan.with_slice_profile(even.slice_profile)
+        if region.displacement(even.motion) >= _STILL * comparison.voxel:
+            scan = scan.with_motion(even.motion)
+        weights = weights[even.acquisition.nearest(scan.slice_axis, scan.acquisition.positions(scan.slice_axis))]
+        aligned.append(_without_faulty(bias_field.corrected(scan), weights))
+        if count := np.count_nonzero(weights == 0):
+            notes.append(f"{count} slice(s) of {scan.name} contradict the other inputs and were left out.")
+    if (worst := max(scan.mismatch for scan in aligned)) > _NOTED_MISMATCH:
+        notes.append(
+            f"Once aligned, the inputs still differ by {worst:.0%} of their range. Noise or motion between "
+            "slices, which is not corrected, makes the result softer."
+        )
+    return [aligned[0], *(_faded(scan, target) for scan in aligned[1:])], notes
+
+
+def _without_faulty(scan: Scan, weights: np.ndarray) -> Scan:
+    """Slices with no weight are replaced by their neighbours, so that they do not reach even the first estimate."""
+    slices, sound = np.moveaxis(scan.voxels, scan.slice_axis, 0), np.flatnonzero(weights)
+    for index in np.flatnonzero(weights == 0) if sound.size else ():
+        slices[index] = slices[sound[np.argsort(np.abs(sound - index))[:2]]].mean(axis=0)
+    return scan.with_weights(scan.slice_axis, weights)
+
+
+def _faded(scan: Scan, target: Grid) -> Scan:
+    """Weights fall off towards each face of the scan that lies within the output, so that no seam shows there."""
+    ends = scan.grid.to_index(target.corners_lps())
+    for axis, size in enumerate(scan.grid.shape):
+        fade = _FADE_VOXELS * target.spacing.min() / scan.grid.spacing[axis]
+        depth = scan.acquisition.positions(axis) + 0.5
+        for beyond, ramp in ((-0.5 - ends[:, axis].min(), depth), (ends[:, axis].max() - size + 0.5, size - depth)):
+            if beyond > fade:
+                scan = scan.with_weights(axis, np.minimum(ramp / fade, 1) ** 2)
+    return scan
+
+
+class _Comparison:
+    """The scans' motions, bias fields and profiles, as they are being improved. The first scan is the reference."""
+
+    def __init__(self, scans: list[Scan], voxel: float, region: Region) -> None:
+        self._region = region
+        self.voxel = voxel
+        """The output's spacing, in mm."""
+        self.crossings: list[Crossings] = []
+        """The first scan's with each other scan, in order, and then the rest."""
+        self.bias_fields: list[BiasField] = []
+        self._splines = [spline_coefficients(scan) for scan in scans]
+        self.scans = first_guesses(scans)
+
+    def cross(self, progress: Progress) -> None:
+        pairs = list(combinations(range(len(self.scans)), 2))
+        self.crossings = []
+        for number, pair in enumerate(pairs):
+            progress(number / len(pairs), "Aligning")
+            count = _CROSSINGS // (max(len(self.scans) - 1, 2) if pair[0] == 0 else len(pairs))
+            crossing = find_crossings(pair, self.scans, self._splines, self._region, self.voxel, count)
+            if len(crossing.points) >= _LEAST_CROSSINGS:
+                self.crossings.append(crossing)
+            elif pair[0] == 0:
+                raise SuperResolutionError(
+                    f"{self.scans[pair[1]].name} overlaps {self.scans[0].name} too little, within the region or "
+                    "mask, to be aligned with it; leave it out"
+                )
+        with_first = self.crossings[: len(self.scans) - 1]
+        self.bias_fields = self.bias_fields or [BiasField.neutral(c.points) for c in (with_first[0], *with_first)]
+
+    def corrected(self, crossing: Crossings) -> tuple[np.ndarray, np.ndarray]:
+        """`Crossings.blurred`, on the first scan's intensity scale."""
+        values, gradients = crossing.blurred(self.scans)
+        gains = np.stack([self.bias_fields[index].gain(crossing.points) for index in crossing.pair])
+        offsets = np.array([[self.bias_fields[index].terms[0]] for index in crossing.pair])
+        return values * gains + offsets, gradients * gains[..., None]
+
+    def differences(self) -> list[np.ndarray]:
+        return [np.subtract(*self.corrected(crossing)[0]) for crossing in self.crossings]
+
+    def mismatch(self) -> list[float]:
+        """With each scan's closest match, among those that cross it if any does."""
+        pairs = zip(self.crossings, self.differences(), strict=True)
+        ranked = sorted((not c.is_crossing, robust_weights(difference)[1], c.pair) for c, difference in pairs)
+        return [next(spread for _, spread, pair in ranked if index in pair) for index in range(len(self.scans))]
+
+    def measure_profiles(self) -> None:
+        if not any(scan.profile_source == "estimated" for scan in self.scans):
+            return
+        runs = []
+        for crossing, difference in zip(self.crossings, self.differences(), strict=True):
+            sides = zip(crossing.runs, (self.bias_fields[index] for index in crossing.pair), strict=True)
+            values = np.hstack([run.values * s.gain(crossing.points)[:, None] + s.terms[0] for run, s in sides])
+            weights = robust_weights(difference)[0]
+            runs.append(values * np.sqrt(weights / weights.sum())[:, None])
+        self.scans = estimate_profiles(self.scans, self.crossings, runs)
+
+    def adjust(self, move: bool) -> float:
+        """One robust Gauss-Newton step for all bias fields and motions. Gives the largest move, in output voxels."""
+        count = len(self.scans)
+        spread = np.concatenate([np.full(6, _MOTION_SPREAD * self.voxel if move else 1e-9), BIAS_SPREAD])
+        drift = [np.concatenate([np.zeros(8), bias_field.terms[2:]]) for bias_field in self.bias_fields]
+        normal = np.diag(np.tile(spread**-2, count))
+        slope = normal @ np.concatenate(drift)
+        for crossing in self.crossings:
+            values, gradients = self.corrected(crossing)
+            difference = values[0] - values[1]
+            weights, scale = robust_weights(difference)
+            moving = -self._region.motion_slopes(crossing.points, self._gradient(crossing, gradients))
+            by_scan = np.zeros((len(difference), count, _UNKNOWNS))
+            for sign, index in zip((1, -1), crossing.pair, strict=True):
+                # Taken at a scan's own values, which hold its errors, the slopes would shrink its gain towards zero.
+                brightening = self.bias_fields[index].slopes(crossing.points, values.mean(axis=0))
+                by_scan[:, index] = sign * np.hstack([moving, brightening])
+            slopes = by_scan.reshape(len(difference), -1)
+            # Neighbouring crossings share their errors, so they count as a few hundred independent ones.
+            weighted = slopes.T * (weights * 300 / len(weights) / scale**2)
+            normal += weighted @ slopes
+            slope += weighted @ difference
+        steps = -np.linalg.solve(normal[_UNKNOWNS:, _UNKNOWNS:], slope[_UNKNOWNS:]).reshape(-1, _UNKNOWNS)
+        for index, step in enumerate(steps, 1):
+            scan, bias_field = self.scans[index], self.bias_fields[index]
+            self.scans[index] = scan.with_motion(self._region.motion(step[:6]) @ scan.motion)
+            self.bias_fields[index] = replace(bias_field, terms=bias_field.terms + step[6:])
+        return float(np.linalg.norm(steps[:, :6], axis=1).max()) / self.voxel
+
+    def _gradient(self, crossing: Crossings, gradients: np.ndarray) -> np.ndarray:
+        """Each direction from the scan that is sharp along it."""
+        normals = (self.scans[index].normal for index in crossing.pair)
+        sharp = [np.eye(3) - 0.95 * np.outer(normal, normal) for normal in normals]
+        return (gradients[0] @ sharp[0] + gradients[1] @ sharp[1]) @ np.linalg.inv(sharp[0] + sharp[1])

@@ -1,0 +1,114 @@
+"""Any box of a result, by any method: tiles through the solver, blended into slabs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..physics.operator import as_tensor
+from ..physics.scan import Scan
+from ..plan import Plan
+from ..runtime.progress import Progress, part_of
+from ..volume.grid import Box, as_box, intersection, relative_box, widened
+from ..volume.resample import AxisSampling
+from ..volume.tiling import Index, Tiling
+from .edge_prior import EdgePrior
+from .pyramid import FinestPrior, solve_tile
+from .residuals import Residuals
+from .terms import operator_for
+
+_NETWORK_SHARE = 0.7
+"""Of the time, where a trained network comes before the solver."""
+
+
+class Estimator(Protocol):
+    notes: list[str]
+    is_final: bool
+    """The published methods are run as published, with no solver after them."""
+
+    def block(self, box: Box, progress: Progress) -> np.ndarray: ...
+
+
+class Reconstruction:
+    """A tile is a pure function of the calibrated scans, so a box equals that box of the whole result."""
+
+    def __init__(self, scans: Sequence[Scan], plan: Plan, device: torch.device, model: nn.Module | None) -> None:
+        self.device, self._scans, self._plan = device, scans, plan
+        self._tiling = Tiling(plan.lattices)
+        self.estimator: Estimator | None = None
+        if len(scans) == 1 and _is_on_grid(scans[0], plan):
+            self.estimator = _Unchanged(scans[0])
+        elif model is not None:
+            from ..networks.mtvnet.engine import Savings
+            from ..networks.mtvnet.enlarger import Enlarger
+
+            self.estimator = Enlarger(
+                model, scans[0], plan.domain, device, Savings.none() if plan.request.exact else None
+            )
+        elif plan.request.inr_preset == "paper":
+            from ..networks.inr.paper import PaperRecipe
+
+            self.estimator = PaperRecipe(scans, plan.domain, plan.request.inr_without, device)
+
+    def slabs(self, box: Box, residuals: Residuals, progress: Progress) -> Iterator[tuple[Box, Tensor]]:
+        """A box of the plan's domain, in float32 on the first scan's normalised scale."""
+        if self.estimator and self.estimator.is_final:
+            # Scanning the result again takes some of it beyond the box.
+            around = widened(box, 2 * self._plan.context, self._plan.domain.shape)
+            volume, grid = torch.from_numpy(self.estimator.block(around, progress)), self._plan.domain.cropped(around)
+            operators = {n: operator_for(scan, grid, volume.device) for n, scan in enumerate(self._scans)}
+            residuals.add(volume, operators, around, box)
+            yield box, volume[relative_box(box, around)]
+        else:
+            yield from self._tiling.slabs(self._solved(box, residuals, progress), box)
+
+    def _solved(self, box: Box, residuals: Residuals, progress: Progress) -> Iterator[tuple[Index, Tensor]]:
+        indices = self._tiling.over(box)
+        tiles = [self._with_context(self._tiling.span(index)) for index in indices]
+        around, estimate = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1])), None
+        if self.estimator:
+            estimate = self.estimator.block(around, part_of(progress, 0, _NETWORK_SHARE))
+            progress = part_of(progress, _NETWORK_SHARE, 1)
+        for number, (index, tile) in enumerate(zip(indices, tiles, strict=True)):
+            finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
+            step = part_of(progress, number / len(tiles), (number + 1) / len(tiles))
+            volume, operators = solve_tile(self._scans, self._plan.domain, tile, self.device, finest, step)
+            span = self._tiling.span(index)
+            residuals.add(volume, operators, tile, intersection(span, box))
+            yield index, volume[relative_box(span, tile)]
+
+    def _with_context(self, span: Box) -> Box:
+        box = widened(span, self._plan.context, self._plan.domain.shape)
+        return as_box((side.start // 2 * 2 for side in box), (side.stop for side in box))
+
+    def _finest_prior(self, estimate: np.ndarray | None) -> FinestPrior | None:
+        if self._plan.method == "edge":
+            return None
+        from .network_priors import EstimatePrior, FieldPrior
+
+        def of_estimate(edges: EdgePrior, start: Tensor) -> EstimatePrior:
+            assert estimate is not None
+            return EstimatePrior(edges, as_tensor(estimate, start.device))
+
+        return partial(FieldPrior, without=self._plan.request.inr_without) if estimate is None else of_estimate
+
+
+class _Unchanged:
+    is_final = True
+
+    def __init__(self, scan: Scan) -> None:
+        self._scan, self.notes = scan, ["No axis is made finer, so nothing was reconstructed."]
+
+    def block(self, box: Box, progress: Progress) -> np.ndarray:
+        return np.array(self._scan.voxels[box], np.float32)
+
+
+def _is_on_grid(scan: Scan, plan: Plan) -> bool:
+    return not scan.acquisition.uneven and all(
+        axis.is_identity for axis in AxisSampling.between(scan.grid, plan.domain)
+    )

@@ -1,0 +1,102 @@
+"""One tile, solved from coarse to fine.
+
+Between thick slices an edge moves farther than the prior can see. On voxels two, four or eight times as wide it does
+not, and those levels cost next to nothing. Each starts the next, and has wider context than it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..physics.operator import Operator, as_tensor
+from ..physics.scan import Scan
+from ..physics.separable import SeparableOperator
+from ..runtime.progress import Progress
+from ..volume.grid import Box, Grid, as_box, as_shape, widened
+from ..volume.matrices import along_axes
+from ..volume.resample import resample
+from .bounds import local_bounds
+from .edge_prior import EdgePrior
+from .settings import Settings
+from .solver import Prior, solve
+from .terms import data_terms, operator_for
+
+FinestPrior = Callable[[EdgePrior, Tensor], Prior]
+"""From the edge prior and the start to the prior of the finest level."""
+
+STAGE = "Enlarging"
+_LEAST_RATIO = 1.9
+"""Slice spacing over voxel size, at the coarsest level."""
+_COARSE_CONTEXT = 4
+
+
+def solve_tile(
+    scans: Sequence[Scan], whole: Grid, box: Box, device: torch.device, finest: FinestPrior | None, progress: Progress
+) -> tuple[Tensor, dict[int, Operator]]:
+    """A box of `whole`, and the operators, by their scan's number, through which it was solved."""
+    ratios = [
+        np.linalg.norm(scan.grid.index_map_to(whole)[:3, :3], axis=0) * scan.acquisition.widest_gaps for scan in scans
+    ]
+    tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
+    near = {n: part for n, scan in enumerate(scans) if (part := _around(scan, tiles[-1])) is not None}
+    fineness = max(float(np.min(ratios)), 1.0)
+    settings = Settings.for_fineness(fineness)
+    work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
+
+    def tick(voxel_count: int) -> None:
+        nonlocal done
+        progress(done / work, STAGE)
+        done += voxel_count
+
+    volume = None
+    for level, tile in reversed(list(enumerate(tiles))):
+        parts = {
+            n: scan.no_finer_than(tile, order=1) if level else scan
+            for n, scan in near.items()
+            if not n or scan.grid.box_around(tile.corners_lps()) is not None
+        }
+        operators = {n: operator_for(scan, tile, device) for n, scan in parts.items()}
+        first, *others = operators.values()
+        assert isinstance(first, SeparableOperator)
+        volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
+        terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
+        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
+        edges = EdgePrior(volume, settings.edges(parts[0].noise, level), bounds)
+        prior = finest(edges, volume) if finest and not level else edges
+        volume = solve(volume, terms, prior, settings.steps_at(level), partial(tick, tile.voxel_count))
+    assert volume is not None
+    return volume, operators
+
+
+def _start(first: SeparableOperator, coarser: Tensor | None) -> Tensor:
+    if coarser is None:
+        return along_axes(first.interpolation, first.samples).clone()
+    # What this level is the first to see goes in smoothly. The data step would paint it slice by slice, as bricks.
+    return coarser.add_(first.interpolate(first.residual(coarser) * first.weights))
+
+
+def _tiles(whole: Grid, box: Box, coarse_levels: int) -> list[Grid]:
+    """Finest first. Each level's voxels are fixed in the whole output, so that neighbouring tiles agree."""
+    halving = np.diag([2.0, 2.0, 2.0, 1.0])
+    halving[:3, 3] = 0.5
+    tiles = [whole.cropped(box)]
+    for _ in range(coarse_levels):
+        whole = Grid(as_shape(-(-size // 2) for size in whole.shape), whole.index_to_lps @ halving)
+        starts = ((side.start // 2) // 2 * 2 for side in box)  # even, like the points where the prior measures edges
+        box = widened(as_box(starts, (-(-side.stop // 2) for side in box)), _COARSE_CONTEXT, whole.shape)
+        tiles.append(whole.cropped(box))
+    return tiles
+
+
+def _around(scan: Scan, tile: Grid) -> Scan | None:
+    """The samples in and just beyond a tile, read once for all levels. A tensor keeps numpy's threads asleep."""
+    if scan.grid.box_around(tile.corners_lps()) is None:
+        return None
+    part = scan.cropped(widened(scan.acquisition.samples_within(tile), 2, scan.acquisition.shape))
+    return replace(part, voxels=as_tensor(part.voxels, torch.device("cpu")))

@@ -1,0 +1,65 @@
+"""How hard the solver works and smooths. docs/reconstruction.md says how these numbers were found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..physics.scan import Scan
+from .edge_prior import EdgeSettings
+
+_FLAT_SLOPE_PER_NOISE = 0.7
+_REGULARISATION = 0.015
+_NOISE_REGULARISATION = 0.36
+"""The most that noise adds. More would remove more noise, and small faint lesions with it."""
+_HALF_NOISE = 0.013
+_COARSE_SHARE = 0.07
+"""Of the regularisation of the next finer level."""
+
+_MERGED_TIMES = 4.5
+_OBLIQUE_REGULARISATION = 0.1
+"""An oblique scan's slices are resampled within their planes."""
+_MISMATCH_REGULARISATION = 1500.0
+_MOST_MISMATCH_REGULARISATION = 0.5
+"""Scans that disagree average each other out, so beyond this more smoothing only loses detail."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    steps: int
+    coarse_steps: int
+    flat_slope: float
+    deepening: float
+    """How far a valley may deepen, over its depth in the scan."""
+
+    @staticmethod
+    def for_fineness(fineness: float) -> Settings:
+        """`fineness` is how many output voxels the closest samples are apart."""
+        return SLICES if fineness < 1.5 else DOUBLED if fineness < 2.5 else FAR_APART
+
+    def steps_at(self, level: int) -> int:
+        return self.coarse_steps if level else self.steps
+
+    def edges(self, noise: float, level: int) -> EdgeSettings:
+        flat_slope = float(np.hypot(self.flat_slope, _FLAT_SLOPE_PER_NOISE * noise))
+        if level:
+            return EdgeSettings(flat_slope, 0.75, 1.3, range(0, self.coarse_steps, 4))
+        return EdgeSettings(flat_slope, 0.6, 0.87, (0, 2, 6, 12))
+
+
+SLICES = Settings(12, 20, flat_slope=0.014, deepening=1.4)
+DOUBLED = Settings(16, 20, flat_slope=0.03, deepening=1.4)
+"""With no sharp axis to tell a smooth object from a blurred one, gentle slopes are not steepened into edges."""
+FAR_APART = Settings(20, 32, flat_slope=0.007, deepening=0.1)
+"""Slopes a voxel are gentler, an edge has farther to settle, and no sharp axis shows how deep a valley is."""
+
+
+def regularisation(scan: Scan, level: int, *, merged: bool, oblique: bool) -> float:
+    """The prior's weight against a scan."""
+    noisiness = scan.noise**2 / (scan.noise**2 + _HALF_NOISE**2)
+    weight = _REGULARISATION + _NOISE_REGULARISATION * noisiness
+    if merged:
+        weight = _MERGED_TIMES * weight + _OBLIQUE_REGULARISATION * oblique
+        weight += min(_MISMATCH_REGULARISATION * scan.mismatch**2, _MOST_MISMATCH_REGULARISATION)
+    return weight * _COARSE_SHARE**level

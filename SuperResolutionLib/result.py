@@ -1,0 +1,54 @@
+"""What a job gives back, through every interface."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .volume.volume import Volume
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    """How one input relates to the result."""
+
+    name: str
+    residual: float
+    """Root mean square of the input minus the result scanned again, as a share of the input's intensity range."""
+    rotation_degrees: float
+    translation_mm: float
+    profile: str
+    """A sentence on the slice profile that was assumed, and why."""
+    profile_source: str
+    """'user', 'header', 'estimated' or 'default'."""
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    frames: tuple[Volume, ...]
+    """One for each frame of the first input; none if they went straight to a file."""
+    difference: Volume | None
+    """The first input minus the result scanned again, as float32 in its units, if that was asked for."""
+    method: str
+    """'edge', 'mtvnet' or 'inr'."""
+    weights: str | None
+    device: str
+    """Where it was really computed."""
+    scans: list[ScanReport]
+    """One for each input. Of a 4D series, these and the difference are of the frame that fits worst."""
+    notes: list[str]
+
+    @property
+    def volume(self) -> Volume:
+        return self.frames[0]
+
+    def to_json(self) -> dict[str, Any]:
+        """All but the voxels."""
+        scans = [asdict(scan) for scan in self.scans]
+        return {
+            "method": self.method,
+            "weights": self.weights,
+            "device": self.device,
+            "scans": scans,
+            "notes": self.notes,
+        }

@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.physics.oblique import ObliqueOperator
+from SuperResolutionLib.physics.separable import SeparableOperator
+from SuperResolutionLib.physics.tilted import TiltedOperator
+from SuperResolutionLib.reconstruction.network_priors import FieldPrior
+from SuperResolutionLib.reconstruction.pyramid import solve_tile
+from SuperResolutionLib.reconstruction.terms import operator_for
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume import lattice
+from SuperResolutionLib.volume.grid import Grid, box_shape, whole_box
+from SuperResolutionLib.volume.tiling import Tiling
+
+CPU = torch.device("cpu")
+
+
+def scan_of(volume, target):
+    """In the volume's own units."""
+    scan = replace(describe(volume, "gaussian")[0], voxels=volume.acquired)
+    return scan.rotated_to(target).no_finer_than(target)
+
+
+def assert_exact_adjoint(operator, shape):
+    generator = torch.Generator().manual_seed(0)
+    volume, samples = (torch.randn(tuple(size), generator=generator) for size in (shape, operator.samples.shape))
+    assert abs((operator.forward(volume) * samples).sum() - (volume * operator.adjoint(samples)).sum()) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("turn", "spacing"),
+    [
+        ((2, -3, 1), (4, 1, 1)),
+        ((45, 0, 0), (4, 1, 1)),
+        ((0, 0, 30), (4, 1, 1)),
+        ((40, -100, 25), (5, 0.6, 0.6)),
+        ((170, 20, 60), (3, 1.6, 1.6)),
+    ],
+)
+def test_an_oblique_operator_predicts_the_scan_and_has_an_exact_adjoint(scanner, turn, spacing):
+    operator = ObliqueOperator(scan_of(scanner.scan("a", turn, spacing=spacing), scanner.grid), scanner.grid, CPU)
+    anatomy, used = torch.from_numpy(scanner.anatomy), operator.weights > 0.5
+    assert used.sum() * operator.voxels_per_sample > 0.6 * anatomy.numel()
+    aliased = spacing[1] > 1  # coarse pixels cannot be interpolated exactly
+    assert operator.residual(anatomy)[used].std() < (0.06 if aliased else 0.03) * anatomy.std()
+    assert_exact_adjoint(operator, anatomy.shape)
+
+
+def test_a_rotated_and_mirrored_scan_becomes_parallel(scanner):
+    volume = scanner.scan("a", (90, 0, 0))
+    mirror = np.diag([1.0, 1, -1, 1])
+    mirror[2, 3] = 47
+    volume = replace(
+        volume, voxels=volume.voxels[..., ::-1], grid=Grid(volume.grid.shape, volume.grid.index_to_lps @ mirror)
+    )
+    scan = scan_of(volume, scanner.grid)
+    residual = SeparableOperator(scan, scanner.grid, CPU).residual(torch.from_numpy(scanner.anatomy))
+    assert scan.slice_axis == 1
+    assert residual[:, 1:-1].abs().max() < 1e-3 * np.ptp(scanner.anatomy)
+
+
+@pytest.mark.parametrize(
+    ("tilt", "turn", "kind"),
+    [
+        (0, (0, 0, 0), SeparableOperator),
+        (0, (180, 0, 0), SeparableOperator),
+        (20, (0, 0, 0), TiltedOperator),
+        (0, (70, 10, 0), ObliqueOperator),
+        (20, (70, 10, 0), ObliqueOperator),
+    ],
+)
+def test_slices_are_taken_where_they_lie_each_as_thick_as_it_is_along_its_normal(scanner, tilt, turn, kind):
+    volume = scanner.uneven_scan(tilt, turn)
+    tile = volume.grid.with_spacing(1) if kind is TiltedOperator else scanner.grid
+    operator = operator_for(scan_of(volume, tile), tile, CPU)
+    anatomy = torch.from_numpy(scanner.sample(tile))
+    residual = operator.residual(anatomy) * operator.within(np.s_[6:40, 6:42, 6:42]) * operator.weights
+    assert type(operator) is kind
+    assert residual.square().mean().sqrt() < 0.012 * anatomy.std()
+    assert_exact_adjoint(operator, anatomy.shape)
+
+
+@pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_a_tile_leaves_no_tensor_on_another_device_and_never_waits_for_it(scanner, device):
+    """Reading any value of a tensor on the meta device raises."""
+    scans = [scan_of(scanner.scan("a", turn), scanner.grid) for turn in ((0, 0, 0), (60, 20, 10))]
+    box, finest = whole_box(scanner.grid.shape), lambda edges, start: FieldPrior(edges, start, ())
+    volume, _ = solve_tile(scans, scanner.grid, box, torch.device(device), finest, silent)
+    assert volume.device.type == device and volume.shape == scanner.grid.shape
+
+
+@given(st.tuples(*[st.integers(1, 90)] * 3), st.tuples(*[st.integers(1, 12)] * 3))
+def test_tiles_that_agree_blend_to_the_whole(shape, context):
+    whole = torch.rand(shape, generator=torch.Generator().manual_seed(0))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lattice, "TILE_VOXELS", 20_000)
+        patch.setattr(lattice, "BLOCK_EDGE", 64)
+        tiling, box = Tiling(lattice.fitted_lattices(shape, np.array(context))), whole_box(shape)
+    slabs = tiling.slabs(((index, whole[tiling.span(index)]) for index in tiling.over(box)), box)
+    assert torch.allclose(torch.cat([slab for _, slab in slabs]), whole)
+
+
+def test_the_tiles_of_a_large_ct_are_bounded_and_stay_within_their_block():
+    tiling = Tiling(lattice.fitted_lattices((600, 512, 512), np.array([15, 4, 4])))
+    spans = list(map(tiling.span, tiling.over(whole_box((600, 512, 512)))))
+    assert 0.3 * lattice.TILE_VOXELS < max(np.prod(box_shape(span)) for span in spans) <= lattice.TILE_VOXELS
+    assert all(side.start // 384 == (side.stop - 1) // 384 for span in spans for side in span)

@@ -163,6 +163,7 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/residuals.py
   SuperResolutionLib/reconstruction/settings.py
   SuperResolutionLib/reconstruction/solver.py
+  SuperResolutionLib/reconstruction/terms.py
   SuperResolutionLib/request.py
   SuperResolutionLib/result.py
   SuperResolutionLib/runtime/__init__.py

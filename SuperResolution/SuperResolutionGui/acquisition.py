@@ -23,7 +23,7 @@ _SAME_PLACE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Acquisition:
+class Acquired:
     grid: Grid
     parent: Any
     """The transform node under which `grid` lies; None for the world."""
@@ -36,12 +36,12 @@ class Acquisition:
     """Whether the views show the slices elsewhere than where they were acquired."""
 
 
-def acquisition_of(volume: Any) -> Acquisition:
+def acquisition_of(volume: Any) -> Acquired:
     """Of a node with voxels."""
     grid, stated = geometry.own_grid(volume), dicom.header(volume) or bids.header(volume) or Header()
     if grid.thick_axis != 0:  # a stated thickness is the blur along the thickest axis
         stated = replace(stated, thickness=None)
-    plain = Acquisition(grid, volume.GetParentTransformNode(), stated)
+    plain = Acquired(grid, volume.GetParentTransformNode(), stated)
     thicknesses = dicom.per_slice(volume, "SliceThickness", 1)
     if planes := _moved_slices(grid, plain.parent):
         return _laid_out(volume, replace(plain, parent=plain.parent.GetParentTransformNode()), planes, thicknesses)
@@ -126,7 +126,7 @@ def _stated_slices(volume: Any, shown: _Planes) -> _Planes | None:
     return replace(shown, origins=shown.origins[end] + offsets)
 
 
-def _laid_out(volume: Any, plain: Acquisition, planes: _Planes, thicknesses: np.ndarray | None) -> Acquisition:
+def _laid_out(volume: Any, plain: Acquired, planes: _Planes, thicknesses: np.ndarray | None) -> Acquired:
     from pydicom import Dataset  # slow to load, and of no use for most volumes
 
     from SuperResolutionLib.io.dicom_geometry import lay_out

@@ -121,7 +121,7 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
             yield text.format(limit=TRAINED_RATIO, ratio=ratio) + " " + _("Expect a smoother result.")
         if (modality := selection.acquisitions[0].header.modality) and modality not in TRAINED_MODALITIES:
             text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
-            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the INR method.")
+            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the automatic method.")
     if ratio < 1.001 and len(selection.volumes) == 1:
         yield _("No axis gets finer with these settings.")
     if geometry.is_warped(selection.parent):

@@ -1,6 +1,6 @@
 """Where the scene's nodes lie, in the library's terms.
 
-A job is computed in its first input's frame, before the parent transform of that `Acquisition`, and the result is put
+A job is computed in its first input's frame, before the parent transform of its `Acquired` grid, and the result is put
 under the same transform. So any parent, linear or not, is honoured without resampling the scan. Whatever else enters
 the job (further series, mask, region, the slice views' crossing) is brought into that frame here. A frame is named by
 its transform node, or by None for the world. Points are LPS, in mm.

@@ -73,9 +73,11 @@ class Logic(ScriptedLoadableModuleLogic):
     def start_check(self, selection: Selection, request: Request) -> Task[dict[str, Any]]:
         """The task's result has the fields of `selfcheck.Verdict`."""
         if len(selection.volumes) > 1:
-            raise SuperResolutionError(_("the check tries one scan; merged series each report their misfit instead"))
+            raise SuperResolutionError(
+                _("the check tries one scan; merged series each report how well they agree instead")
+            )
         selection = replace(selection, all_frames=False)
-        return self._start("check", selection, selection.within_roi(request), _as_it_is)
+        return self._start("check", selection, selection.plan(selection.within_roi(request)).request, _as_it_is)
 
     def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:
         """An overlay of the input voxels that MTVNet drew on, at a point under the result's parent transform."""
@@ -88,7 +90,7 @@ class Logic(ScriptedLoadableModuleLogic):
             name = _("Super Resolution attribution")
             return self._put_overlay(image, selection.parent, result, ATTRIBUTION, name, _ATTRIBUTION_LIMITS)
 
-        request = replace(record.request, region=(), adapt_minutes=0)
+        request = replace(record.request, method="mtvnet", region=(), adapt_minutes=0)
         selection = Selection((record.source,))
         point = geometry.map_points(np.array([point_lps]), result.GetParentTransformNode(), selection.parent)[0]
         return self._start("attribute", selection, request, publish, point_lps=list(point), steps=ATTRIBUTION_STEPS)

@@ -19,7 +19,7 @@ from .geometry import ijk_to_ras
 from .selection import SCALAR_VOLUME
 from .transfer import Image
 
-FORMAT = 1
+FORMAT = 2
 METHOD_ATTRIBUTE = "SuperResolution.Method"
 _PREFIX = "SuperResolution."
 _INPUT_ROLE = "SuperResolutionInput"
@@ -32,7 +32,7 @@ class Record:
 
     request: Request
     report: dict[str, Any]
-    """`method`, `weights`, `device`, `stacks` and `notes`, as in `pipeline.Result`."""
+    """That of `Result.to_json`."""
     source: Any
     """The first input, or None if it has left the scene."""
 
@@ -51,10 +51,12 @@ class Record:
 
     @classmethod
     def of(cls, node: Any) -> Record:
-        if node.GetAttribute(_PREFIX + "Format") != str(FORMAT):
+        if (stored_format := node.GetAttribute(_PREFIX + "Format")) not in ("1", str(FORMAT)):
             message = _("{name} was not made by this version of Super Resolution; update the extension")
             raise SuperResolutionError(message.format(name=node.GetName()))
         settings, report = (json.loads(node.GetAttribute(_PREFIX + name)) for name in ("Settings", "Report"))
+        if stored_format == "1":  # which had other names, and did not say what profile was assumed
+            report["scans"] = [{**scan, "residual": scan["misfit"], "profile": ""} for scan in report.pop("stacks")]
         return cls(Request(**settings), report, node.GetNodeReference(_INPUT_ROLE))
 
 

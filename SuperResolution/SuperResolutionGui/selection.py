@@ -11,12 +11,13 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.plan import Plan, make_plan
+from SuperResolutionLib.plan import Plan, plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 from . import sequences
-from .acquisition import Acquisition, acquisition_of
+from .acquisition import Acquired, acquisition_of
 from .geometry import roi_points
 
 SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
@@ -56,10 +57,6 @@ class Selection:
             raise SuperResolutionError(_("the output has to be a scalar volume"))
         if self.output is not None and sequences.shown_by(self.output):
             raise SuperResolutionError(_("the output shows a sequence, which would overwrite it; choose another"))
-        if self.mask is not None and len(self.volumes) == 1:
-            raise SuperResolutionError(
-                _("a mask serves to align several series; add another series, or choose no mask under Align on")
-            )
         if self.frames and len(self.volumes) > 1:
             raise SuperResolutionError(_("a sequence cannot be merged; turn off All frames to merge the frame shown"))
         if self.roi is not None and min(self.roi.GetSize()) <= 0:
@@ -70,7 +67,7 @@ class Selection:
         return self.volumes[0]
 
     @cached_property
-    def acquisitions(self) -> tuple[Acquisition, ...]:
+    def acquisitions(self) -> tuple[Acquired, ...]:
         return tuple(map(acquisition_of, self.volumes))
 
     @cached_property
@@ -100,5 +97,17 @@ class Selection:
         return request if self.roi is None else replace(request, region=roi_points(self.roi, self.parent).tolist())
 
     def plan(self, request: Request) -> Plan:
-        """For `request` as it is, whatever the ROI."""
-        return make_plan([acquired.grid for acquired in self.acquisitions], self.dtype, request)
+        """For `request` as it is, whatever the ROI. It refuses what the worker would, without looking at a voxel."""
+        inputs = [
+            [
+                Volume(
+                    np.broadcast_to(self.dtype.type(), acquired.grid.shape),
+                    acquired.grid,
+                    volume.GetName(),
+                    acquired.header,
+                )
+            ]
+            for volume, acquired in zip(self.volumes, self.acquisitions, strict=True)
+        ]
+        inputs[0] *= len(self.frames) or 1
+        return plan_for(inputs, request, mask=None if self.mask is None else inputs[0][0])

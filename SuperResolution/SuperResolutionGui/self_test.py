@@ -1,4 +1,4 @@
-"""Reload and Test: both methods on a generated head. Nothing is downloaded, and the user's scene is left as it was."""
+"""Reload and Test: every method on a generated head. Nothing is downloaded, and the user's scene is left as it was."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import numpy as np
 import slicer
 from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
+
+from SuperResolutionLib.request import METHODS
 
 from . import geometry
 from .logic import Logic
@@ -15,9 +17,9 @@ class SelfTest(ScriptedLoadableModuleTest):
     logic_class = Logic
 
     def runTest(self) -> None:
-        self.test_both_methods_beat_interpolation()
+        self.test_all_methods_beat_interpolation()
 
-    def test_both_methods_beat_interpolation(self) -> None:
+    def test_all_methods_beat_interpolation(self) -> None:
         # These bring in scipy, which Slicer should not have to load at start-up.
         from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
         from SuperResolutionLib.volume.resample import resample
@@ -30,7 +32,7 @@ class SelfTest(ScriptedLoadableModuleTest):
         source = slicer.util.addVolumeFromArray(scan.voxels, geometry.ijk_to_ras(scan.grid), "Phantom")
         nodes = [source]
         try:
-            for method in ("mtvnet", "inr"):
+            for method in METHODS:
                 self.delayDisplay(_("Enlarging the phantom with {method}").format(method=method))
                 nodes.append(result := logic.process(source, method=method, profile="gaussian"))
                 np.testing.assert_allclose(geometry.own_grid(result).index_to_lps, truth.grid.index_to_lps, atol=1e-4)

@@ -36,7 +36,7 @@ class Settings:
     method: str = "auto"
     profile: str = "auto"
     thickness: float = 0.0
-    """0 takes it from DICOM, or else from the spacing."""
+    """0 takes it from the header, or else from the spacing."""
     weights: str = ""
     adapt: bool = False
     adapt_minutes: float = 2.0

@@ -18,7 +18,7 @@ from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 
 from . import geometry
-from .acquisition import Acquisition
+from .acquisition import Acquired
 from .selection import Selection
 from .task import AGAIN, Steps
 
@@ -52,7 +52,7 @@ def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
     return arguments
 
 
-def _send_volume(volume: Any, acquired: Acquisition, frame: Any, path: Path) -> Steps[dict[str, Any]]:
+def _send_volume(volume: Any, acquired: Acquired, frame: Any, path: Path) -> Steps[dict[str, Any]]:
     """Write a volume node's slices, and return a description of them as they lie in `frame`."""
     image, name = Image(volume.GetImageData(), geometry.own_grid(volume)), volume.GetName()
     grid, near_enough = geometry.placed_grid(acquired.grid, acquired.parent, frame)

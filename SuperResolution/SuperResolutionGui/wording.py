@@ -60,9 +60,10 @@ def duration(seconds: float) -> str:
 
 
 def method(name: str, input_count: int = 1) -> str:
-    if input_count > 1:
-        return _("INR, merging {count} series").format(count=input_count)
-    return "MTVNet" if name == "mtvnet" else "INR"
+    called = {"edge": _("edge-preserving reconstruction"), "mtvnet": "MTVNet", "inr": "INR"}.get(name, name)
+    return (
+        called if input_count == 1 else _("{method}, merging {count} series").format(method=called, count=input_count)
+    )
 
 
 def device(report: dict[str, Any], asked: str) -> str:
@@ -76,20 +77,23 @@ def device(report: dict[str, Any], asked: str) -> str:
 
 def result(report: dict[str, Any]) -> str:
     """`report` is that of a `results.Record`."""
-    stacks = report["stacks"]
-    made = (
-        _("Made by {method} on {device}.") if not report["weights"] else _("Made by {method} ({weights}) on {device}.")
-    )
-    name = method(report["method"], len(stacks))
-    lines = [made.format(method=name, weights=report["weights"], device=report["device"].upper())]
-    if len(stacks) == 1:
-        text = _("Scanned again, it matches the input to {misfit:.2%} of the intensity range (root mean square).")
-        lines.append(text.format(misfit=stacks[0]["misfit"]))
+    scans = report["scans"]
+    made = _("Made by {method}, with the weights {weights},") if report["weights"] else _("Made by {method}")
+    where = _("on the CPU.") if report["device"] == "cpu" else _("on the graphics card.")
+    lines = [made.format(method=method(report["method"], len(scans)), weights=report["weights"]) + " " + where]
+    if len(scans) == 1:
+        text = _("Scanned again, it would differ from the input by {residual:.2%} of the intensity range, on average.")
+        lines += [scans[0]["profile"], text.format(**scans[0])]
     else:
-        lines.append(_("Each series' misfit to the result, as a share of its intensity range, and its motion:"))
-        text = _("{name}: {misfit:.2%}; turned {rotation_degrees:.1f} degrees, moved {translation_mm:.1f} mm")
-        lines += ["\N{BULLET} " + text.format(**stack) for stack in stacks]
-    return "\n".join(lines + report["notes"])
+        lines.append(_("Scanned again, it would differ from each series by this share of its range, on average:"))
+        text = _(
+            "{name}: {residual:.2%}. It was turned {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm."
+        )
+        profiles = [scan["profile"] for scan in scans]
+        is_shared = len(set(profiles)) == 1
+        lines += [f"\N{BULLET} {text.format(**scan)} {'' if is_shared else scan['profile']}".rstrip() for scan in scans]
+        lines += profiles[:is_shared]
+    return "\n".join(filter(None, lines + report["notes"]))
 
 
 def verdict(checked: dict[str, Any]) -> str:
@@ -105,7 +109,7 @@ def verdict(checked: dict[str, Any]) -> str:
             low=min(gains), high=max(gains)
         )
     if mean < _WORTHWHILE_DB:
-        return text + ". " + _("That is no real gain; try the other method, or plain interpolation.")
+        return text + ". " + _("That is no real gain; try another method, or plain interpolation.")
     if min(gains) < 0:
         return text + ". " + _("It helps only with some profiles; choose yours under Advanced if you know it.")
     return text + ". " + _("The method suits this data.")

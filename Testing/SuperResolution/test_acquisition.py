@@ -109,6 +109,12 @@ def test_a_corrected_spacing_of_an_ordinary_series_stands(user, host, sent, tmp_
     np.testing.assert_allclose(sent(node)["inputs"][0].grid.spacing_ijk, (1, 1, 5))
 
 
+def test_two_patients_are_refused_before_apply(user, host, tmp_path):
+    for selector, patient in (("input1Selector", "one"), ("input2Selector", "another")):
+        user.pick(selector, load_series(host, write_series(tmp_path / patient, EVEN, PatientID=patient)))
+    assert "different patients" in user.reads("problemLabel") and not user.can_use("applyButton")
+
+
 def test_missing_slices_are_refused_as_on_the_command_line(user, host, tmp_path):
     user.pick("input1Selector", load_series(host, write_series(tmp_path, (0, 2, 4, 6, 200))))
     assert "has a gap of 194 mm" in user.reads("problemLabel") and not user.can_use("applyButton")

@@ -18,8 +18,8 @@ def gain_db(estimate, scan, truth):
     return 20 * np.log10(np.linalg.norm(interpolated - truth.voxels) / np.linalg.norm(estimate - truth.voxels))
 
 
-@pytest.mark.parametrize("method", ["MTVNet", "INR"])
-def test_apply_sharpens_a_real_scan(user, host, gui, shared, tmp_path, method):
+@pytest.mark.parametrize(("choice", "method"), [("Automatic", "edge"), ("MTVNet", "mtvnet"), ("INR", "inr")])
+def test_apply_sharpens_a_real_scan(user, host, gui, shared, tmp_path, choice, method):
     whole = io.read_volume(shared / "volumes/train/mr_t1_uih.nii.gz")
     truth = whole.cropped(as_box((100, 60, 60), (140, 92, 92)))
     truth = replace(truth, voxels=truth.voxels.astype(np.float32))
@@ -29,11 +29,11 @@ def test_apply_sharpens_a_real_scan(user, host, gui, shared, tmp_path, method):
     before = arrayFromVolume(source).copy()
 
     user.pick("input1Selector", source)
-    user.pick("methodBox", method)
+    user.pick("methodBox", choice)
     user.pick("profileBox", "Gaussian")
     result = user.run("applyButton")
 
-    assert result.GetAttribute("SuperResolution.Method") == method.lower()
+    assert result.GetAttribute("SuperResolution.Method") == method
     assert arrayFromVolume(result).dtype == np.int16
     assert gain_db(arrayFromVolume(result), scan, truth) > 0.5
     np.testing.assert_allclose(gui.geometry.own_grid(result).index_to_lps, truth.grid.index_to_lps, atol=0.01)
@@ -48,6 +48,7 @@ def test_result_takes_its_inputs_place_look_and_folder_and_is_shown(user, head):
     folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), "Study")
     hierarchy.SetItemParent(hierarchy.GetItemByDataNode(head), folder)
 
+    user.pick("methodBox", "MTVNet")
     result = user.run("applyButton")
 
     assert result.GetImageData().GetDimensions() == (28, 36, 32)
@@ -59,7 +60,7 @@ def test_result_takes_its_inputs_place_look_and_folder_and_is_shown(user, head):
     assert result.GetAttribute("SuperResolution.Weights") == "compact.safetensors"
     assert result.GetAttribute("SuperResolution.Version") == __version__
     assert "Made Head sharp" in user.reads("statusLabel")
-    assert "matches the input to" in user.reads("reportLabel")
+    assert "would differ from the input by" in user.reads("reportLabel")
 
 
 def test_a_sheared_mirrored_scan_keeps_its_corners(user, gui, add_volume, truth):
@@ -120,6 +121,7 @@ def test_the_authors_weights_can_be_chosen(user, shared, add_volume, truth):
 
 def test_adapting_reaches_the_method_and_its_outcome_is_reported(user, head, gui):
     assert not user.can_use("adaptMinutesBox")
+    user.pick("methodBox", "MTVNet")
     plain = gui.results.Record.of(user.run("applyButton"))
     user.click("adaptBox")
     user.type("adaptMinutesBox", 0.02)
@@ -143,3 +145,10 @@ def test_slice_thickness_comes_from_dicom_unless_it_is_typed(user, host, head):
     assert "6 mm thick" in user.reads("inputLabel")
     np.testing.assert_array_equal(arrayFromVolume(user.run("applyButton")), typed)
     assert np.abs(typed - from_spacing).max() > 10
+
+
+def test_the_report_says_which_profile_was_assumed_and_why(user, host, head):
+    host.dicom_values |= {("1.0", "0008,0060"): "MR", ("1.0", "0018,0023"): "2D", ("1.0", "0018,0050"): "3.5"}
+    head.SetAttribute("DICOM.instanceUIDs", " ".join(f"1.{number}" for number in range(8)))
+    user.run("applyButton")
+    assert all(words in user.reads("reportLabel") for words in ("DICOM header says 2D MRI", "3.5 mm thick"))

@@ -31,7 +31,7 @@ def test_a_scan_loaded_into_the_open_panel_becomes_the_input_unless_there_is_one
 def test_size_spacing_memory_and_time_follow_the_typing(user, head):
     assert user.reads("inputLabel") == f"28{X}36{X}8 voxels of 1{X}1{X}4 mm"
     assert user.reads("outputLabel") == f"28{X}36{X}32 voxels of 1{X}1{X}1 mm"
-    assert all(word in user.reads("needsLabel") for word in (" s ", "iB of memory", "MTVNet"))
+    assert all(word in user.reads("needsLabel") for word in (" s ", "iB of memory", "edge-preserving"))
     user.pick("resolutionBox", "One spacing")
     user.type("isotropicBox", 0.5)
     assert user.reads("outputLabel").startswith(f"56{X}72{X}64 ")
@@ -137,6 +137,7 @@ def test_choices_that_cannot_work_are_explained_before_apply(user, head, tmp_pat
 
 
 def test_a_scan_unlike_the_training_data_gets_a_note(user, host, head):
+    user.pick("methodBox", "MTVNet")
     assert not user.reads("notesLabel")
     head.SetSpacing(1, 1, 10)
     assert "up to 8 times; this is 10 times" in user.reads("notesLabel")

@@ -59,16 +59,19 @@ def test_difference_overlays_what_the_report_measured_for_any_result(user, head,
     background, overlay = scene.layers()
     assert background is first
     np.testing.assert_allclose(scene.world_bounds(overlay), scene.world_bounds(head))
-    misfit = gui.results.Record.of(first).report["stacks"][0]["misfit"]
+    residual = gui.results.Record.of(first).report["scans"][0]["residual"]
     span = np.ptp(np.quantile(arrayFromVolume(head), [0.001, 0.999]))
-    np.testing.assert_allclose(np.sqrt(np.mean(arrayFromVolume(overlay) ** 2)) / span, misfit, rtol=0.01)
-    assert f"{misfit:.2%}" in user.reads("reportLabel")
+    np.testing.assert_allclose(np.sqrt(np.mean(arrayFromVolume(overlay) ** 2)) / span, residual, rtol=0.01)
+    assert f"{residual:.2%}" in user.reads("reportLabel")
     user.click("differenceButton")
     assert scene.layers() == (first, None)
 
 
 def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui, monkeypatch):
     monkeypatch.setattr(gui.logic, "ATTRIBUTION_STEPS", 2)
+    user.run("applyButton")
+    assert not user.can_use("attributionButton")
+    user.pick("methodBox", "MTVNet")
     result = user.run("applyButton")
     scene.jump_slices(point := np.array([-8.0, -24.0, 14.0]))
     overlay = user.run("attributionButton")
@@ -85,7 +88,11 @@ def test_check_reports_the_gain_and_changes_nothing(user, add_volume):
     assert "depending on the slice profile" in user.reads("statusLabel")
     user.pick("profileBox", "Gaussian")
     user.run("checkButton")
-    gain = float(re.search(r"restored by MTVNet: (\S+) dB against interpolation", user.reads("statusLabel"))[1])
+    gain = float(
+        re.search(
+            r"restored by edge-preserving reconstruction: (\S+) dB against interpolation", user.reads("statusLabel")
+        )[1]
+    )
     assert gain > 0.3 and "suits this data" in user.reads("statusLabel")
     assert scene.volume_names() == ["Head"]
 

@@ -74,7 +74,7 @@ def test_a_mask_with_one_scan_is_refused_and_can_be_taken_away(user, head, add_v
     user.pick("input2Selector", add_volume(thick_slice_scan(truth, axis=1), "Coronal"))
     user.pick("maskSelector", slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", "Jaw"))
     user.pick("input2Selector", None)
-    assert "a mask serves to align" in user.reads("problemLabel") and not user.can_use("applyButton")
+    assert "a mask guides the alignment" in user.reads("problemLabel") and not user.can_use("applyButton")
     user.pick("maskSelector", None)
     assert user.can_use("applyButton")
 

@@ -272,10 +272,7 @@ def two_patients_are_not_merged(folder):
         series.write_series(Path(folder, name), range(0, 40, 4), PatientID=name)
         node = scans.dicom_series(Path(folder, name))
     person.pick("input2Selector", node)
-    if not person.reads("problemLabel"):
-        person.click("applyButton")
-        wait_until(lambda: not person.panel.busy)
-    assert "patient" in person.reads("problemLabel") + person.reads("failureLabel")
+    assert "different patients" in person.reads("problemLabel") and not person.ui.applyButton.enabled
 
 
 def the_result_exports_as_a_new_series_of_the_same_study(folder):

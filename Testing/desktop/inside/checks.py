@@ -234,10 +234,11 @@ def the_difference_survives_the_save_dialog(folder):
         slicer.util.findChild(dialog, "DirectoryButton").directory = folder
         dialog.accept()
 
+    slicer.mrmlScene.SetURL(f"{folder}/scene.mrml")  # file by file, which leaves hidden nodes out
     qt.QTimer.singleShot(500, save)
     assert slicer.util.openSaveDataDialog()
     slicer.mrmlScene.Clear()
-    slicer.util.loadScene(str(next(Path(folder).glob("*.mrml"))))
+    slicer.util.loadScene(f"{folder}/scene.mrml")
     person.click("differenceButton")
     np.testing.assert_array_equal(arrayFromVolume(layers()[1]), expected)
 

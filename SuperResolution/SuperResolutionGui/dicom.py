@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import slicer
 
 from SuperResolutionLib.volume.header import Header
 
+_SOURCE = "DICOM header"
 _UIDS = "DICOM.instanceUIDs"
 _SHARED_WITH_RESULT = ("DICOM.Modality", "DICOM.FrameOfReferenceUID", "DICOM.Manufacturer", "DICOM.Model")
 _DESCRIPTION, _LONGEST_DESCRIPTION = "DICOM.SeriesDescription", 64
@@ -20,7 +22,9 @@ def header(volume: Any) -> Header | None:
     """From the volume's first instance; None if it did not come from the database."""
     if not (uids := _instance_uids(volume)):
         return None
-    stated = Header.from_fields("DICOM header", lambda keyword: _first_value(volume, keyword))
+    stated = Header.from_fields(_SOURCE, lambda keyword: _first_value(volume, keyword))
+    if len(uids) == 1:
+        stated = _multi_frame_header(slicer.app.dicomDatabase().fileForInstance(uids[0])) or stated
     # A volume that was resampled in place keeps its UIDs, but no longer has the slices that they stand for.
     count = str(len(uids)) if len(uids) > 1 else _first_value(volume, "NumberOfFrames").strip()
     return stated if count == str(volume.GetImageData().GetDimensions()[2]) else as_resampled(stated)
@@ -95,6 +99,15 @@ def _numbers(texts: tuple[str, ...], count: int) -> np.ndarray | None:
     except ValueError:
         return None
     return numbers if np.isfinite(numbers).all() else None
+
+
+@lru_cache(maxsize=8)
+def _multi_frame_header(path: str) -> Header | None:
+    """An enhanced file states its thickness in a nested group, where the database does not look."""
+    from SuperResolutionLib.io.dicom_stacks import find_stacks
+
+    stacks = find_stacks([Path(path)]) if Path(path).is_file() else {}
+    return next((Header.from_fields(_SOURCE, stack.slices[0].get) for stack in stacks.values()), None)
 
 
 @lru_cache(maxsize=8)

@@ -39,6 +39,8 @@ class ResultSection:
         """Follow the scene. This never changes what the views hold: only the user's clicks and finished jobs do."""
         ui, parameters = self._ui, self._logic.getParameterNode()
         result = parameters.GetNodeReference(RESULT_ROLE)
+        if result is not None and result is not self._result:
+            ui.resultSection.collapsed = False
         self._result, self._record, self._busy, report = result, None, busy, ""
         if result is not None:
             try:

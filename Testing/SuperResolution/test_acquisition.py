@@ -76,6 +76,14 @@ def test_the_result_is_the_command_lines_and_lies_where_the_anatomy_is(user, hos
     np.testing.assert_allclose(voxels, expected.voxels, atol=1)
 
 
+def test_an_enhanced_file_brings_the_thickness_that_the_database_does_not_see(host, add_volume, sent, shared):
+    read = as_acquired(path := shared / "volumes/formats/mr_enhanced_multiframe.dcm")
+    host.dicom_files["1.0"], host.dicom_values["1.0", "0028,0008"] = str(path), "8"
+    node = add_volume(read, "Enhanced")
+    node.SetAttribute("DICOM.instanceUIDs", "1.0")
+    assert sent(node)["inputs"][0].header == replace(read.header, thickness=1.2)
+
+
 def test_the_transform_alone_places_the_slices_where_the_database_lacks_them(user, host, sent, tmp_path):
     node = load_series(host, write_series(tmp_path, tilt_degrees=20))
     host.dicom_values.clear()

@@ -16,6 +16,7 @@ from ..runtime.locks import claimed
 from ..runtime.progress import Progress
 from ..runtime.records import Fingerprint, read_record, write_record
 from ..volume.grid import Grid
+from ..volume.intensity import IntensityScale
 from ..volume.volume import Volume
 from .destination import check_free_disk
 from .finding import UNFINISHED_SUFFIX
@@ -37,6 +38,7 @@ class Workspace:
         self._image, self._markers, self._record = (self.folder / name for name in ("image", "done", "job.json"))
         self.notes: list[str] = []
         """Sentences for the user, complete after `open`."""
+        self._is_from_0_1_0 = False
         with ExitStack() as stack:
             stack.enter_context(claimed(output))
             self._is_same_job, self._resumes = self._earlier_run()
@@ -60,7 +62,8 @@ class Workspace:
         if edge != str(self._block_edge) or not self._job.is_in(replace(earlier, job=job)):
             self._refuse_to_lose_results()
             return False, False
-        same_algorithm = earlier.algorithm == self._job.algorithm or _has_fixed_scale(self._job.weights)
+        self._is_from_0_1_0 = earlier.algorithm is None and _has_fixed_scale(self._job.weights)
+        same_algorithm = earlier.algorithm == self._job.algorithm or self._is_from_0_1_0
         return True, same_algorithm and self._image.is_dir() and self._markers.is_dir()
 
     def _refuse_to_lose_results(self) -> None:
@@ -80,23 +83,44 @@ class Workspace:
         parts = enumerate(boxes(open_level(self._image, level).shape, edge))
         return [Block(level, box, self._image, self._markers / f"{level}-{number}") for number, box in parts]
 
-    def open(self, grid: Grid, dtype: np.dtype) -> int:
-        """Start afresh unless this job was begun here before. Returns the number of levels."""
-        chunk_edge = math.gcd(self._block_edge, CHUNK_EDGE)
+    def open(self, grid: Grid, source: Volume) -> int:
+        """For a result on `grid`. Start afresh unless this job was begun here before. Returns the number of levels."""
+        dtype, chunk_edge = np.dtype(source.voxels.dtype), math.gcd(self._block_edge, CHUNK_EDGE)
         if self._is_same_job and self._image.is_dir() and not pyramid_holds(self._image, grid, dtype):
             self._refuse_to_lose_results()
             self._is_same_job = self._resumes = False
+        if self._resumes and self._is_from_0_1_0:
+            self._resumes = self._bring_up_to_date(source, level_count(grid.shape, chunk_edge))
         if not self._resumes:
             if self._is_same_job and self.has_results and self._image.is_dir():
                 self.notes.append("The unfinished run was begun by another version, so its blocks were computed again.")
             self._clear()
             with atomic.atomic_path(self.folder) as partial:
                 (partial / self._markers.name).mkdir(parents=True)
-                write_record(
-                    partial / self._record.name, f"{self._job}{_IN_BLOCKS}{self._block_edge}", self._job.algorithm
-                )
+                self._write_record(partial / self._record.name)
                 create_pyramid(partial / self._image.name, grid, dtype, chunk_edge)
         return level_count(grid.shape, chunk_edge)
+
+    def _bring_up_to_date(self, source: Volume, levels: int) -> bool:
+        """Whether a fixed-scale network's blocks from release 0.1.0 could be made what this release computes.
+
+        That release filled in missing values, and let the result of a scan without negative values have some.
+        """
+        planes = (source.acquired[k : k + 1, :, :] for k in range(source.acquired.shape[0]))
+        if np.dtype(source.voxels.dtype).kind == "f" and not all(np.isfinite(plane).all() for plane in planes):
+            return False
+        if (scale := IntensityScale.measure(source)).lowest >= 0:
+            for block in (block for level in range(1, levels) for block in self.blocks(level)):
+                block.marker.unlink(missing_ok=True)
+            finest = open_level(self._image, 0)
+            for box in (block.box for block in self.blocks(0) if block.marker.exists()):
+                voxels = finest[box]
+                finest[box] = np.where(voxels == scale.padding, voxels, voxels.clip(0))
+        self._write_record(self._record)
+        return True
+
+    def _write_record(self, path: Path) -> None:
+        write_record(path, f"{self._job}{_IN_BLOCKS}{self._block_edge}", self._job.algorithm)
 
     def unwritten_share(self, grid: Grid) -> float:
         if not (self._resumes and open_level(self._image, 0).shape == grid.shape):

@@ -56,7 +56,7 @@ class ZarrSink:
         if not self._executor.scheduler:
             _check_memory(math.prod(min(size, self._edge) for size in plan.grid.shape), self._executor.workers or 1)
         check_capacity(self._output, plan.grid, dtype, share=workspace.unwritten_share(plan.grid))
-        self._level_count = workspace.open(plan.grid, dtype)
+        self._level_count = workspace.open(plan.grid, first)
         self._unwritten = workspace.unwritten_share(plan.grid)
         self.notes += workspace.notes
         if self._unwritten < 1:

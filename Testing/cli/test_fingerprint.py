@@ -99,7 +99,7 @@ def test_a_later_releases_options_count_only_when_they_are_used(monkeypatch):
 def test_blocks_of_another_release_are_never_kept(monkeypatch):
     def begun(fingerprint, grid=VOLUME.grid):
         with Workspace(Path("out.zarr"), fingerprint, 32, overwrite=False) as workspace:
-            workspace.open(grid, np.dtype("uint16"))
+            workspace.open(grid, VOLUME)
             share = workspace.unwritten_share(grid)
             workspace.blocks(0)[0].marker.touch()
             return share, len(workspace.notes)

@@ -7,16 +7,19 @@ import pytest
 from pydicom import uid
 
 from SuperResolutionLib import io
+from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from Testing.io.samples import (
     AXIAL,
     MR,
+    assert_round_and_in_place,
     assert_same_anatomy,
     axial_series,
     dicom_slice,
     doubled,
     random_volume,
     save_series,
+    tilted_sphere_series,
     written_images,
 )
 
@@ -221,6 +224,13 @@ def test_a_tilted_series_is_straightened_only_for_formats_that_need_it(tmp_path)
     for name in ("a.nii.gz", "a.tif", "a.ome.zarr"):
         straight = io.straightened_for(source, name)
         assert not straight.grid.is_sheared and "was straightened" in straight.notes[-1]
+
+
+@pytest.mark.parametrize("name", ["out.nii.gz", "out.ome.zarr"])
+def test_a_tilted_ct_comes_out_straight_and_round_without_being_asked(tmp_path, capsys, name):
+    assert main(["run", str(tilted_sphere_series(tmp_path / "ct")), "-o", str(tmp_path / name)]) == 0
+    assert "was straightened" in capsys.readouterr().out
+    assert_round_and_in_place(io.read_volume(tmp_path / name))
 
 
 def test_a_mosaic_that_moved_by_a_slice_is_known_by_its_count_of_tiles(tmp_path):

@@ -1,7 +1,9 @@
 """What release 0.1.0 left on disk opens here. make_release_0_1_0.py made the archive with that release's code."""
 
 import os
+import shutil
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +13,13 @@ import zarr
 from SuperResolutionLib import io
 from SuperResolutionLib.cli import fingerprint
 from SuperResolutionLib.cli.main import main
+from SuperResolutionLib.io.ome_zarr import create_pyramid, open_level
+from SuperResolutionLib.io.workspace import Workspace
+from SuperResolutionLib.runtime.records import Fingerprint
 
 FIXED = "--weights fixed.safetensors --scale 2"
 INPUTS_MADE = 1_700_000_000
-MARK = -12345
+MARK = 12345
 
 
 @pytest.fixture(params=["reinstalled since", "installed before"])
@@ -60,17 +65,38 @@ def test_options_that_can_be_compared_are(superres, folder, options):
 
 @pytest.mark.parametrize(("name", "options", "is_kept"), [("built-in", "--scale 2", False), ("fixed", FIXED, True)])
 def test_an_unfinished_run_goes_on_but_keeps_only_blocks_of_the_same_algorithm(superres, name, options, is_kept):
-    zarr.open_array(f"{name}.ome.zarr.unfinished/image/0")[0, 0, 0] = MARK
+    zarr.open_array(f"{name}.ome.zarr.unfinished/image/0")[0, 0, :2] = (
+        MARK,
+        -7,
+    )  # this release would give no negative value
     line = f"run study/scan.nrrd --block-size 32 {options} -o"
     code, said = superres(f"{line} {name}.ome.zarr --scale 2.5")
     assert (code, "unfinished run with another input or other options" in said) == (1, True)
     code, said = superres(f"{line} {name}.ome.zarr")
-    assert (code, "Resumed" in said) == (0, is_kept)
+    assert (code, "Resumed" in said, "computed again" in said) == (0, is_kept, not is_kept)
 
     assert superres(f"{line} fresh.ome.zarr")[0] == 0
     voxels, fresh = (io.read_volume(f"{one}.ome.zarr").voxels for one in (name, "fresh"))
     assert (voxels[0, 0, 0] == MARK) == is_kept
-    np.testing.assert_allclose(voxels.ravel()[1:], fresh.ravel()[1:], atol=2)  # processors round differently
+    assert voxels[0, 0, 1] == (0 if is_kept else fresh[0, 0, 1])
+    np.testing.assert_allclose(voxels.ravel()[2:], fresh.ravel()[2:], atol=2)  # processors round differently
+
+
+@pytest.mark.parametrize("superres", ["reinstalled since"], indirect=True)
+@pytest.mark.parametrize(("value", "kept"), [(-1000, -7), (np.nan, 0)], ids=["negative", "missing"])
+def test_old_blocks_keep_a_cts_negative_values_and_are_dropped_if_they_hide_missing_ones(superres, value, kept):
+    image, source = Path("fixed.ome.zarr.unfinished/image"), io.read_volume("study/scan.nrrd")
+    grid = source.grid.with_spacing(source.grid.spacing / 2)
+    source = replace(source, voxels=source.voxels.astype(np.float32))
+    source.voxels[3, 4, 5] = value
+    shutil.rmtree(image)
+    create_pyramid(image, grid, np.float32, 32)
+    open_level(image, 0)[0, 0, 0] = -7
+    job = Fingerprint("any")
+    job.weights, job.is_in_format_1 = "fixed.safetensors", lambda record: True
+    with Workspace(Path("fixed.ome.zarr"), job, 32, overwrite=False) as workspace:
+        workspace.open(grid, source)
+    assert (open_level(image, 0)[0, 0, 0], workspace.has_results) == (kept, bool(kept))
 
 
 @pytest.mark.parametrize("superres", ["reinstalled since"], indirect=True)

@@ -22,7 +22,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.evaluation.degradation import Degradation
-from SuperResolutionLib.networks.mtvnet import any_ratio, method, svhat
+from SuperResolutionLib.networks.mtvnet import any_ratio, svhat
 from SuperResolutionLib.networks.mtvnet.engine import Savings
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.device import fast_dtype
@@ -50,7 +50,6 @@ ABLATIONS = {
     "no carrier tokens": lambda: silenced(svhat.CarrierBranch),
     "no transformer": lambda: silenced(any_ratio.TokenLevels),
     "no pull to the scan": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: detail),
-    "no ringing clamp": lambda: patch.object(method, "remove_ringing", lambda *arguments: None),
     "no network": lambda: patch.object(any_ratio, "pulled_to_scan", lambda detail, *rest: 0 * detail),
 }
 OVERLAPS = {
@@ -70,7 +69,7 @@ def compare(variants, folder):
             spline_error = np.mean((resample(scan.voxels, scan.grid, fine.grid) - fine.voxels) ** 2)
             for name, ablation in variants.items():
                 with ablation():
-                    result = pipeline.enlarge([scan], Request(spacing=fine.grid.spacing_ijk)).volume.voxels
+                    result = pipeline.enlarge([scan], Request("mtvnet", spacing=fine.grid.spacing_ijk)).volume.voxels
                 gains[name].append(10 * np.log10(spline_error / np.mean((result - fine.voxels) ** 2)))
     for name, row in gains.items():
         lost = np.subtract(next(iter(gains.values())), row)
@@ -84,8 +83,8 @@ def rate():
     cpu = torch.device("cpu")
     scan = thick_heads((160, 224, 192), 4)
     for name, request, dtype in (
-        ("MTVNet", Request(), fast_dtype(cpu)),
-        ("MTVNet --exact", Request(exact=True), torch.float32),
+        ("MTVNet", Request("mtvnet"), fast_dtype(cpu)),
+        ("MTVNet --exact", Request("mtvnet", exact=True), torch.float32),
         ("INR", Request(method="inr"), torch.float32),
     ):
         with FlopCounterMode(display=False, custom_mapping=ONEDNN_FLOP) as counter:

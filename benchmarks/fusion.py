@@ -52,7 +52,7 @@ def simulate(head, pixels, pixel_mm, slices):
 
 
 def run_here(stacks):
-    result, seconds = timed(pipeline.run, stacks, Request(method="inr", device="cpu"))
+    result, seconds = timed(pipeline.enlarge, stacks, Request(device="cpu"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return result.volume, seconds, peak
 

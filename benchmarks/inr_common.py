@@ -6,13 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from SuperResolutionLib import pipeline
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
-from SuperResolutionLib.job import Job
 from SuperResolutionLib.physics.acquisition import Acquisition
-from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.grid import Grid, as_box
 from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
 
@@ -35,12 +32,6 @@ def scan_of(fine, ratios):
     """Through a Gaussian profile as wide as the spacing."""
     grid = fine.grid.with_spacing(fine.grid.spacing * ratios)
     return Volume(Acquisition.named(grid, "gaussian").forward(fine.voxels, fine.grid), grid, fine.name)
-
-
-def job_for(scan, target, **options):
-    request = Request(method="inr", profile="gaussian", **options)
-    surveyed = pipeline.survey_inputs([scan], request)[0]
-    return Job((surveyed.cropped(whole_box(scan.grid.shape)),), target, request, torch.device("cpu"))
 
 
 def gain(voxels, scan, fine):

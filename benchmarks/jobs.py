@@ -3,7 +3,7 @@
     python benchmarks/jobs.py [--only TEXT]
 
 Times are split at the stages that a job reports. "Start-up" includes importing torch, and for the panel its worker's
-start. "Other" is the survey before the method, and the misfit and voxel type after it. The panel runs in the test host
+start. "Other" is the calibration before the solver. The panel runs in the test host
 and is timed from the click on, so its reading and writing are the voxels' way to the worker and back; its memory
 includes the host's. "Estimate" is what the panel shows before Apply.
 """
@@ -45,6 +45,7 @@ JOBS = {
     "thick small": (ALL, lambda: [thick_heads(SMALL, 4)], {}, ".nrrd", ".nrrd"),
     "thick head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {}, ".nii.gz", ".nii.gz"),
     "thick large": (ALL, lambda: [large_ct()], {}, ".nrrd", ".nrrd"),
+    "mtvnet head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "mtvnet"}, ".nrrd", ".nrrd"),
     "inr small": (ALL, lambda: [thick_heads(SMALL, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
     "inr head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
     "x2 small": (ALL, lambda: [heads((48, 56, 48))], {"scale": 2}, ".nrrd", ".nrrd"),

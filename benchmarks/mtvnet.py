@@ -78,7 +78,7 @@ def time_baseline(model, cube, device, repeats):
 
 def time_tiles(model, cube, device, half_precision, repeats):
     """Seconds a tile with the head included, an output, and the engine."""
-    savings = Savings(half_precision, small_overlap=False, shared_head=False, skip_flat=False)
+    savings = Savings(half_precision, small_overlap=False, skip_flat=False)
     engine = Engine(model, cube[0, 0], device, savings)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         function = engine.tile_function(tile_count=1000)
@@ -99,7 +99,7 @@ def time_volume(model, edge, device, savings):
 
     if device.type == "cuda":  # kernels are loaded and chosen on first use; the baseline was warmed too
         work()
-    return seconds(work, device), engine.tiling.count(whole_box(result.shape))
+    return seconds(work, device), len(engine.cubes.tiling.over(whole_box(result.shape)))
 
 
 def main():
@@ -109,7 +109,6 @@ def main():
     parser.add_argument("--scale", type=int, default=4)
     parser.add_argument("--volume", type=int, default=88, help="edge in input voxels; 0 times tiles only")
     parser.add_argument("--float32", action="store_true", help="run the volume in float32")
-    parser.add_argument("--shared-head", action="store_true", help="run the volume's head on blended features")
     parser.add_argument("--quick", action="store_true", help="a small network, to see that the script works")
     arguments = parser.parse_args()
 
@@ -142,7 +141,7 @@ def main():
         if edge:
             count = len(core_starts(edge, config.core, 8)) ** 3
             savings = Savings.default(config)
-            savings = replace(savings, half_precision=not arguments.float32, shared_head=arguments.shared_head)
+            savings = replace(savings, half_precision=not arguments.float32)
             fast, fast_count = time_volume(model, edge, device, savings)
             print(f"volume of {edge}^3, the paper's way: {count} tiles, so {count * baseline:.4g} s")
             dtype = torch.float32 if arguments.float32 else fast_dtype(device)

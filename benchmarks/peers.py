@@ -20,8 +20,8 @@ import SimpleITK as sitk
 from common import GIB, large_ct, measure, thick_heads
 
 from SuperResolutionLib import io
+from SuperResolutionLib.calibration.calibrate import describe
 from SuperResolutionLib.evaluation.degradation import Degradation
-from SuperResolutionLib.pipeline import survey_inputs
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import whole_box
@@ -42,13 +42,14 @@ def tile(arguments):
 
     from SuperResolutionLib.networks.loading import load_model
     from SuperResolutionLib.networks.mtvnet.any_ratio_inputs import AnyRatioInputs
+    from SuperResolutionLib.networks.mtvnet.any_ratio_survey import Survey
     from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
     from SuperResolutionLib.runtime.device import fast_dtype
     from SuperResolutionLib.runtime.progress import silent
 
     volume, cpu = io.read_volume(arguments.scan), torch.device("cpu")
     target, model = output_grid(volume.grid, Request()), load_model(None).retiled(CORE)
-    estimate = AnyRatioInputs(survey_inputs([volume], Request())[0].cropped(whole_box(volume.grid.shape)), target)
+    estimate = AnyRatioInputs(Survey.of(describe(volume)[0].cropped(whole_box(volume.grid.shape))), target)
     context, dtype = model.config.context, fast_dtype(cpu)
     margin = (context - CORE) // 2
 

@@ -174,6 +174,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/fallback.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
+  SuperResolutionLib/runtime/parallel.py
   SuperResolutionLib/runtime/progress.py
   SuperResolutionLib/runtime/records.py
   SuperResolutionLib/runtime/threads.py

@@ -1,5 +1,7 @@
 """What holds for every method."""
 
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -133,6 +135,33 @@ def test_the_difference_is_the_input_minus_the_result_scanned_again():
     again = Acquisition.named(THICK, "box").forward(result.volume.voxels, result.volume.grid)
     assert np.allclose(result.difference.voxels, ANATOMY * 500 - again, atol=1e-3)
     assert 0 < result.scans[0].residual < 0.02
+
+
+def test_tiles_side_by_side_give_the_same_result_and_can_be_cancelled(monkeypatch):
+    monkeypatch.setattr(lattice, "TILE_VOXELS", 5000)
+    volumes, cores, seen = (
+        [Volume(np.tile(ANATOMY, (1, 2, 2)), Grid((8, 48, 56), THICK.index_to_lps))],
+        torch.get_num_threads(),
+        [],
+    )
+
+    def cancel(fraction, stage):
+        seen.append((fraction, threading.current_thread()))
+        if fraction > 0.5:
+            raise KeyboardInterrupt
+
+    torch.set_num_threads(1)
+    try:
+        expected, before = pipeline.enlarge(volumes, Request()).volume.voxels, threading.active_count()
+        torch.set_num_threads(3)
+        assert np.array_equal(pipeline.enlarge(volumes, Request()).volume.voxels, expected)
+        with pytest.raises(KeyboardInterrupt):
+            pipeline.enlarge(volumes, Request(), cancel)
+        assert (torch.get_num_threads(), threading.active_count()) == (3, before)
+    finally:
+        torch.set_num_threads(cores)
+    fractions, threads = zip(*seen, strict=True)
+    assert list(fractions) == sorted(fractions) and set(threads) == {threading.current_thread()}
 
 
 def test_progress_rises_to_one_and_can_cancel():

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..physics.operator import as_tensor
+from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
 from ..plan import Plan
+from ..runtime.parallel import side_by_side
 from ..runtime.progress import Progress, part_of
 from ..volume.grid import Box, as_box, intersection, relative_box, widened
 from ..volume.resample import AxisSampling
 from ..volume.tiling import Index, Tiling
 from .edge_prior import EdgePrior
-from .pyramid import FinestPrior, solve_tile
+from .pyramid import STAGE, FinestPrior, solve_tile
 from .residuals import Residuals
 from .terms import operator_for
 
@@ -74,10 +75,13 @@ class Reconstruction:
         if self.estimator:
             estimate = self.estimator.block(around, part_of(progress, 0, _NETWORK_SHARE))
             progress = part_of(progress, _NETWORK_SHARE, 1)
-        for number, (index, tile) in enumerate(zip(indices, tiles, strict=True)):
+
+        def solve(tile: Box, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
             finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
-            step = part_of(progress, number / len(tiles), (number + 1) / len(tiles))
-            volume, operators = solve_tile(self._scans, self._plan.domain, tile, self.device, finest, step)
+            return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress)
+
+        solved = side_by_side(solve, tiles, self.device, progress, STAGE)
+        for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):
             span = self._tiling.span(index)
             residuals.add(volume, operators, tile, intersection(span, box))
             yield index, volume[relative_box(span, tile)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..errors import SuperResolutionError
 from .grid import Box
 from .volume import Volume, to_voxel_type
 
+_READING = threading.RLock()  # tiles are solved on several threads, and a file's reader serves one
 _SAMPLE_EDGE = 128
 _NO_VALUE = 1e37
 """Programs mark a missing value with NaN, with infinity, or with the largest number that float32 holds."""
@@ -109,7 +111,9 @@ class NormalisedView:
         return tuple(self.source.shape)
 
     def __getitem__(self, box: Box) -> np.ndarray:
-        return self.scale.normalise(np.asarray(self.source[box]))
+        with _READING:
+            voxels = np.asarray(self.source[box])
+        return self.scale.normalise(voxels)
 
 
 def _even_sample(voxels: Any) -> np.ndarray:

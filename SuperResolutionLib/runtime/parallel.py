@@ -1,0 +1,68 @@
+"""Tiles side by side, one to a core.
+
+A tile is hundreds of short operations. Splitting each among the cores leaves them waiting for each other, all the more
+when another program takes one. Whole tiles share nothing, and each stays in its core's cache.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import TypeVar
+
+import torch
+
+from .progress import Progress, part_of
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+MOST_THREADS = 8
+"""Each holds a tile in memory, and beyond this they wait for Python's lock."""
+_POLL_SECONDS = 0.1
+
+
+def side_by_side(
+    work: Callable[[Item, Progress], Outcome],
+    items: Sequence[Item],
+    device: torch.device,
+    progress: Progress,
+    stage: str,
+) -> Iterator[Outcome]:
+    """In the items' order. `progress` is called on the caller's thread only, and raising from it stops them all."""
+    cores = torch.get_num_threads()
+    count = min(cores, MOST_THREADS, len(items)) if device.type == "cpu" else 1
+    if count == 1:
+        for number, item in enumerate(items):
+            yield work(item, part_of(progress, number / len(items), (number + 1) / len(items)))
+        return
+
+    stopped, shares = threading.Event(), [0.0] * len(items)
+
+    def note(number: int, fraction: float, _stage: str) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        shares[number] = fraction
+
+    def begin() -> None:
+        torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the next line
+        torch.set_num_threads(cores // count)
+
+    running: deque[Future[Outcome]] = deque()
+    pool = ThreadPoolExecutor(count, initializer=begin)
+    try:
+        for number in range(len(items)):
+            for ahead in range(number + len(running), min(number + count + 1, len(items))):
+                running.append(pool.submit(work, items[ahead], partial(note, ahead)))
+            progress(sum(shares) / len(items), stage)
+            while wait([running[0]], _POLL_SECONDS).not_done:
+                progress(sum(shares) / len(items), stage)
+            shares[number] = 1.0
+            yield running.popleft().result()
+    finally:
+        stopped.set()
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(cores)  # the threads' setting is also what new threads start with

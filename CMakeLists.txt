@@ -175,6 +175,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/parallel.py
+  SuperResolutionLib/runtime/products.py
   SuperResolutionLib/runtime/progress.py
   SuperResolutionLib/runtime/records.py
   SuperResolutionLib/runtime/threads.py

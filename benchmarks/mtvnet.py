@@ -24,9 +24,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from SuperResolutionLib.networks.mtvnet.baseline import unfused
 from SuperResolutionLib.networks.mtvnet.config import PRESETS, Config, preset
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
-from SuperResolutionLib.networks.mtvnet.fast.kernels import Convolution, linear
+from SuperResolutionLib.networks.mtvnet.fast.kernels import Convolution
 from SuperResolutionLib.networks.mtvnet.network import MTVNet
 from SuperResolutionLib.runtime.device import choose_device, fast_dtype
+from SuperResolutionLib.runtime.products import linear
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.runtime.transfers import download
 from SuperResolutionLib.volume.grid import whole_box

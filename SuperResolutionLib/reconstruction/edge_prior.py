@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from ..physics.operator import as_tensor
-from ..volume.matrices import along_axes, mirrored, spline_matrix
+from ..runtime.products import along_all_axes
+from ..volume.matrices import mirrored, spline_matrix
 
 _ISOTROPY = 0.045
 """Bounds the ratio of the smoothing along an edge to that across it."""
@@ -63,19 +64,19 @@ class EdgePrior:
             return False
         self._differentiate(volume.view(-1))
         products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
-        structure = [along_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
+        structure = [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
         self._strength = 1 + (structure[0] + structure[1] + structure[2]) / self._settings.flat_slope**2
         entries = _diffusion(structure, self._strength, self._settings)
         self._ripple.clear()
         for (a, b), coarse in zip(_PAIRS, entries, strict=True):
             # A second difference squared is twice the two steps squared less the central difference squared.
-            entry = along_axes(self._grow, coarse * ((1 - 4 * _RIPPLE * (a == b)) / 4)).view(-1)
+            entry = along_all_axes(self._grow, coarse * ((1 - 4 * _RIPPLE * (a == b)) / 4)).view(-1)
             if a == b:
                 stride = self._strides[a]
                 self._ripple.append((entry[:-stride] + entry[stride:]).mul_(8 * _RIPPLE / (1 - 4 * _RIPPLE)))
             self._diffusion[a, b] = self._diffusion[b, a] = entry
         curvature = sum(entries[:3]) + 2 * (entries[3].abs() + entries[4].abs() + entries[5].abs())
-        self.variance = along_axes(self._spread, curvature / _STEP_SIZE).reciprocal_()
+        self.variance = along_all_axes(self._spread, curvature / _STEP_SIZE).reciprocal_()
         return True
 
     def step(self, volume: Tensor, pull: Tensor) -> None:
@@ -95,7 +96,7 @@ class EdgePrior:
 
     def edge_strength(self) -> Tensor:
         """For each voxel, the squared slope over that of quiet tissue, plus 1."""
-        return along_axes(self._grow, self._strength)
+        return along_all_axes(self._grow, self._strength)
 
     def _differentiate(self, flat: Tensor) -> None:
         """Fill the steps, and the slopes with twice the central differences."""

@@ -9,21 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....runtime.products import linear, uses_onednn
+
 heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lambda: None)
 """Called before each layer here. One tile can take a CPU many seconds, and a job must stay cancellable."""
-
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-
-
-def uses_onednn(tensor: Tensor) -> bool:
-    """On AMD processors, oneDNN multiplies float32 three times as fast as the MKL that torch would choose."""
-    return _HAS_ONEDNN and tensor.device.type == "cpu" and tensor.dtype in (torch.float32, torch.bfloat16)
-
-
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    if uses_onednn(inputs):
-        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, bias, "none", [], "")
-    return functional.linear(inputs, weight, bias)
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0) -> Tensor:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
+from ....runtime.products import linear, uses_onednn
 from ..attention import Attention, PositionCode, RelativeBias, fused_attention
 from ..svhat import SVHATLayer, WindowAttention
 from ..windows import GatheredWindows, Windows
-from .kernels import Constant, Convolution, Dense, linear, replace_modules, uses_onednn
+from .kernels import Constant, Convolution, Dense, replace_modules
 
 _MASK_IS_ABSOLUTE_UP_TO = 30.0
 """At a higher temperature, a masked pair's score can come near enough to the others to count."""

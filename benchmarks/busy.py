@@ -1,86 +1,125 @@
-"""A job on an idle computer and beside one busy process, under each way for threads to wait.
+"""A job on an idle computer and beside one busy process, through each interface and with other thread settings.
 
-    python benchmarks/busy.py [--job merge|single|mtvnet] [--repeats N] [--spins N ...]
+    python benchmarks/busy.py [--job merge|single|mtvnet] [--repeats N] [--only WORD ...]
 
-Each figure is the shortest of the repeats, in a fresh Python. With --nice, the job has the lowest priority, as the
-panel's worker has on Linux. The slow ways are stopped at eight times the best idle time.
+Each figure is the shortest of the repeats, in a fresh Python. The worker has the lowest priority, as it does under
+Slicer on Linux. A run that another program disturbs is repeated, and a slow one is stopped.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
+import psutil
 from common import thick_heads
 
 from SuperResolutionLib.io import write_volume
+from SuperResolutionLib.runtime.worker import protocol, voxel_files
 
-_RUN = "import sys; from SuperResolutionLib.cli.main import main; sys.exit(main())"
-_PATIENCE = 8
+_MAIN = "import sys; from SuperResolutionLib.cli.main import main; sys.exit(main())"
+_PATIENCE = 4
+"""Times the best idle time."""
 
 
 @contextmanager
-def busy_process():
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as process:
+def running(command, limit=None, **options):
+    with subprocess.Popen(command, **options) as process:
+        timer = threading.Timer(limit or 3600, process.kill)
+        timer.start()
         try:
-            yield
+            yield process
         finally:
+            timer.cancel()
             process.kill()
 
 
-def seconds(command, settings, limit):
+def command_line(words, environment, limit, first=""):
+    command = [sys.executable, "-c", first + _MAIN, *words]
+    with running(command, limit, env=environment, stdout=subprocess.DEVNULL) as process:
+        assert process.wait() <= 0
+
+
+def worker(command, environment, limit):
+    environment = environment | {protocol.PATHS_VARIABLE: json.dumps([str(Path(__file__).resolve().parents[1])])}
+    program = ["nice", "-n19", sys.executable, "-c", protocol.BOOTSTRAP]
+    with running(program, limit, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(protocol.encode(command))
+        events = (protocol.decode(line.decode())["event"] for line in process.stdout)
+        assert next((event for event in events if event in ("done", "failed")), None) != "failed"
+
+
+def others_seconds():
+    """Processor time so far of everything but this process and its finished children."""
+    total = psutil.cpu_times()
+    return total.user + total.nice + total.system - sum(psutil.Process().cpu_times()[:4])
+
+
+def seconds(job, settings, is_busy, limit):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_", "KMP_"))}
-    start = time.perf_counter()
-    try:
-        subprocess.run(command, env=inherited | settings, check=True, capture_output=True, timeout=limit)
-    except subprocess.TimeoutExpired:
-        return float("inf")
-    return time.perf_counter() - start
+    while True:
+        while psutil.cpu_percent(0.3) > 15:
+            pass
+        others, start = others_seconds(), time.perf_counter()
+        with running([sys.executable, "-c", "while True: pass"]) if is_busy else nullcontext():
+            job(inherited | settings, limit)
+        wall = time.perf_counter() - start
+        if others_seconds() - others < 0.08 * wall:
+            return wall
+
+
+def ways_to_run(job, folder):
+    scans = [thick_heads((160, 192, 176), 4, axis) for axis in range(3 if job == "merge" else 1)]
+    method = "mtvnet" if job == "mtvnet" else "auto"
+    paths = [folder / f"{number}.nrrd" for number in range(len(scans))]
+    for scan, path in zip(scans, paths, strict=True):
+        write_volume(scan, path)
+    words = ["run", *paths, "-o", folder / "out.nrrd", "--overwrite", "--device=cpu", f"--method={method}"]
+    (folder / "job").mkdir()
+    inputs = [voxel_files.save_volume(scan, path.with_suffix(".raw")) for scan, path in zip(scans, paths, strict=True)]
+    arguments = {"inputs": inputs, "request": {"method": method, "device": "cpu"}}
+    command = {"task": "enlarge", "folder": str(folder / "job"), "arguments": arguments}
+    return {
+        "command line": (partial(command_line, words), {}),
+        "worker": (partial(worker, command), {}),
+        "Python, torch first": (partial(command_line, words, first="import torch; "), {}),
+        "OpenMP's default": (partial(command_line, words), {"GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}),
+        "never spinning": (partial(command_line, words), {"OMP_WAIT_POLICY": "PASSIVE"}),
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--job", choices=("merge", "single", "mtvnet"), default="merge")
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--spins", nargs="*", default=[], help="further values of GOMP_SPINCOUNT to try")
-    parser.add_argument("--nice", action="store_true")
+    parser.add_argument("--only", nargs="+", default=[""], help="the rows whose names hold one of these words")
     arguments = parser.parse_args()
-    ways = {
-        "ours": ("", {}),
-        "ours, torch imported first": ("import torch; ", {}),
-        "OpenMP's default": ("", {"GOMP_SPINCOUNT": "300000", "KMP_BLOCKTIME": "200"}),
-        "never spin": ("", {"OMP_WAIT_POLICY": "PASSIVE"}),
-        **{f"{spins} spins": ("", {"GOMP_SPINCOUNT": spins}) for spins in arguments.spins},
-    }
+    best, limit = defaultdict(lambda: float("inf")), None
     with tempfile.TemporaryDirectory() as folder:
-        scans = [Path(folder, f"{axis}.nrrd") for axis in range(3 if arguments.job == "merge" else 1)]
-        for axis, path in enumerate(scans):
-            write_volume(thick_heads((80, 96, 88) if len(scans) > 1 else (160, 192, 176), 4, axis), path)
-        words = ["run", *scans, "-o", Path(folder, "out.nrrd"), "--overwrite", "--device=cpu"]
-        words += ["--method=mtvnet"] * (arguments.job == "mtvnet")
-        best, limit = {}, None
+        ways = ways_to_run(arguments.job, Path(folder))
+        ways = {name: way for name, way in ways.items() if any(word in name for word in arguments.only)}
         for is_busy in (False, True):
-            with busy_process() if is_busy else nullcontext():
-                for _ in range(arguments.repeats):  # in turns, so that a slow spell of the machine hits all alike
-                    for way, (first, settings) in ways.items():
-                        if best.get((way, is_busy)) != float("inf"):
-                            command = ["nice", "-n19"] * arguments.nice + [sys.executable, "-c", first + _RUN, *words]
-                            best[way, is_busy] = min(
-                                seconds(command, settings, limit), best.get((way, is_busy), float("inf"))
-                            )
+            for repeat in range(arguments.repeats):  # in turns, so that a slow spell of the machine hits all alike
+                for name, way in ways.items():
+                    if not (repeat and limit and best[name, is_busy] >= limit):
+                        taken = seconds(*way, is_busy, limit)
+                        print(f"{name}, {'busy' if is_busy else 'idle'}: {taken:.2f} s", file=sys.stderr)
+                        best[name, is_busy] = min(best[name, is_busy], taken)
             limit = limit or _PATIENCE * min(best.values())
 
-    print(
-        f"{arguments.job} on {os.cpu_count()} cores; targets: idle at most 1.05 of the best, busy at most 2.5 of idle"
-    )
-    for way in ways:
-        idle, busy = best[way, False], best[way, True]
+    print(f"{arguments.job} on {os.cpu_count()} cores; targets: idle 1.05 of the best at most, busy 2.5 of idle")
+    for name in ways:
+        idle, busy = best[name, False], best[name, True]
         beside = f"{busy:5.1f} s, {busy / idle:.2f} of idle" if busy < limit else f"over {limit:.0f} s"
-        print(f"{way:28} idle {idle:5.1f} s, {idle * _PATIENCE / limit:.2f} of the best   busy {beside}")
+        print(f"{name:20} idle {idle:5.1f} s, {idle * _PATIENCE / limit:.2f} of the best   busy {beside}")
 
 
 if __name__ == "__main__":

@@ -41,5 +41,7 @@ def load(planes: Sequence[str]) -> list[Any]:
         name = slicer.mrmlScene.GenerateUniqueName(f"Head {plane}")
         voxels = np.rint(scan.voxels).astype(np.int16)
         nodes.append(slicer.util.addVolumeFromArray(voxels, geometry.ijk_to_ras(scan.grid), name))
+        nodes[-1].GetDisplayNode().AutoWindowLevelOff()  # which would wash out the white matter
+        nodes[-1].GetDisplayNode().SetWindowLevelMinMax(0, float(head.voxels.max()))
     slicer.util.setSliceViewerLayers(nodes[0], fit=True)
     return nodes

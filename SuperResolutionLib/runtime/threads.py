@@ -1,4 +1,4 @@
-"""How torch's threads wait for each other.
+"""How torch's threads share the cores with other programs.
 
 By default an OpenMP thread that is done spins for milliseconds before it sleeps. When another program takes one core,
 the spinning threads keep the one that they wait for off the other cores, and a job takes twenty times as long.
@@ -9,11 +9,14 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import time
+from pathlib import Path
 
 _BRIEF_SPIN = {
     "GOMP_SPINCOUNT": "3000",  # GNU's runtime, on Linux; in turns of its loop
     "KMP_BLOCKTIME": "0",  # Intel's and LLVM's, on Windows and macOS; in milliseconds
 }
+_SAMPLE_SECONDS = 0.1
 
 
 def share_cores() -> None:
@@ -37,3 +40,39 @@ def _hold_idle_team(started: threading.Event) -> None:
     finally:
         started.set()
     threading.Event().wait()
+
+
+class FreeCores:
+    """Gives torch no more threads than there are cores that other programs leave free.
+
+    This is for a process of the lowest priority, which Slicer on Linux hands down to its worker and nobody may raise.
+    Its thread on a busy core all but stands still, and holds up the others however they wait.
+    """
+
+    def __init__(self) -> None:
+        self._applies = sys.platform == "linux" and os.nice(0) > 0 and os.access("/proc/stat", os.R_OK)
+        self._most: int | None = None
+        self.start()
+
+    def start(self) -> None:
+        """Forget how the cores were used until now."""
+        self._since = (time.monotonic(), _unclaimed_seconds()) if self._applies else None
+
+    def adjust(self) -> None:
+        """Call often, from the thread that computes."""
+        torch = sys.modules.get("torch")
+        if not (torch and self._since) or (elapsed := time.monotonic() - self._since[0]) < _SAMPLE_SECONDS:
+            return
+        free = round((_unclaimed_seconds() - self._since[1]) / elapsed)
+        self._most = self._most or torch.get_num_threads()
+        if (count := max(min(free, self._most), 1)) != torch.get_num_threads():
+            torch.set_num_threads(count)
+        self.start()
+
+
+def _unclaimed_seconds() -> float:
+    """How long this process's cores have been idle or working for it, summed over the cores."""
+    ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
+    rows = map(str.split, Path("/proc/stat").read_text().splitlines())
+    idle = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in ours)
+    return idle / os.sysconf("SC_CLK_TCK") + time.process_time()

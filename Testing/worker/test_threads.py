@@ -6,9 +6,11 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from SuperResolutionLib.runtime import threads
 from SuperResolutionLib.runtime.worker import protocol
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
@@ -57,3 +59,19 @@ def test_a_torch_that_was_imported_first_gets_a_second_team_of_threads():
         "share_cores(); share_cores(); print(psutil.Process().num_threads() - before)"
     )
     assert start(code).communicate(timeout=120)[0].strip() == b"3"
+
+
+@pytest.mark.parametrize(("niceness", "expected"), [(19, [1, 3, 1, 4]), (0, [4, 4, 4, 4])])
+def test_a_worker_of_low_priority_takes_only_the_cores_that_are_free(monkeypatch, niceness, expected):
+    counts, clock = [4], SimpleNamespace(now=0.0, unclaimed=0.0)
+    torch = SimpleNamespace(get_num_threads=lambda: counts[-1], set_num_threads=counts.append)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(os, "nice", lambda increment: niceness)
+    monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(threads, "_unclaimed_seconds", lambda: clock.unclaimed)
+    cores, chosen = threads.FreeCores(), []
+    for free in (1.1, 2.9, 0.0, 8.0):  # the last has more than torch was set to use
+        clock.now, clock.unclaimed = clock.now + 1, clock.unclaimed + free
+        cores.adjust()
+        chosen.append(counts[-1])
+    assert chosen == expected

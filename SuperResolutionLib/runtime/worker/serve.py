@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ...errors import SuperResolutionError
-from ..threads import share_cores
+from ..progress import Progress
+from ..threads import FreeCores, share_cores
 from . import lifeline
 from .protocol import decode, encode
 
@@ -70,21 +71,29 @@ def serve() -> NoReturn:
             channel.folder = command["folder"]
             commands.put(command)
 
+    cores = FreeCores()
+
+    def progress(fraction: float, stage: str) -> None:
+        cores.adjust()
+        channel.progress(fraction, stage)
+
     lifeline.listen(accept, lambda: _leave(channel.folder))
     while True:
-        event, fields = _answer(commands.get(), channel)
+        command = commands.get()
+        cores.start()
+        event, fields = _answer(command, progress)
         gc.collect()  # Windows cannot remove files that are still mapped
         channel.answer(event, **fields)
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # Slicer renders with the same card
 
 
-def _answer(command: dict[str, Any], channel: _Channel) -> tuple[str, dict[str, Any]]:
+def _answer(command: dict[str, Any], progress: Progress) -> tuple[str, dict[str, Any]]:
     try:
         from .tasks import TASKS  # here, so that a Python without numpy gets an answer too
 
         task = TASKS[command["task"]]
-        return "done", {"reply": task(Path(command["folder"]), channel.progress, **command["arguments"])}
+        return "done", {"reply": task(Path(command["folder"]), progress, **command["arguments"])}
     except Exception as error:
         traceback.print_exc()
         return "failed", {"message": explain(error), "refused": isinstance(error, SuperResolutionError)}

@@ -31,6 +31,7 @@ set(SCRIPTS
   SuperResolutionLib/calibration/calibrate.py
   SuperResolutionLib/calibration/crossings.py
   SuperResolutionLib/calibration/interleave.py
+  SuperResolutionLib/calibration/motion.py
   SuperResolutionLib/calibration/outliers.py
   SuperResolutionLib/calibration/profiles.py
   SuperResolutionLib/calibration/region.py
@@ -144,11 +145,13 @@ set(SCRIPTS
   SuperResolutionLib/networks/weights.py
   SuperResolutionLib/physics/__init__.py
   SuperResolutionLib/physics/acquisition.py
+  SuperResolutionLib/physics/displacement.py
   SuperResolutionLib/physics/noise.py
   SuperResolutionLib/physics/oblique.py
   SuperResolutionLib/physics/operator.py
   SuperResolutionLib/physics/profile.py
   SuperResolutionLib/physics/scan.py
+  SuperResolutionLib/physics/scattered.py
   SuperResolutionLib/physics/separable.py
   SuperResolutionLib/physics/tilted.py
   SuperResolutionLib/pipeline.py

@@ -21,6 +21,20 @@ class ScanReport:
     """A sentence on the slice profile that was assumed, and why."""
     profile_source: str
     """'user', 'header', 'estimated' or 'default'."""
+    noise: float = 0.0
+    """The input's white noise, as a share of its intensity range."""
+    slice_rotation_degrees: float = 0.0
+    slice_translation_mm: float = 0.0
+    """Root mean square, of the slices' poses about their mean."""
+    deformation_mm: float = 0.0
+    """Root mean square, of the smooth deformation onto the first input."""
+    slices_down_weighted: int = 0
+    """Those that count less than half, since they contradict the other inputs."""
+
+    @property
+    def residual_over_noise(self) -> float:
+        """About 1 or less where the result explains the input. Noise below 0.1% of the range counts as that."""
+        return self.residual / max(self.noise, 1e-3)
 
 
 @dataclass(frozen=True, eq=False)

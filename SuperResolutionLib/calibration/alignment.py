@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, count
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..runtime.progress import Progress, part_of
 from ..volume.grid import Grid, whole_box
 from .bias_field import BIAS_SPREAD, BiasField
 from .crossings import Crossings, find_crossings, spline_coefficients
+from .motion import find_displacements
 from .outliers import check_belonging, robust_weights, slice_weights
 from .profiles import estimate_profiles, first_guesses
 from .region import Region
@@ -28,6 +30,11 @@ _STILL = 0.06
 _MOTION_SPREAD = 2.0
 """In output voxels, for one round."""
 _NOTED_MISMATCH = 0.04
+_STILL_MISMATCH = 0.008
+"""Of the intensity range. Scans that agree this well once rigidly aligned are not searched for further motion."""
+_PROFILE_MISMATCH = 0.04
+"""Beyond it, what is measured of a profile is mostly the mismatch, and the profile stays as it was assumed."""
+_DISPLACING_ROUNDS = 2
 _FADE_VOXELS = 6
 _UNKNOWNS = 6 + len(BIAS_SPREAD)
 
@@ -43,13 +50,19 @@ def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -
 
     comparison = _Comparison(scans, float(target.spacing.min()), region)
     for number in range(_MOST_ROUNDS):
-        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 1])))
+        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 0.5])))
         if number == 0:
             comparison.adjust(move=False)
         else:
             comparison.measure_profiles()
         if comparison.adjust(move=True) < _SETTLED and number >= 2:
             break
+    for index, scan in enumerate(comparison.scans):
+        if region.displacement(scan.motion) < _STILL * comparison.voxel:
+            comparison.scans[index] = scan.with_motion(np.eye(4))
+    if max(comparison.mismatch()) > _STILL_MISMATCH and not any(scan.acquisition.uneven for scan in given):
+        steps = count()
+        comparison.displace(lambda: progress(min(0.5 + next(steps) / 60, 1), "Correcting motion"))
     comparison.cross(part_of(progress, 1, 1))
     slice_weighting = slice_weights(comparison.scans, comparison.crossings, comparison.differences())
     for index, crossing in enumerate(comparison.crossings[: len(scans) - 1], 1):
@@ -59,21 +72,22 @@ def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -
     aligned, notes = [], []
     found = zip(given, comparison.scans, comparison.bias_fields, slice_weighting, comparison.mismatch(), strict=True)
     for scan, even, bias_field, weights, mismatch in found:
-        scan = replace(
-            scan, mismatch=mismatch, profile_source=even.profile_source, thickness_source=even.thickness_source
-        )
-        scan = scan.with_slice_profile(even.slice_profile)
-        if region.displacement(even.motion) >= _STILL * comparison.voxel:
-            scan = scan.with_motion(even.motion)
+        scan = replace(scan, mismatch=mismatch)
+        if mismatch < _PROFILE_MISMATCH:
+            scan = replace(scan, profile_source=even.profile_source, thickness_source=even.thickness_source)
+            scan = scan.with_slice_profile(even.slice_profile)
+        scan = replace(scan.with_motion(even.motion), displacement=even.displacement)
         weights = weights[even.acquisition.nearest(scan.slice_axis, scan.acquisition.positions(scan.slice_axis))]
+        scan = replace(scan, doubtful_slices=int(np.count_nonzero(weights < 0.5)))
         aligned.append(_without_faulty(bias_field.corrected(scan), weights))
-        if count := np.count_nonzero(weights == 0):
-            notes.append(f"{count} slice(s) of {scan.name} contradict the other inputs and were left out.")
-    if (worst := max(scan.mismatch for scan in aligned)) > _NOTED_MISMATCH:
-        notes.append(
-            f"Once aligned, the inputs still differ by {worst:.0%} of their range. Noise or motion between "
-            "slices, which is not corrected, makes the result softer."
-        )
+        if left_out := np.count_nonzero(weights == 0):
+            notes.append(f"{left_out} slice(s) of {scan.name} contradict the other inputs and were left out.")
+    for scan in aligned[1:]:
+        if scan.mismatch > _NOTED_MISMATCH and not aligned[0].displacement:
+            notes.append(
+                f"Even aligned, {scan.name} differs from the other inputs by {scan.mismatch:.0%} of their range, so "
+                f"the result follows {aligned[0].name} and takes only faint detail from it."
+            )
     return [aligned[0], *(_faded(scan, target) for scan in aligned[1:])], notes
 
 
@@ -115,8 +129,8 @@ class _Comparison:
         self.crossings = []
         for number, pair in enumerate(pairs):
             progress(number / len(pairs), "Aligning")
-            count = _CROSSINGS // (max(len(self.scans) - 1, 2) if pair[0] == 0 else len(pairs))
-            crossing = find_crossings(pair, self.scans, self._splines, self._region, self.voxel, count)
+            share = _CROSSINGS // (max(len(self.scans) - 1, 2) if pair[0] == 0 else len(pairs))
+            crossing = find_crossings(pair, self.scans, self._splines, self._region, self.voxel, share)
             if len(crossing.points) >= _LEAST_CROSSINGS:
                 self.crossings.append(crossing)
             elif pair[0] == 0:
@@ -143,6 +157,19 @@ class _Comparison:
         ranked = sorted((not c.is_crossing, robust_weights(difference)[1], c.pair) for c, difference in pairs)
         return [next(spread for _, spread, pair in ranked if index in pair) for index in range(len(self.scans))]
 
+    def displace(self, tick: Callable[[], object]) -> None:
+        """Find what moved besides. The profiles and bias fields, which that motion had falsified, follow."""
+        for _ in range(_DISPLACING_ROUNDS):
+            corrected = [field.corrected(scan) for field, scan in zip(self.bias_fields, self.scans, strict=True)]
+            found = find_displacements(corrected, self._region, tick)
+            if not any(found):
+                return
+            self.scans = [replace(scan, displacement=each) for scan, each in zip(self.scans, found, strict=True)]
+            self.cross(lambda *_: tick())
+            self.adjust(move=False)
+            self.measure_profiles()
+            self.adjust(move=False)
+
     def measure_profiles(self) -> None:
         if not any(scan.profile_source == "estimated" for scan in self.scans):
             return
@@ -156,17 +183,17 @@ class _Comparison:
 
     def adjust(self, move: bool) -> float:
         """One robust Gauss-Newton step for all bias fields and motions. Gives the largest move, in output voxels."""
-        count = len(self.scans)
+        total = len(self.scans)
         spread = np.concatenate([np.full(6, _MOTION_SPREAD * self.voxel if move else 1e-9), BIAS_SPREAD])
         drift = [np.concatenate([np.zeros(8), bias_field.terms[2:]]) for bias_field in self.bias_fields]
-        normal = np.diag(np.tile(spread**-2, count))
+        normal = np.diag(np.tile(spread**-2, total))
         slope = normal @ np.concatenate(drift)
         for crossing in self.crossings:
             values, gradients = self.corrected(crossing)
             difference = values[0] - values[1]
             weights, scale = robust_weights(difference)
             moving = -self._region.motion_slopes(crossing.points, self._gradient(crossing, gradients))
-            by_scan = np.zeros((len(difference), count, _UNKNOWNS))
+            by_scan = np.zeros((len(difference), total, _UNKNOWNS))
             for sign, index in zip((1, -1), crossing.pair, strict=True):
                 # Taken at a scan's own values, which hold its errors, the slopes would shrink its gain towards zero.
                 brightening = self.bias_fields[index].slopes(crossing.points, values.mean(axis=0))

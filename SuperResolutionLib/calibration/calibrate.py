@@ -34,7 +34,9 @@ class Calibration:
 
 def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progress: Progress) -> Calibration:
     options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
-    described = [describe(volume, *option) for volume, option in zip(volumes, options, strict=True)]
+    described = [
+        describe(volume, *option, alone=len(volumes) == 1) for volume, option in zip(volumes, options, strict=True)
+    ]
     scans, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
     motions = [(0.0, 0.0)]
     if len(scans) == 1:
@@ -50,14 +52,25 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progre
     for scan, (_, reason, _), motion in zip(scans, described, motions, strict=True):
         reason = "as measured where the series cross" if scan.profile_source == "estimated" else reason
         sentence = describe_profile(scan.acquisition, scan.slice_axis, reason, scan.thickness_source)
-        reports.append(ScanReport(scan.name, 0.0, *motion, sentence, scan.profile_source))
+        moved = (
+            (*scan.displacement.slice_motion, scan.displacement.deformation_mm)
+            if scan.displacement
+            else (0.0, 0.0, 0.0)
+        )
+        noise = scan.noise / scan.gain
+        reports.append(
+            ScanReport(scan.name, 0.0, *motion, sentence, scan.profile_source, noise, *moved, scan.doubtful_slices)
+        )
     return Calibration(scans, reports, notes)
 
 
-def describe(volume: Volume, profile: str = "auto", thickness: float | None = None) -> tuple[Scan, str, list[str]]:
+def describe(
+    volume: Volume, profile: str = "auto", thickness: float | None = None, *, alone: bool = True
+) -> tuple[Scan, str, list[str]]:
     """What one volume says of itself: the scan, the reason for its profile, and notes.
 
-    All of the volume is sampled, so that a region comes out as it would within the whole result.
+    All of the volume is sampled, so that a region comes out as it would within the whole result. Unless it is `alone`,
+    other series will tell where its slices lay.
     """
     slices = volume.voxels if isinstance(volume.voxels, AcquiredSlices) else None
     assumed = assume(volume.grid, volume.header, profile, thickness, volume.name, slices)
@@ -70,7 +83,7 @@ def describe(volume: Volume, profile: str = "auto", thickness: float | None = No
             f"The slices of {volume.name} are brighter and darker by turns, by {evened.amplitude:.1%} of its range; "
             "that was evened out."
         )
-    if assumed.is_sliced and (moved := realigned(voxels, axis)):
+    if alone and assumed.is_sliced and (moved := realigned(voxels, axis)):
         voxels, pixel = moved, np.delete(volume.grid.spacing, axis)
         notes.append(
             f"The slices of {volume.name} lie to one side and the other by turns, by up to "

@@ -7,6 +7,7 @@ equation gives the motion, the gain, the profiles and the faulty slices, before 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -74,36 +75,62 @@ def spline_coefficients(scan: Scan) -> np.ndarray:
     return ndimage.spline_filter(scan.voxels, output=np.float32, mode="reflect")
 
 
+def are_crossing(first: Scan, second: Scan) -> bool:
+    return _sine(first, second) > _LEAST_SINE
+
+
 def find_crossings(
     pair: tuple[int, int], scans: list[Scan], splines: list[np.ndarray], region: Region, voxel: float, count: int
 ) -> Crossings:
     """Up to `count` crossings within the region. `voxel` is the output's spacing in mm."""
-    first, second = (scans[index] for index in pair)
-    sine = float(np.linalg.norm(np.cross(first.normal, second.normal)))
-    points = _on_slices(region.draw(4 * count), [first, second] if sine > _LEAST_SINE else [second])
+    first, second = both = [scans[index] for index in pair]
+    sine, points = _sine(first, second), region.draw(4 * count)
     along = np.linalg.svd([first.normal, second.normal])[2][2]  # within both slices
     apart = max(first.slice_spacing, second.slice_spacing, 3 * voxel)
+    slices = [scan.slice_at(points).repeat(2) for scan in both]
     points = (points[:, None] + np.outer([-0.5, 0.5], apart * along)).reshape(-1, 3)
+    if sine > _LEAST_SINE:
+        points = on_slices(points, both, slices)
+    else:
+        points = on_slices(points, both[1:], slices[1:])
+        slices[0] = first.slice_at(points)
     lines = [_line(first, second, sine, voxel), _line(second, first, sine, voxel)]
     usable = region.contains(points)
-    for scan, (direction, _, ratio) in zip((first, second), lines, strict=True):
+    for scan, numbers, (direction, _, ratio) in zip(both, slices, lines, strict=True):
         for end in (-1, 1) if sine > _LEAST_SINE else (-0.49, 0.49):
-            usable &= is_within(scan.grid, scan.grid.to_index(points + end * ratio * direction))
-    points = points[usable.reshape(-1, 2).all(axis=1).repeat(2)][: count // 2 * 2]
-    a, b = (_runs(scans[index], splines[index], points, *line) for index, line in zip(pair, lines, strict=True))
-    return Crossings(pair, points, (a, b), sine)
+            usable &= is_within(scan.grid, scan.to_index(points + end * ratio * direction, numbers))
+    kept = np.flatnonzero(usable.reshape(-1, 2).all(axis=1).repeat(2))[: count // 2 * 2]
+    a, b = (
+        _runs(scans[index], splines[index], points[kept], numbers[kept], *line)
+        for index, numbers, line in zip(pair, slices, lines, strict=True)
+    )
+    return Crossings(pair, points[kept], (a, b), sine)
 
 
-def _on_slices(points: np.ndarray, scans: list[Scan]) -> np.ndarray:
-    """Each point moved, by the shortest way, onto the nearest slice of every scan."""
-    to_slice = np.stack([np.linalg.inv(scan.grid.index_to_lps)[scan.slice_axis] for scan in scans])
-    slices = points @ to_slice[:, :3].T + to_slice[:, 3]
-    return points + (np.rint(slices) - slices) @ np.linalg.pinv(to_slice[:, :3]).T
+def on_slices(points: np.ndarray, scans: Sequence[Scan], slices: Sequence[np.ndarray]) -> np.ndarray:
+    """Each point moved, by about the shortest way, onto a given slice of every scan."""
+    steps = np.linalg.pinv([np.linalg.inv(scan.grid.index_to_lps)[scan.slice_axis, :3] for scan in scans]).T
+    for _ in range(3 if any(scan.displacement for scan in scans) else 1):
+        misses = [n - scan.to_index(points, n)[:, scan.slice_axis] for scan, n in zip(scans, slices, strict=True)]
+        points = points + np.column_stack(misses) @ steps
+    return points
 
 
-def _slice_of(scan: Scan, points: np.ndarray) -> np.ndarray:
-    index = np.rint(scan.grid.to_index(points)[:, scan.slice_axis]).astype(int)
-    return index.clip(0, scan.grid.shape[scan.slice_axis] - 1)
+def blurred_across(scan: Scan, other: Scan) -> np.ndarray:
+    """The voxels, blurred within their slices by the profile of the other's slices, which cross them."""
+    pixel = float(np.delete(scan.grid.spacing, scan.slice_axis).min())
+    step, offsets, ratio = _line(scan, other, _sine(scan, other), pixel)
+    weights = _tap_weights(round(-offsets[0], 6), len(offsets), round(ratio, 6), other.slice_profile)
+    taps = np.outer(offsets, np.linalg.solve(scan.grid.index_to_lps[:3, :3], step)).round(2)
+    taps[:, scan.slice_axis] = 0
+    reach = np.ceil(np.abs(taps).max(axis=0)).astype(int)
+    k, j, i = ((1 - np.abs(np.arange(-r, r + 1) - at[:, None])).clip(0) for r, at in zip(reach, taps.T, strict=True))
+    kernel = np.einsum("t,tk,tj,ti->kji", weights, k, j, i)
+    return ndimage.correlate(scan.voxels, np.where(np.abs(kernel) > 1e-4, kernel, 0), mode="reflect")
+
+
+def _sine(first: Scan, second: Scan) -> float:
+    return float(np.linalg.norm(np.cross(first.normal, second.normal)))
 
 
 def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -122,10 +149,16 @@ def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarra
 
 
 def _runs(
-    scan: Scan, spline: np.ndarray, points: np.ndarray, step: np.ndarray, offsets: np.ndarray, ratio: float
+    scan: Scan,
+    spline: np.ndarray,
+    points: np.ndarray,
+    slices: np.ndarray,
+    step: np.ndarray,
+    offsets: np.ndarray,
+    ratio: float,
 ) -> Runs:
     to_index = np.linalg.inv(scan.grid.index_to_lps)[:3, :3]
-    indices = scan.grid.to_index(points).T[..., None] + (to_index @ step)[:, None, None] * offsets
+    indices = scan.to_index(points, slices).T[..., None] + (to_index @ step)[:, None, None] * offsets
     values = ndimage.map_coordinates(spline, indices, prefilter=False, mode="reflect")
     last = np.subtract(scan.grid.shape, 1)
     nearest = np.rint(indices).astype(int).clip(0, last[:, None, None])
@@ -135,4 +168,4 @@ def _runs(
         spline.take(flat + stride * (index < end)) - spline.take(flat - stride * (index > 0))
         for stride, index, end in zip(strides, nearest, last, strict=True)
     ]
-    return Runs(values, np.stack(slopes, axis=-1) @ (to_index / 2), _slice_of(scan, points), offsets, ratio)
+    return Runs(values, np.stack(slopes, axis=-1) @ (to_index / 2), slices, offsets, ratio)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..volume.grid import Box, Shape, as_box
 
-_LEAST_SLICES = 8
+_LEAST_SLICES = 12
 _SAMPLE_SHAPE = (64, 192, 192)
 _PATCH = 4
 _LEAST_AMPLITUDE = 0.002
@@ -65,6 +65,15 @@ def deinterleaved(voxels: Any, axis: int) -> Deinterleaved | None:
     if not max(_LEAST_AMPLITUDE, _SIGNIFICANCE * error) < amplitude:
         return None
     shares = (swings * fitted).sum(axis=1) / (np.square(fitted).sum(axis=1) + 1e-30)
-    if np.mean(shares > 0.2) < _LEAST_CONSISTENCY or amplitude > _MOST_AMPLITUDE or abs(slope) > _MOST_AMPLITUDE:
+    if (
+        np.mean(np.abs(shares - 1) < 0.75) < _LEAST_CONSISTENCY
+        or amplitude > _MOST_AMPLITUDE
+        or abs(slope) > _MOST_AMPLITUDE
+    ):
+        return None
+    # An edge that happens to cross the slices in step shows in few places, and a scanner's fault in nearly all.
+    expected, found = fitted.mean(axis=0), swings.mean(axis=0)
+    clear = np.abs(expected) > 0.5 * amplitude
+    if not clear.any() or abs(np.median(found[clear] / expected[clear]) - 1) > 0.3:
         return None
     return Deinterleaved(voxels, axis, float(offset), float(slope), amplitude)

@@ -13,6 +13,8 @@ from .crossings import Crossings
 _FAULTY_TIMES = 4.0
 _FAULTY_LEAST = 0.03
 """A slice is corrupt if it disagrees this many times more than most, and by at least this share of the range."""
+_WIDESPREAD = 0.8
+"""A slice is judged at this quantile of its differences, so that a lesion which it alone shows does not count."""
 _LEAST_CROSSINGS = 8
 _LEAST_LIKENESS = 0.38
 """Real fetal scans, with motion between slices, reach 0.5 to 0.7; failed alignments stay near 0.1."""
@@ -40,12 +42,13 @@ def slice_weights(
     slices = np.hstack([[firsts[i] + run.slices for i, run in zip(c.pair, c.runs, strict=True)] for c in crossings])
     # Of two parallel slices that differ, nothing says which is wrong.
     telling = np.concatenate([np.full(len(c.points), c.is_crossing) for c in crossings])
-    squares = np.concatenate(differences) ** 2
+    sizes = np.abs(np.concatenate(differences))
     faulty = np.zeros(firsts[-1], bool)
     while True:
         kept = telling & ~faulty[slices].any(axis=0)
         seen = np.bincount(slices[:, kept].ravel(), minlength=len(faulty))
-        errors = np.sqrt(np.bincount(slices[:, kept].ravel(), np.tile(squares[kept], 2), len(faulty)) / seen.clip(1))
+        ranked = np.tile(sizes[kept], 2)[np.lexsort((np.tile(sizes[kept], 2), slices[:, kept].ravel()))]
+        errors = np.append(ranked, 0)[np.cumsum(seen) - seen + (_WIDESPREAD * seen).astype(int)]
         errors[seen < _LEAST_CROSSINGS] = 0
         typical = float(np.median(errors[errors > 0])) if errors.any() else 0.0
         if errors.max() < max(_FAULTY_LEAST, _FAULTY_TIMES * typical) or faulty.mean() > 0.2:

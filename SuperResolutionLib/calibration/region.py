@@ -16,7 +16,7 @@ class Region:
     """The output, within the mask if there is one."""
 
     def __init__(self, output: Grid, mask: Volume | None) -> None:
-        self._grid = output
+        self.grid = output
         self._mask: tuple[np.ndarray, Grid] | None = None
         if mask is not None:
             marked = np.nan_to_num(np.asarray(mask.voxels[whole_box(mask.grid.shape)])) != 0
@@ -25,8 +25,8 @@ class Region:
                 raise SuperResolutionError(f"the mask {mask.name} is empty; mark the anatomy to align, or leave it out")
             bounds = mask.grid.cropped(as_box((s[0] for s in spans), (s[-1] + 1 for s in spans)))
             self._mask = marked, mask.grid
-            box = self._grid.box_around(bounds.corners_lps())
-            self._grid = self._grid if box is None else self._grid.cropped(box)
+            box = self.grid.box_around(bounds.corners_lps())
+            self.grid = self.grid if box is None else self.grid.cropped(box)
         points = self.draw(20_000)
         if mask is not None and len(points) < _LEAST_SHARE * 20_000:
             raise SuperResolutionError(
@@ -35,16 +35,16 @@ class Region:
         self.centre = points.mean(axis=0)
         self.radius = float(np.sqrt(points.var(axis=0).sum()))
         """Root mean square distance from the centre, in mm."""
-        self.volume = float(self._grid.spacing.prod() * self._grid.voxel_count)
+        self.volume = float(self.grid.spacing.prod() * self.grid.voxel_count)
         """Of its bounding box, in cubic mm."""
 
     def draw(self, attempts: int) -> np.ndarray:
         """[n, 3]: points in LPS, evenly at random; the same ones each time."""
-        points = self._grid.to_lps(np.random.default_rng(0).random((attempts, 3)) * self._grid.shape - 0.5)
+        points = self.grid.to_lps(np.random.default_rng(0).random((attempts, 3)) * self.grid.shape - 0.5)
         return points[self.contains(points)]
 
     def contains(self, points_lps: np.ndarray) -> np.ndarray:
-        inside = is_within(self._grid, self._grid.to_index(points_lps))
+        inside = is_within(self.grid, self.grid.to_index(points_lps))
         if self._mask is not None:
             marked, grid = self._mask
             indices = grid.to_index(points_lps)

@@ -44,6 +44,11 @@ class Operator(ABC):
     def residual(self, volume: Tensor) -> Tensor:
         return self.samples - self.forward(volume)
 
+    def first_estimate(self) -> Tensor:
+        """A new tensor, with the samples' mean where there are none."""
+        mean = self.samples.mean()
+        return self.interpolate(self.samples - mean) + mean
+
     def response(self, variance: Tensor) -> Tensor:
         """How far each sample moves when all pull by 1 on voxels that yield by `variance`: the row sums of A C A'."""
         pull = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample))

@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..volume.grid import Box, Grid, as_shape
+from ..volume.grid import Box, Grid, as_box, as_shape
 from ..volume.intensity import IntensityScale
 from ..volume.resample import Resampled, resampling_matrices
 from ..volume.slices import evening_matrix
 from .acquisition import Acquisition, UnevenSlices
+from .displacement import Displacement
 from .profile import Profile
 
 ProfileSource = Literal["user", "header", "estimated", "default"]
@@ -39,6 +40,10 @@ class Scan:
     """What the voxels were multiplied by to match the first scan."""
     mismatch: float = 0.0
     """The typical difference from other scans where they cross, on the voxels' scale."""
+    doubtful_slices: int = 0
+    """How many count less than half, since they contradict the other scans."""
+    displacement: Displacement | None = None
+    """What moved besides, if anything did. Only even slices have one."""
 
     @property
     def grid(self) -> Grid:
@@ -62,6 +67,20 @@ class Scan:
         """From one slice to the next along their normal, in another grid's indices."""
         step = self.normal * (self.normal @ self.grid.index_to_lps[:3, self.slice_axis])
         return np.linalg.solve(other.index_to_lps[:3, :3], step)
+
+    def slice_at(self, points_lps: np.ndarray) -> np.ndarray:
+        """The nearest of the grid's slices, had none moved."""
+        index = np.rint(self.grid.to_index(points_lps)[:, self.slice_axis]).astype(int)
+        return index.clip(0, self.grid.shape[self.slice_axis] - 1)
+
+    def to_index(self, points_lps: np.ndarray, slices: np.ndarray) -> np.ndarray:
+        """[n, 3]: points of the result as continuous indices of the grid, each with the pose of one of the slices."""
+        return self.grid.to_index(self.displacement.undone(points_lps, slices) if self.displacement else points_lps)
+
+    def samples_near(self, tile: Grid) -> Box:
+        """Those whose centres may lie in the tile."""
+        reach = np.ceil(self.displacement.reach / tile.spacing) if self.displacement else np.zeros(3)
+        return self.acquisition.samples_within(tile.cropped(as_box(-reach, tile.shape + reach)))
 
     def with_motion(self, motion: np.ndarray) -> Scan:
         grid = self.grid.moved(motion @ np.linalg.inv(self.motion))

@@ -57,6 +57,9 @@ class SeparableOperator(Operator):
     def interpolate(self, samples: Tensor) -> Tensor:
         return along_axes(self.interpolation, samples)
 
+    def first_estimate(self) -> Tensor:
+        return along_axes(self.interpolation, self.samples).clone()
+
     def within(self, box: Box) -> Tensor:
         sides = zip(self.centres, box, strict=True)
         return self._outer([(centres >= side.start - 0.5) & (centres < side.stop - 0.5) for centres, side in sides])

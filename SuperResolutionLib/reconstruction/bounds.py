@@ -27,7 +27,7 @@ _LEAST_RATIO = 1.5
 
 
 def local_bounds(
-    first: SeparableOperator, others: Sequence[Operator], intensity: IntensityScale, deepening: float
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float
 ) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each voxel. The greatest are the least of the negated scans."""
     bounds = []
@@ -35,6 +35,9 @@ def local_bounds(
         least = sign * (extreme - intensity.offset) / intensity.span
         samples = sign * first.samples
         values = torch.maximum(_deepened(samples, least, deepening), samples.clamp(max=floor))
+        if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
+            bounds.append(values.min())
+            continue
         if sign > 0:
             # At the scan's faces, the darker tissue of a partial volume may lie outside it.
             inner = (slice(1, -1),) * 3

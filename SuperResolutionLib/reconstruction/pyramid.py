@@ -16,10 +16,8 @@ from torch import Tensor
 
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
-from ..physics.separable import SeparableOperator
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Grid, as_box, as_shape, widened
-from ..volume.matrices import along_axes
 from ..volume.resample import resample
 from .bounds import local_bounds
 from .edge_prior import EdgePrior
@@ -63,7 +61,6 @@ def solve_tile(
         }
         operators = {n: operator_for(scan, tile, device) for n, scan in parts.items()}
         first, *others = operators.values()
-        assert isinstance(first, SeparableOperator)
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
         bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
@@ -74,9 +71,9 @@ def solve_tile(
     return volume, operators
 
 
-def _start(first: SeparableOperator, coarser: Tensor | None) -> Tensor:
+def _start(first: Operator, coarser: Tensor | None) -> Tensor:
     if coarser is None:
-        return along_axes(first.interpolation, first.samples).clone()
+        return first.first_estimate()
     # What this level is the first to see goes in smoothly. The data step would paint it slice by slice, as bricks.
     return coarser.add_(first.interpolate(first.residual(coarser) * first.weights))
 
@@ -98,5 +95,5 @@ def _around(scan: Scan, tile: Grid) -> Scan | None:
     """The samples in and just beyond a tile, read once for all levels. A tensor keeps numpy's threads asleep."""
     if scan.grid.box_around(tile.corners_lps()) is None:
         return None
-    part = scan.cropped(widened(scan.acquisition.samples_within(tile), 2, scan.acquisition.shape))
+    part = scan.cropped(widened(scan.samples_near(tile), 2, scan.acquisition.shape))
     return replace(part, voxels=as_tensor(part.voxels, torch.device("cpu")))

@@ -31,11 +31,12 @@ class Residuals:
         counted = relative_box(widened(own, self._reach, self._domain.shape), tile)
         for number, operator in operators.items():
             residual, used = operator.residual(volume), operator.within(counted)
-            if number:
+            if number or self._first.displacement:
+                residual *= operator.weights > 0
                 used = used * (operator.weights > 0)
             sums[number] = torch.stack([(residual * used).square().sum(), used.sum()])
             if not number and self._difference is not None:
-                held = self._first.acquisition.samples_within(self._domain.cropped(tile))
+                held = self._first.samples_near(self._domain.cropped(tile))
                 shared = intersection(intersection(self._samples_in(own), held), self._samples)
                 self._difference[relative_box(shared, self._samples)] = residual[relative_box(shared, held)].cpu()
         self._sums.append(sums)

@@ -17,12 +17,14 @@ _HALF_NOISE = 0.013
 _COARSE_SHARE = 0.07
 """Of the regularisation of the next finer level."""
 
-_MERGED_TIMES = 4.5
+_MERGED_REGULARISATION = 0.02
 _OBLIQUE_REGULARISATION = 0.1
 """An oblique scan's slices are resampled within their planes."""
-_MISMATCH_REGULARISATION = 1500.0
-_MOST_MISMATCH_REGULARISATION = 0.5
-"""Scans that disagree average each other out, so beyond this more smoothing only loses detail."""
+_MISMATCH_REGULARISATION = 2.0
+"""The most that it adds, for slices four pixels thick. With more voxels to a sample, each is less certain."""
+_HALF_MISMATCH = 0.004
+_MOST_DOUBT = 25.0
+_HALF_DOUBT_MISMATCH = 0.045
 
 
 @dataclass(frozen=True)
@@ -55,11 +57,21 @@ FAR_APART = Settings(20, 32, flat_slope=0.007, deepening=0.1)
 """Slopes a voxel are gentler, an edge has farther to settle, and no sharp axis shows how deep a valley is."""
 
 
+def doubt(scan: Scan) -> float:
+    """Of a further scan. One that still differs from the first may fill in what that misses, but only faintly."""
+    return _MOST_DOUBT * _saturating((scan.mismatch / _HALF_DOUBT_MISMATCH) ** 2)
+
+
 def regularisation(scan: Scan, level: int, *, merged: bool, oblique: bool) -> float:
     """The prior's weight against a scan."""
-    noisiness = scan.noise**2 / (scan.noise**2 + _HALF_NOISE**2)
-    weight = _REGULARISATION + _NOISE_REGULARISATION * noisiness
-    if merged:
-        weight = _MERGED_TIMES * weight + _OBLIQUE_REGULARISATION * oblique
-        weight += min(_MISMATCH_REGULARISATION * scan.mismatch**2, _MOST_MISMATCH_REGULARISATION)
+    if merged:  # what series share is anatomy, however much it looks like noise
+        thickness = min(scan.slice_spacing / scan.grid.spacing.min() / 4, 2)
+        weight = _MERGED_REGULARISATION + _OBLIQUE_REGULARISATION * oblique
+        weight += _MISMATCH_REGULARISATION * _saturating(scan.mismatch / _HALF_MISMATCH) * (1 if level else thickness)
+    else:
+        weight = _REGULARISATION + _NOISE_REGULARISATION * _saturating(scan.noise / _HALF_NOISE)
     return weight * _COARSE_SHARE**level
+
+
+def _saturating(size: float) -> float:
+    return size**2 / (1 + size**2)

@@ -38,15 +38,20 @@ class Prior(Protocol):
 
 
 class DataTerm:
-    def __init__(self, operator: Operator, samples: Tensor, regularisation: float) -> None:
-        """`regularisation` is the prior's weight against samples of full weight."""
+    def __init__(self, operator: Operator, samples: Tensor, regularisation: float, doubt: float = 0.0) -> None:
+        """`regularisation` is the prior's weight against samples of full weight.
+
+        `doubt` adds to it in proportion to the prior's variance, as a misplaced edge errs in proportion to its height.
+        """
         self.operator, self._samples = operator, samples
-        self._tolerance = regularisation / operator.weights.clamp(min=1e-6)
+        self._regularisation, self._doubt = regularisation, doubt
         self._multipliers = torch.zeros_like(operator.samples)
-        self._scale = self._multipliers
+        self._scale = self._tolerance = self._multipliers
 
     def precondition(self, variance: Tensor) -> None:
-        self._scale = (self.operator.response(variance) + self._tolerance).rsqrt_()
+        response = self.operator.response(variance)
+        self._tolerance = (self._regularisation + self._doubt * response) / self.operator.weights.clamp(min=1e-6)
+        self._scale = (response + self._tolerance).rsqrt_()
 
     def step(self, volume: Tensor, variance: Tensor, pull: Tensor, scratch: Tensor) -> None:
         """Move `volume` towards the samples, and add what moved it to `pull`."""

@@ -11,11 +11,12 @@ from torch import Tensor
 from ..physics.oblique import ObliqueOperator
 from ..physics.operator import Operator
 from ..physics.scan import Scan
+from ..physics.scattered import ScatteredOperator
 from ..physics.separable import SeparableOperator
 from ..physics.tilted import LEAST_DRIFT, TiltedOperator, drifts
 from ..volume.grid import Grid
 from .agreement import agreement
-from .settings import regularisation
+from .settings import doubt, regularisation
 from .solver import DataTerm
 
 _QUIET_DIFFERENCE = 0.003
@@ -24,6 +25,8 @@ _SPARED_SHARE = 1.2
 
 
 def operator_for(scan: Scan, tile: Grid, device: torch.device) -> Operator:
+    if scan.displacement:
+        return ScatteredOperator(scan, tile, device)
     if not scan.grid.is_parallel_to(tile):
         return ObliqueOperator(scan, tile, device)
     is_tilted = np.abs(drifts(scan, tile)).max() >= LEAST_DRIFT
@@ -45,8 +48,12 @@ def data_terms(
         if number:
             operator.weights = operator.weights * agreement(operator, operators[0], estimate, scans[number].mismatch)
         samples = operator.samples if merged or fineness > 1.2 else _spared(operator)
-        weight = regularisation(scans[number], level, merged=merged, oblique=isinstance(operator, ObliqueOperator))
-        terms.append(DataTerm(operator, samples, weight))
+        weight = regularisation(
+            scans[number], level, merged=merged, oblique=not isinstance(operator, SeparableOperator)
+        )
+        terms.append(
+            DataTerm(operator, samples, weight, doubt(scans[number]) if number and not scans[0].displacement else 0.0)
+        )
     return terms
 
 

@@ -213,4 +213,4 @@ def test_real_fetal_stacks_merge_around_the_brain(shared):
     result = fuse(volumes, spacing=1.5, region=volumes[0].grid.to_lps([(0, 130, 138), (21, 204, 198)]))
     assert [report.rotation_degrees for report in result.scans] == pytest.approx([0, 4.5, 22], abs=2)
     assert all(report.residual < 0.15 for report in result.scans)
-    assert "motion between slices" in result.notes[-1]
+    assert all(report.slice_translation_mm > 0.3 for report in result.scans)

@@ -1,0 +1,93 @@
+"""Merging patients who move."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.calibration import alignment
+from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.physics.scattered import ScatteredOperator
+from SuperResolutionLib.plan import plan_for
+from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.progress import silent
+from SuperResolutionLib.volume import lattice
+
+TURNS = {"axial": (0, 0, 0), "coronal": (90, 0, 0), "sagittal": (0, 90, 0)}
+INNER = np.s_[6:-6, 6:-6, 6:-6]
+
+
+def merged(volumes):
+    return pipeline.enlarge(volumes, Request(spacing=1, device="cpu"))
+
+
+@pytest.fixture(scope="module")
+def restless(scanner):
+    """Even slices, then odd ones, of a head that drifts by about 1.5 degrees and 1 mm along each axis."""
+    rng, volumes = np.random.default_rng(0), []
+    for name, turn in TURNS.items():
+        path, poses = ndimage.gaussian_filter1d(rng.normal(size=(12, 6)), 1.5, axis=0), np.empty((12, 6))
+        poses[np.r_[0:12:2, 1:12:2]] = (path - path.mean(0)) / path.std(0)
+        scans = [scanner.scan(name, turn, motion=scanner.rigid(1.5 * pose[:3], pose[3:])) for pose in poses]
+        volumes.append(replace(scans[0], voxels=np.stack([scan.voxels[k] for k, scan in enumerate(scans)])))
+    return volumes
+
+
+@pytest.fixture(scope="module")
+def bent(scanner, make_scanner):
+    """The further series see the head deformed by up to 2 mm."""
+    k, j, i = np.indices(scanner.grid.shape)
+    volumes = [scanner.scan("axial")]
+    for sign, name in ((1, "coronal"), (-1, "sagittal")):
+        places = [k + sign * 1.5 * np.sin(j / 12), j + np.cos(i / 10), i + sign * np.sin(k / 11 + 1)]
+        volumes.append(
+            make_scanner(ndimage.map_coordinates(scanner.anatomy, places, mode="reflect")).scan(name, TURNS[name])
+        )
+    return volumes
+
+
+def test_slices_that_moved_are_put_back(scanner, restless, monkeypatch):
+    result, still = merged(restless), scanner.scan("still")
+    assert scanner.gain(result.volume, still, INNER) > 4
+    assert [scan.slice_translation_mm for scan in result.scans] == pytest.approx([3**0.5] * 3, rel=0.25)
+    assert [scan.slice_rotation_degrees for scan in result.scans] == pytest.approx([1.5 * 3**0.5] * 3, rel=0.4)
+    monkeypatch.setattr(lattice, "TILE_VOXELS", 50_000)
+    assert scanner.gain(merged(restless).volume, still, INNER) > 4
+    monkeypatch.setattr(alignment, "_STILL_MISMATCH", np.inf)
+    assert scanner.gain(merged(restless).volume, still, INNER) < 0
+
+
+def test_deformed_series_are_bent_onto_the_first_which_stays(scanner, bent, monkeypatch):
+    result = merged(bent)
+    assert result.scans[0].deformation_mm == result.scans[0].slice_translation_mm == 0
+    assert all(0.3 < scan.deformation_mm < 2 for scan in result.scans[1:])
+    monkeypatch.setattr(alignment, "_STILL_MISMATCH", np.inf)
+    assert scanner.gain(result.volume, bent[0], INNER) > scanner.gain(merged(bent).volume, bent[0], INNER) + 2
+
+
+def test_a_still_patient_in_noise_is_left_still(scanner):
+    rng = np.random.default_rng(0)
+    volumes = [replace(v, voxels=v.voxels + rng.normal(0, 25, v.grid.shape)) for v in scanner.orthogonal()]
+    for scan in merged(volumes).scans:
+        assert scan.deformation_mm == scan.slice_translation_mm == 0 and scan.residual_over_noise < 1.3
+
+
+@pytest.mark.parametrize("kind", ["restless", "bent"])
+def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(scanner, kind, request):
+    volumes = request.getfixturevalue(kind)
+    scans = calibrate(volumes, plan_for([[each] for each in volumes], Request(spacing=1)), None, silent).scans
+    operator = ScatteredOperator(scans[1], scanner.grid, torch.device("cpu"))
+    anatomy = torch.from_numpy(scans[0].intensity.normalise(scanner.anatomy))
+    assert operator.residual(anatomy)[operator.weights > 0.9].std() < 0.1 * anatomy.std()
+    samples = torch.randn(operator.samples.shape, generator=torch.Generator().manual_seed(0))
+    assert abs((operator.forward(anatomy) * samples).sum() - (anatomy * operator.adjoint(samples)).sum()) < 0.01
+
+
+def test_a_lesion_that_only_the_first_series_shows_is_kept(scanner, make_scanner):
+    lesion = np.linalg.norm(np.indices(scanner.grid.shape).T - (22, 26, 20), axis=-1).T < 4
+    volumes = scanner.orthogonal()
+    result = merged([make_scanner(scanner.anatomy + 400 * lesion).scan("after contrast"), *volumes[1:]])
+    assert (result.volume.voxels - scanner.anatomy)[lesion].mean() > 0.65 * 400 and not result.notes

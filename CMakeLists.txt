@@ -30,6 +30,8 @@ set(SCRIPTS
   SuperResolutionLib/calibration/bias_field.py
   SuperResolutionLib/calibration/calibrate.py
   SuperResolutionLib/calibration/crossings.py
+  SuperResolutionLib/calibration/guide.py
+  SuperResolutionLib/calibration/guide_alignment.py
   SuperResolutionLib/calibration/interleave.py
   SuperResolutionLib/calibration/motion.py
   SuperResolutionLib/calibration/outliers.py
@@ -40,7 +42,9 @@ set(SCRIPTS
   SuperResolutionLib/calibration/zigzag.py
   SuperResolutionLib/cli/__init__.py
   SuperResolutionLib/cli/__main__.py
+  SuperResolutionLib/cli/check.py
   SuperResolutionLib/cli/cohort.py
+  SuperResolutionLib/cli/cohort_table.py
   SuperResolutionLib/cli/console.py
   SuperResolutionLib/cli/convert.py
   SuperResolutionLib/cli/degrade.py
@@ -51,6 +55,7 @@ set(SCRIPTS
   SuperResolutionLib/cli/fingerprint.py
   SuperResolutionLib/cli/main.py
   SuperResolutionLib/cli/options.py
+  SuperResolutionLib/cli/outputs.py
   SuperResolutionLib/cli/region.py
   SuperResolutionLib/cli/run.py
   SuperResolutionLib/cli/task.py
@@ -62,12 +67,18 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/comparison.py
   SuperResolutionLib/evaluation/degradation.py
   SuperResolutionLib/evaluation/metrics.py
+  SuperResolutionLib/evaluation/pages.py
   SuperResolutionLib/evaluation/phantom.py
   SuperResolutionLib/evaluation/report.py
+  SuperResolutionLib/evaluation/result_page.py
   SuperResolutionLib/evaluation/selfcheck.py
   SuperResolutionLib/evaluation/slices.py
   SuperResolutionLib/evaluation/tile.py
+  SuperResolutionLib/evaluation/visibility.py
   SuperResolutionLib/io/__init__.py
+  SuperResolutionLib/io/bids.py
+  SuperResolutionLib/io/bids_fields.py
+  SuperResolutionLib/io/companions.py
   SuperResolutionLib/io/destination.py
   SuperResolutionLib/io/dicom_attributes.py
   SuperResolutionLib/io/dicom_conformance.py
@@ -92,6 +103,7 @@ set(SCRIPTS
   SuperResolutionLib/io/nrrd_header.py
   SuperResolutionLib/io/nrrd_reading.py
   SuperResolutionLib/io/nrrd_writing.py
+  SuperResolutionLib/io/objects.py
   SuperResolutionLib/io/ome_zarr.py
   SuperResolutionLib/io/parts.py
   SuperResolutionLib/io/plain_arrays.py
@@ -99,6 +111,7 @@ set(SCRIPTS
   SuperResolutionLib/io/regrid.py
   SuperResolutionLib/io/sidecar.py
   SuperResolutionLib/io/source.py
+  SuperResolutionLib/io/tables.py
   SuperResolutionLib/io/tiff.py
   SuperResolutionLib/io/tiff_folder.py
   SuperResolutionLib/io/tiff_pillow.py
@@ -146,6 +159,7 @@ set(SCRIPTS
   SuperResolutionLib/physics/__init__.py
   SuperResolutionLib/physics/acquisition.py
   SuperResolutionLib/physics/displacement.py
+  SuperResolutionLib/physics/guide.py
   SuperResolutionLib/physics/noise.py
   SuperResolutionLib/physics/oblique.py
   SuperResolutionLib/physics/operator.py
@@ -156,10 +170,13 @@ set(SCRIPTS
   SuperResolutionLib/physics/tilted.py
   SuperResolutionLib/pipeline.py
   SuperResolutionLib/plan.py
+  SuperResolutionLib/provenance.py
   SuperResolutionLib/reconstruction/__init__.py
   SuperResolutionLib/reconstruction/agreement.py
   SuperResolutionLib/reconstruction/bounds.py
   SuperResolutionLib/reconstruction/edge_prior.py
+  SuperResolutionLib/reconstruction/guidance.py
+  SuperResolutionLib/reconstruction/labels.py
   SuperResolutionLib/reconstruction/methods.py
   SuperResolutionLib/reconstruction/network_priors.py
   SuperResolutionLib/reconstruction/pyramid.py
@@ -222,13 +239,106 @@ set(SCRIPTS
   SuperResolutionLib/volume/grid.py
   SuperResolutionLib/volume/header.py
   SuperResolutionLib/volume/intensity.py
+  SuperResolutionLib/volume/labels.py
   SuperResolutionLib/volume/lattice.py
   SuperResolutionLib/volume/matrices.py
+  SuperResolutionLib/volume/regridding.py
   SuperResolutionLib/volume/resample.py
   SuperResolutionLib/volume/restoring.py
   SuperResolutionLib/volume/slices.py
   SuperResolutionLib/volume/tiling.py
   SuperResolutionLib/volume/volume.py
+  SuperResolutionLib/volume/warp.py
+  )
+  SuperResolutionLib/physics/noise.py
+  SuperResolutionLib/physics/oblique.py
+  SuperResolutionLib/physics/operator.py
+  SuperResolutionLib/physics/profile.py
+  SuperResolutionLib/physics/scan.py
+  SuperResolutionLib/physics/scattered.py
+  SuperResolutionLib/physics/separable.py
+  SuperResolutionLib/physics/tilted.py
+  SuperResolutionLib/pipeline.py
+  SuperResolutionLib/plan.py
+  SuperResolutionLib/provenance.py
+  SuperResolutionLib/reconstruction/__init__.py
+  SuperResolutionLib/reconstruction/agreement.py
+  SuperResolutionLib/reconstruction/bounds.py
+  SuperResolutionLib/reconstruction/edge_prior.py
+  SuperResolutionLib/reconstruction/guidance.py
+  SuperResolutionLib/reconstruction/labels.py
+  SuperResolutionLib/reconstruction/methods.py
+  SuperResolutionLib/reconstruction/network_priors.py
+  SuperResolutionLib/reconstruction/pyramid.py
+  SuperResolutionLib/reconstruction/residuals.py
+  SuperResolutionLib/reconstruction/settings.py
+  SuperResolutionLib/reconstruction/solver.py
+  SuperResolutionLib/reconstruction/terms.py
+  SuperResolutionLib/request.py
+  SuperResolutionLib/result.py
+  SuperResolutionLib/runtime/__init__.py
+  SuperResolutionLib/runtime/atomic.py
+  SuperResolutionLib/runtime/device.py
+  SuperResolutionLib/runtime/device_trial.py
+  SuperResolutionLib/runtime/executors.py
+  SuperResolutionLib/runtime/fallback.py
+  SuperResolutionLib/runtime/locks.py
+  SuperResolutionLib/runtime/memory.py
+  SuperResolutionLib/runtime/parallel.py
+  SuperResolutionLib/runtime/products.py
+  SuperResolutionLib/runtime/progress.py
+  SuperResolutionLib/runtime/records.py
+  SuperResolutionLib/runtime/threads.py
+  SuperResolutionLib/runtime/transfers.py
+  SuperResolutionLib/runtime/worker/__init__.py
+  SuperResolutionLib/runtime/worker/lifeline.py
+  SuperResolutionLib/runtime/worker/old_numpy.py
+  SuperResolutionLib/runtime/worker/protocol.py
+  SuperResolutionLib/runtime/worker/relay.py
+  SuperResolutionLib/runtime/worker/serve.py
+  SuperResolutionLib/runtime/worker/tasks.py
+  SuperResolutionLib/runtime/worker/voxel_files.py
+  SuperResolutionLib/training/__init__.py
+  SuperResolutionLib/training/adapting.py
+  SuperResolutionLib/training/any_ratio_anatomy.py
+  SuperResolutionLib/training/any_ratio_examples.py
+  SuperResolutionLib/training/any_ratio_optimiser.py
+  SuperResolutionLib/training/cache.py
+  SuperResolutionLib/training/cache_index.py
+  SuperResolutionLib/training/examples.py
+  SuperResolutionLib/training/fixed_scale_examples.py
+  SuperResolutionLib/training/foreground.py
+  SuperResolutionLib/training/logbook.py
+  SuperResolutionLib/training/loop.py
+  SuperResolutionLib/training/paired_examples.py
+  SuperResolutionLib/training/pairing.py
+  SuperResolutionLib/training/patches.py
+  SuperResolutionLib/training/preparation.py
+  SuperResolutionLib/training/recipe.py
+  SuperResolutionLib/training/rescanning.py
+  SuperResolutionLib/training/run_folder.py
+  SuperResolutionLib/training/same_data.py
+  SuperResolutionLib/training/simulation.py
+  SuperResolutionLib/training/sources.py
+  SuperResolutionLib/training/stored.py
+  SuperResolutionLib/training/synthetic.py
+  SuperResolutionLib/training/team.py
+  SuperResolutionLib/training/train.py
+  SuperResolutionLib/training/update.py
+  SuperResolutionLib/volume/__init__.py
+  SuperResolutionLib/volume/grid.py
+  SuperResolutionLib/volume/header.py
+  SuperResolutionLib/volume/intensity.py
+  SuperResolutionLib/volume/labels.py
+  SuperResolutionLib/volume/lattice.py
+  SuperResolutionLib/volume/matrices.py
+  SuperResolutionLib/volume/regridding.py
+  SuperResolutionLib/volume/resample.py
+  SuperResolutionLib/volume/restoring.py
+  SuperResolutionLib/volume/slices.py
+  SuperResolutionLib/volume/tiling.py
+  SuperResolutionLib/volume/volume.py
+  SuperResolutionLib/volume/warp.py
   )
 
 set(RESOURCES

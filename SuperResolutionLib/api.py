@@ -1,77 +1,119 @@
-"""Super-resolution as one Python call on SimpleITK images."""
+"""Super-resolution as one Python call."""
 
 from __future__ import annotations
 
 import logging
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import SimpleITK as sitk
+import numpy as np
 
-from . import pipeline
-from .errors import SuperResolutionError
-from .io.images import from_image, to_image
-from .plan import plan_for
+from . import pipeline, provenance
+from .errors import SuperResolutionError, SuperResolutionWarning
+from .io.objects import affine_of, as_kind_of, as_source
+from .plan import on_grid, plan_for
 from .request import Request
 from .runtime.progress import Progress, silent
+from .volume.volume import Volume
 
 _log = logging.getLogger("SuperResolutionLib")
 
 
 def super_resolve(
-    images: sitk.Image | Sequence[sitk.Image],
+    images: Any,
     *,
     method: str = "auto",
-    scale: float | None = None,
+    scale: float | Sequence[float] | None = None,
     spacing: float | Sequence[float] | None = None,
+    like: Any = None,
+    guide: Any = None,
+    input_spacing: Any = None,
+    affine: Any = None,
     profile: str | Sequence[str] = "auto",
     thickness: float | Sequence[float] | None = None,
     weights: str | os.PathLike[str] | None = None,
     device: str = "auto",
     region: Sequence[Sequence[float]] = (),
-    mask: sitk.Image | None = None,
+    mask: Any = None,
     adapt_minutes: float = 0.0,
     progress: Progress = silent,
+    return_report: bool = False,
     **more: Any,
-) -> sitk.Image:
-    """Enlarge one 3D or 4D image, or merge several 3D scans of one subject.
+) -> Any:
+    """Enlarge one 3D or 4D image, or merge a list of 3D scans of one subject.
 
-    The result has the first image's axes, units and voxel type. With neither `scale` nor `spacing`, an image whose
-    spacings differ by 1.5 times or more becomes isotropic, and any other doubles.
+    An image is a path, a SimpleITK or nibabel image, an array or a tensor. The result is of the first one's kind (a
+    SimpleITK image for a path), and has its axes, units and voxel type. With no `scale`, `spacing` or `like`, an image
+    whose spacings differ by 1.5 times or more becomes isotropic, and any other doubles.
+
+    Every triple is (i, j, k): the order of `GetSpacing()`, of nibabel's axes, and of an array's or tensor's own, which
+    are [i, j, k] or [channel, i, j, k].
 
     Args:
         method: 'auto', 'mtvnet' or 'inr'.
-        scale: How many times finer every axis becomes.
-        spacing: In mm, one value or three in the order of `GetSpacing()`.
+        scale: How many times finer the axes become; one value or three.
+        spacing: The result's, in mm; one value or three.
+        like: An image whose grid the result takes.
+        guide: A sharper image of the same person, of any contrast, that lends its edges.
+        input_spacing: Of an array, a tensor or a file, in mm: one value or three, or a list of three an image.
+        affine: Of an array or tensor: 4 x 4, from (i, j, k) to RAS in mm. One, or one an image.
         profile: The blur of the scan: 'auto', 'gaussian', 'box' or 'sinc'. One, or one an image.
         thickness: Slice thickness in mm, if it is not the slice spacing. One, or one an image.
         weights: An MTVNet weights file, in place of the built-in one.
         device: 'auto', 'cpu', 'cuda' or 'mps'.
         region: Physical points (LPS, mm). Only the part of the result that bounds them is computed.
-        mask: Where it is not zero, it drives the alignment of several images.
+        mask: An image; where it is not zero, it drives the alignment of several images.
         adapt_minutes: Time for fine-tuning MTVNet on the image itself.
         progress: Called with the finished share and the stage's name. Raising from it cancels.
-        more: Other fields of `Request`, such as `exact`, `inr_preset` and `inr_without`.
+        return_report: Return (image, report). The report is the command line's record, and the result's 'affine'.
+        more: Other fields of `Request`, such as `content`, `exact`, `inr_preset` and `inr_without`.
 
     Raises:
         SuperResolutionError: a ValueError that names what is wrong with the images or the options.
 
-    Notes, and each image's assumed profile, motion and residual, go to the logger 'SuperResolutionLib' at level INFO.
+    Each note is a `SuperResolutionWarning`. The logger 'SuperResolutionLib' gets them too at level INFO, with each
+    image's assumed profile, motion and residual.
     """
     options: dict[str, Any] = {"spacing": spacing, "profile": profile, "thickness": thickness, "region": region, **more}
-    weights = None if weights is None else os.fspath(weights)
-    request = Request(
-        method=method, scale=scale, weights=weights, device=device, adapt_minutes=adapt_minutes, **options
-    )
+    options |= {"scale": scale, "weights": None if weights is None else os.fspath(weights)}
+    request = Request(method=method, device=device, adapt_minutes=adapt_minutes, **options)
+    if like is not None:
+        request = on_grid(request, as_source(like, "like").grid)
     given: list[Any] = list(images) if isinstance(images, list | tuple) else [images]
-    sources = [from_image(image, f"image {n}" if len(given) > 1 else "the image") for n, image in enumerate(given, 1)]
-    mask_frames = (None,) if mask is None else from_image(mask, "the mask").frames
-    if len(mask_frames) > 1:
-        raise SuperResolutionError("the mask is 4D; give a 3D mask")
+    spacings, affines = _one_each("input_spacing", input_spacing, 1, given), _one_each("affine", affine, 2, given)
+    sources = [
+        as_source(image, f"image {n + 1}" if len(given) > 1 else "the image", spacings[n], affines[n])
+        for n, image in enumerate(given)
+    ]
     inputs = [source.frames for source in sources]
-    result = pipeline.run(plan_for(inputs, request, mask_frames[0]), inputs, progress=progress, mask=mask_frames[0])
+    mask_volume, guide_volume = _one_volume(mask, "the mask"), _one_volume(guide, "the guide")
+    plan = plan_for(inputs, request, mask_volume, guide_volume)
+    result = pipeline.run(plan, inputs, progress=progress, mask=mask_volume, guide=guide_volume)
+    result = replace(result, notes=[*(note for source in sources for note in source.notes), *result.notes])
     for line in (*result.notes, *result.scans):
         _log.info("%s", line)
-    return to_image(replace(sources[0], frames=result.frames, notes=()))
+    for note in result.notes:
+        warnings.warn(note, SuperResolutionWarning, stacklevel=2)
+    image = as_kind_of(given[0], replace(sources[0], frames=result.frames, notes=()))
+    if not return_report:
+        return image
+    report = provenance.describe(result, plan, inputs, {mask_volume.name: "the mask"} if mask_volume else {})
+    return image, {**report, "affine": affine_of(plan.grid).tolist()}
+
+
+def _one_each(name: str, value: Any, dimensions: int, images: Sequence[Any]) -> list[Any]:
+    """`dimensions` is how many one value has at most."""
+    is_several = isinstance(value, list | tuple | np.ndarray) and len(value) and np.ndim(value[0]) == dimensions
+    if is_several and len(value) != len(images):
+        raise SuperResolutionError(f"{name} is given {len(value)} times for {len(images)} image(s)")
+    return list(value) if is_several else [value] * len(images)
+
+
+def _one_volume(image: Any, name: str) -> Volume | None:
+    frames = (None,) if image is None else as_source(image, name).frames
+    if len(frames) > 1:
+        raise SuperResolutionError(f"{name} is 4D; give a 3D image")
+    return frames[0]

@@ -7,3 +7,7 @@ class SuperResolutionError(ValueError):
 
 class TooLargeError(SuperResolutionError):
     """The job needs more memory than the computer has free."""
+
+
+class SuperResolutionWarning(UserWarning):
+    """Something was assumed, corrected or left undone that bears on how the result may be used."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .errors import TooLargeError
+from .physics.guide import Guide
 from .physics.scan import Scan
 from .plan import Plan
 from .runtime.progress import Progress
@@ -47,6 +48,7 @@ class Job:
     adapted: Any = None
     """MTVNet, if it was adapted to the scan."""
     keep_difference: bool = False
+    guide: Guide | None = None
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def compute(self, box: Box, write: Callable[[Box, np.ndarray], object], progress: Progress) -> BlockReport:
@@ -105,7 +107,8 @@ class Job:
             model = cached_model(self.plan.request.weights)
         device, about_device = choose_device(device_name)
         _prepared.clear()
-        _prepared[self.token] = Reconstruction(self.scans, self.plan, device, model), [*about_device, *notes]
+        method = Reconstruction(self.scans, self.plan, device, model, self.guide)
+        _prepared[self.token] = method, [*about_device, *notes]
 
 
 _prepared: dict[uuid.UUID, tuple[Reconstruction, list[str]]] = {}

@@ -10,13 +10,18 @@ from typing import Protocol
 import numpy as np
 
 from .calibration.calibrate import calibrate
+from .calibration.guide import calibrate_guide
 from .job import BlockReport, Job
-from .plan import Inputs, Plan, check_inputs, plan_for
+from .plan import Inputs, Plan, check_guide, check_inputs, plan_for
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Result
 from .runtime.progress import Progress, part_of, silent
 from .volume.grid import whole_box
+from .volume.regridding import regridded
 from .volume.volume import Volume
+
+_LABEL_SHARE = 0.2
+"""Of the progress bar."""
 
 
 class Sink(Protocol):
@@ -44,19 +49,26 @@ class MemorySink:
         return _readable(first, plan)
 
     def fill(self, job: Job, progress: Progress) -> list[BlockReport]:
-        grid = job.plan.grid
+        grid = job.plan.computed
         voxels = np.empty(grid.shape, np.dtype(job.source.voxels.dtype).newbyteorder("="))
         report = job.compute(whole_box(grid.shape), voxels.__setitem__, progress)
-        self.frames.append(Volume(voxels, grid, job.source.name))
+        frame, other = Volume(voxels, grid, job.source.name), job.plan.resampled_to
+        self.frames.append(regridded(frame, other, job.scans[0].intensity) if other else frame)
         return [report]
 
 
 def enlarge(
-    volumes: Sequence[Volume], request: Request, progress: Progress = silent, *, mask: Volume | None = None
+    volumes: Sequence[Volume],
+    request: Request,
+    progress: Progress = silent,
+    *,
+    mask: Volume | None = None,
+    guide: Volume | None = None,
 ) -> Result:
     """Enlarge one 3D volume, or merge several, in memory."""
     inputs = [[volume] for volume in volumes]
-    return run(plan_for(inputs, request, mask), inputs, progress=progress, mask=mask, keep_difference=True)
+    plan = plan_for(inputs, request, mask, guide)
+    return run(plan, inputs, progress=progress, mask=mask, guide=guide, keep_difference=True)
 
 
 def run(
@@ -66,27 +78,71 @@ def run(
     progress: Progress = silent,
     *,
     mask: Volume | None = None,
+    guide: Volume | None = None,
+    labels: Sequence[Volume] = (),
     keep_difference: bool = False,
 ) -> Result:
-    """Each frame is calibrated and solved by itself, on its own intensity scale."""
+    """`labels` are maps that were drawn on the first input; the result has them on its own grid."""
     check_inputs(inputs, mask)
-    sink, count = sink or MemorySink(), len(inputs[0])
+    if guide is not None:
+        check_guide(guide, inputs, plan)
+    begin = _LABEL_SHARE * bool(labels)
+    carried, notes = _label_maps(labels, plan, part_of(progress, 0, begin))  # first, since they may be refused
+    if plan.method == "labels":
+        frames, more = _label_maps(inputs[0], plan, part_of(progress, begin, 1))
+        if plan.request.content == "auto":
+            more.insert(0, f"{frames[0].name} was treated as a label map; if it is a scan, give --content scan.")
+        result = Result(frames, None, plan.method, None, "cpu", [], more)
+    else:
+        result = _run_scans(
+            plan, inputs, sink or MemorySink(), part_of(progress, begin, 1), mask, guide, keep_difference
+        )
+    progress(1.0, "Finishing")
+    return replace(result, labels=carried, notes=list(dict.fromkeys(result.notes + notes)))
+
+
+def _label_maps(maps: Sequence[Volume], plan: Plan, progress: Progress) -> tuple[tuple[Volume, ...], list[str]]:
+    if not maps:
+        return (), []
+    from .reconstruction.labels import resample_labels
+
+    plan.check_memory()
+    steps = (part_of(progress, number / len(maps), (number + 1) / len(maps)) for number in range(len(maps)))
+    done = [resample_labels(volume, plan.grid, step) for volume, step in zip(maps, steps, strict=True)]
+    return tuple(volume for volume, _ in done), [note for _, notes in done for note in notes]
+
+
+def _run_scans(
+    plan: Plan,
+    inputs: Inputs,
+    sink: Sink,
+    progress: Progress,
+    mask: Volume | None,
+    guide: Volume | None,
+    keep_difference: bool,
+) -> Result:
+    """Each frame is calibrated and solved by itself, on its own intensity scale."""
+    count = len(inputs[0])
     worst, notes, devices = None, [], set()
     for number, volumes in enumerate(zip(*inputs, strict=True)):
         step = part_of(progress, number / count, (number + 1) / count)
-        result = _run_frame(plan, volumes, sink, step, mask, keep_difference)
+        result = _run_frame(plan, volumes, sink, step, mask, guide, keep_difference)
         notes += result.notes
         devices.update(result.device.split(" and "))
         if worst is None or result.scans[0].residual > worst.scans[0].residual:
             worst = result
     assert worst is not None
-    progress(1.0, "Finishing")
-    notes = list(dict.fromkeys(notes + sink.notes))
-    return replace(worst, frames=tuple(sink.frames), device=" and ".join(sorted(devices)), notes=notes)
+    return replace(worst, frames=tuple(sink.frames), device=" and ".join(sorted(devices)), notes=notes + sink.notes)
 
 
 def _run_frame(
-    plan: Plan, volumes: Sequence[Volume], sink: Sink, progress: Progress, mask: Volume | None, keep_difference: bool
+    plan: Plan,
+    volumes: Sequence[Volume],
+    sink: Sink,
+    progress: Progress,
+    mask: Volume | None,
+    guide: Volume | None,
+    keep_difference: bool,
 ) -> Result:
     progress(0.0, "Preparing")
     first = sink.open(plan, volumes[0], part_of(progress, 0.0, 0.01))
@@ -94,12 +150,16 @@ def _run_frame(
     others = [_readable(volume, plan) for volume in volumes[1:]]
     calibration = calibrate([first, *others], plan, mask, part_of(progress, 0.01, begin))
     notes, adapted = calibration.notes, None
+    aligned = about_guide = None
+    if guide is not None:
+        progress(begin, "Aligning the guide")
+        aligned, about_guide = calibrate_guide(guide, calibration.scans[0], plan.domain)
     if plan.request.adapt_minutes:
         from .training.adapting import adapt
 
         adapted, note = adapt(calibration.scans[0], plan, part_of(progress, begin, 0.8))
         notes, begin = [*notes, note], 0.8
-    job = Job(plan, first, calibration.scans, adapted, keep_difference)
+    job = Job(plan, first, calibration.scans, adapted, keep_difference, aligned)
     try:
         blocks = sink.fill(job, part_of(progress, begin, 0.99))
     finally:
@@ -115,6 +175,7 @@ def _run_frame(
         " and ".join({block.device for block in blocks}) or "cpu",
         [replace(report, residual=float(each)) for report, each in zip(calibration.reports, residuals, strict=True)],
         notes + [note for block in blocks for note in block.notes],
+        about_guide,
     )
 
 

@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from .errors import SuperResolutionError, TooLargeError
 from .request import MAX_INPUTS, Request
 from .runtime.memory import available_bytes, describe_bytes
-from .volume.grid import ANISOTROPY, Box, Grid, relative_box, whole_box, widened
+from .volume.grid import ANISOTROPY, Box, Grid, as_shape, relative_box, whole_box, widened
+from .volume.labels import looks_like_labels
 from .volume.lattice import AxisLattice, fitted_lattices
 from .volume.volume import Volume
 
@@ -43,17 +44,21 @@ _FURTHER_SCAN_COST = _Cost(0.35e-6, 2)
 _START_SECONDS = 1.5
 _RUNTIME_BYTES = 2**30
 _GPU_SPEED_IN_CORES = 30
+_LABEL_BYTES, _REGRIDDING_BYTES, _GUIDE_BYTES = 32, 20, 24
+"""For each voxel of the output, of both grids, and of the guide."""
+_SHARPER = 0.9
+"""The widest that a guide's voxel may be, in the scan's voxels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
     request: Request
     method: str
-    """'edge', 'mtvnet' or 'inr'."""
+    """'edge', 'mtvnet' or 'inr'; 'labels' for a label map."""
     domain: Grid
     """What the tiles divide: the whole output whatever the region or, for a merge, the region and its context."""
     kept: Box
-    """The output within `domain`."""
+    """What is computed of `domain`."""
     lattices: list[AxisLattice]
     context: np.ndarray
     """The voxels that a tile is solved with beyond its span, along each axis."""
@@ -64,11 +69,17 @@ class Plan:
     peak_bytes: int
     core_seconds: float
     fixed_seconds: float
+    resampled_to: Grid | None = None
+    """The output, if it is another volume's grid and not simply what is computed."""
+
+    @property
+    def computed(self) -> Grid:
+        return self.domain.cropped(self.kept)
 
     @property
     def grid(self) -> Grid:
         """The output."""
-        return self.domain.cropped(self.kept)
+        return self.resampled_to or self.computed
 
     def seconds(self, on_gpu: bool = False) -> float:
         """A rough duration on this computer."""
@@ -88,10 +99,47 @@ class Plan:
             )
 
 
-def plan_for(inputs: Inputs, request: Request, mask: Volume | None = None) -> Plan:
+def plan_for(
+    inputs: Inputs, request: Request, mask: Volume | None = None, guide: Volume | None = None, with_labels: bool = False
+) -> Plan:
+    """It reads a few slices of the inputs, to tell scans from label maps."""
     choose_method(request, len(inputs))
     check_inputs(inputs, mask)
-    return make_plan([frames[0].grid for frames in inputs], inputs[0][0].voxels.dtype, request, len(inputs[0]))
+    plan = make_plan([frames[0].grid for frames in inputs], inputs[0][0].voxels.dtype, request, len(inputs[0]))
+    maps = [frames[0].name for frames in inputs if is_label_map(frames[0], request)]
+    if maps and len(inputs) > 1:
+        raise SuperResolutionError(
+            f"{maps[0]} is a label map, and those cannot be merged; carry it along with --labels, "
+            "or give --content scan if it is a scan"
+        )
+    if maps or with_labels:
+        peak_bytes = plan.peak_bytes + _LABEL_BYTES * plan.grid.voxel_count
+        plan = replace(plan, method="labels" if maps else plan.method, by_blocks=False, peak_bytes=peak_bytes)
+    if guide is not None:
+        check_guide(guide, inputs, plan)
+        plan = replace(plan, peak_bytes=plan.peak_bytes + _GUIDE_BYTES * guide.grid.voxel_count)
+    return plan
+
+
+def is_label_map(volume: Volume, request: Request) -> bool:
+    return request.content == "labels" or (request.content == "auto" and looks_like_labels(volume))
+
+
+def check_guide(guide: Volume, inputs: Inputs, plan: Plan) -> None:
+    first = inputs[0][0]
+    if plan.method == "labels" or len(inputs[0]) > 1:
+        kind = "a label map" if plan.method == "labels" else "4D"
+        raise SuperResolutionError(f"{first.name} is {kind}, and only a 3D scan can be guided; leave the guide out")
+    if plan.method == "mtvnet" or plan.request.inr_preset == "paper":
+        raise SuperResolutionError("MTVNet and the paper's INR recipe take no guide; use the method auto or inr")
+    if len({first.header.patient, guide.header.patient} - {""}) > 1:
+        raise SuperResolutionError("the guide belongs to another patient than the scan; leave it out")
+    widths = np.linalg.norm(guide.grid.index_map_to(first.grid)[:3, :3], axis=1)
+    enlarged = first.grid.spacing > 1.01 * plan.domain.spacing
+    if not (widths[enlarged] < _SHARPER).any():
+        raise SuperResolutionError(
+            f"the guide {guide.name} is no finer than {first.name} along any axis that is enlarged; leave it out"
+        )
 
 
 def check_inputs(inputs: Inputs, mask: Volume | None) -> None:
@@ -112,9 +160,11 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_c
     """Plan for inputs on `grids`, the first of which has voxels of type `dtype`."""
     method = choose_method(request, len(grids))
     domain = whole = output_grid(grids[0], request)
-    kept = whole_box(whole.shape)
-    if request.region:
-        if (region := whole.box_around(request.region)) is None:
+    kept, like = whole_box(whole.shape), _part_of_like(request)
+    if request.region or like:
+        # The margin is for the spline that takes the result to the other grid.
+        region = whole.box_around(like.corners_lps(), 2) if like else whole.box_around(request.region)
+        if region is None:
             raise SuperResolutionError("the region lies outside the volume; move it onto the first input")
         kept = region
         if len(grids) > 1:
@@ -138,6 +188,12 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_c
     held_bytes = itemsize * (
         voxel_count if frame_count == 1 else frame_count * (3 * voxel_count + grids[0].voxel_count)
     )
+    if like and (box := _box_within(like, domain)):
+        kept, like = box, None
+    if like:
+        held_bytes += (
+            _REGRIDDING_BYTES * (voxel_count + like.voxel_count) + 3 * itemsize * frame_count * like.voxel_count
+        )
     if request.weights is not None:  # workers may have another working folder
         request = replace(request, weights=str(Path(request.weights).absolute()))
     return Plan(
@@ -147,12 +203,38 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_c
         kept,
         lattices,
         context,
-        by_blocks=frame_count == 1 and not request.adapt_minutes and request.inr_preset != "paper",
-        output_bytes=voxel_count * itemsize,
+        by_blocks=frame_count == 1 and not like and not request.adapt_minutes and request.inr_preset != "paper",
+        output_bytes=(like or domain.cropped(kept)).voxel_count * itemsize,
         peak_bytes=int(_RUNTIME_BYTES + input_bytes + working_bytes + held_bytes),
         core_seconds=frame_count * (cost.core_seconds + further * _FURTHER_SCAN_COST.core_seconds) * worked,
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
+        resampled_to=like,
     )
+
+
+def on_grid(request: Request, grid: Grid) -> Request:
+    """The request with `grid` as its output's."""
+    return replace(request, grid=(*grid.size_ijk, *grid.ijk_to_lps[:3].ravel().tolist()))
+
+
+def _like(request: Request) -> Grid:
+    return Grid.from_ijk(map(int, request.grid[:3]), np.reshape([*request.grid[3:], 0, 0, 0, 1], (4, 4)))
+
+
+def _part_of_like(request: Request) -> Grid | None:
+    if not (request.grid and request.region):
+        return _like(request) if request.grid else None
+    if (box := _like(request).box_around(request.region)) is None:
+        raise SuperResolutionError("the region lies outside the grid that the output is to take")
+    return _like(request).cropped(box)
+
+
+def _box_within(part: Grid, whole: Grid) -> Box | None:
+    """The box of `whole` that is `part`, if there is one."""
+    box = whole.box_around(part.corners_lps())
+    if box is None or (found := whole.cropped(box)).shape != part.shape:
+        return None
+    return box if np.abs(found.corners_lps() - part.corners_lps()).max() < 1e-3 * part.spacing.min() else None
 
 
 def _length_worked(axis: AxisLattice, side: slice, context: int, size: int) -> int:
@@ -174,11 +256,13 @@ def choose_method(request: Request, input_count: int) -> str:
 
 
 def output_grid(source: Grid, request: Request) -> Grid:
-    """The whole output, whatever the region."""
-    if request.spacing:
+    """The whole output, whatever the region. For another volume's grid, what is computed on the way to that."""
+    if request.grid:
+        spacing = source.spacing / np.linalg.norm(source.index_map_to(_like(request))[:3, :3], axis=0)
+    elif request.spacing:
         spacing = np.broadcast_to(request.spacing[::-1], 3)
     elif request.scale is not None:
-        spacing = source.spacing / request.scale
+        spacing = source.spacing / np.flip(request.scale)
     elif source.spacing.max() >= (ANISOTROPY - 1e-6) * source.spacing.min():
         spacing = np.full(3, source.spacing.min())
     else:
@@ -190,4 +274,22 @@ def output_grid(source: Grid, request: Request) -> Grid:
             f"that enlarges an axis {ratios.max():.4g} times; the limits are {MAX_RATIO} times and "
             f"{MAX_AXIS_VOXELS} voxels an axis, so choose a coarser spacing (it is in millimetres)"
         )
-    return source.with_spacing(spacing)
+    return _towards(_like(request), source, spacing) if request.grid else source.with_spacing(spacing)
+
+
+def _towards(like: Grid, source: Grid, spacing: np.ndarray) -> Grid:
+    """On the source's axes and within its extent: `like`'s own voxels if its axes are those, in any order."""
+    to_source = like.index_map_to(source)
+    linear, step = np.abs(to_source[:3, :3]), spacing / source.spacing
+    drift = (linear * (linear < linear.max(axis=0))) @ like.shape / step
+    if drift.max() < 0.01:
+        first = (to_source[:3, 3] + 0.5 + 1e-4) % step - 0.5 - 1e-4
+        new_to_old = np.diag([*step, 1.0])
+        new_to_old[:3, 3] = first
+        shape = ((np.subtract(source.shape, 0.5 - 1e-4) - first) // step + 1).clip(1)
+        grid = Grid(as_shape(shape), source.index_to_lps @ new_to_old)
+    else:  # it is interpolated afterwards, so an axis that is nearly right is not resampled twice
+        grid = source.with_spacing(np.where((step > 0.95) & (step < ANISOTROPY), source.spacing, spacing))
+    if grid.box_around(like.corners_lps()) is None:
+        raise SuperResolutionError("the grid that the output is to take does not overlap the scan; align the two first")
+    return grid

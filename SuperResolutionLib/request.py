@@ -14,6 +14,7 @@ from .errors import SuperResolutionError
 METHODS = ("auto", "mtvnet", "inr")
 PROFILES = ("auto", "gaussian", "box", "sinc")
 DEVICES = ("auto", "cpu", "cuda", "mps")
+CONTENTS = ("auto", "scan", "labels")
 INR_PRESETS = ("default", "paper")
 INR_PARTS = ("basis", "coefficients", "sawtooth", "one-blob")
 MAX_INPUTS = 6
@@ -25,7 +26,8 @@ class Request:
     """Survives `Request(**json.loads(json.dumps(dataclasses.asdict(request))))`. Single values stand for 1-tuples."""
 
     method: str = "auto"
-    scale: float | None = None
+    scale: float | tuple[float, ...] | None = None
+    """One for all axes, or (i, j, k) of the first input."""
     spacing: tuple[float, ...] = ()
     """Output spacing in mm: none, one for all axes, or (i, j, k) of the first input."""
     profile: tuple[str, ...] = ("auto",)
@@ -43,17 +45,25 @@ class Request:
     inr_preset: str = "default"
     inr_without: tuple[str, ...] = ()
     """Parts of the field to leave out, for ablations."""
+    content: str = "auto"
+    """Whether the input is a 'scan' or a map of 'labels'; 'auto' goes by its voxels."""
+    grid: tuple[float, ...] = ()
+    """The output's, in place of a scale or a spacing: its size (i, j, k), then its 3 x 4 IJK-to-LPS matrix by rows."""
 
     def __post_init__(self) -> None:
-        for name in ("spacing", "profile", "thickness", "inr_without"):
+        for name in ("spacing", "profile", "thickness", "inr_without", "grid"):
             object.__setattr__(self, name, _as_tuple(getattr(self, name)))
         object.__setattr__(self, "region", tuple(tuple(map(float, point)) for point in self.region))
+        if len(scales := _as_tuple(self.scale)) not in (0, 1, 3):
+            raise SuperResolutionError("scale takes one value or three (I,J,K)")
+        object.__setattr__(self, "scale", scales[0] if len(scales) == 1 else scales or None)
         if self.weights is not None:
             object.__setattr__(self, "weights", str(self.weights))
 
         _check_choices("method", [self.method], METHODS)
         _check_choices("device", [self.device], DEVICES)
         _check_choices("profile", self.profile, PROFILES)
+        _check_choices("content", [self.content], CONTENTS)
         _check_choices("INR preset", [self.inr_preset], INR_PRESETS)
         _check_choices("INR part", self.inr_without, INR_PARTS)
         _check_positive("scale", _as_tuple(self.scale))
@@ -62,6 +72,10 @@ class Request:
         _check_positive("the time for adapting", [self.adapt_minutes] if self.adapt_minutes else [])
         if self.scale is not None and self.spacing:
             raise SuperResolutionError("give a scale or a spacing, not both")
+        if self.grid and (self.scale is not None or self.spacing):
+            raise SuperResolutionError("the grid of another volume sets the spacing; give no scale or spacing with it")
+        if len(self.grid) not in (0, 15):
+            raise SuperResolutionError("a grid is given by its size and its 3 x 4 matrix")
         if len(self.spacing) not in (0, 1, 3):
             raise SuperResolutionError("spacing takes one value or three (I,J,K)")
         if any(len(point) != 3 or not all(map(math.isfinite, point)) for point in self.region):

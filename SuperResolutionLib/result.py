@@ -37,6 +37,15 @@ class ScanReport:
         return self.residual / max(self.noise, 1e-3)
 
 
+@dataclass(frozen=True)
+class GuideReport:
+    name: str
+    rotation_degrees: float
+    translation_mm: float
+    explained: float
+    """The share of the scan's fine detail that is locally a multiple of the guide's, where both were scanned."""
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     frames: tuple[Volume, ...]
@@ -44,13 +53,16 @@ class Result:
     difference: Volume | None
     """The first input minus the result scanned again, as float32 in its units, if that was asked for."""
     method: str
-    """'edge', 'mtvnet' or 'inr'."""
+    """'edge', 'mtvnet' or 'inr'; 'labels' if the input was a label map."""
     weights: str | None
     device: str
     """Where it was really computed."""
     scans: list[ScanReport]
     """One for each input. Of a 4D series, these and the difference are of the frame that fits worst."""
     notes: list[str]
+    guide: GuideReport | None = None
+    labels: tuple[Volume, ...] = ()
+    """The label maps that were carried along, on the output's grid."""
 
     @property
     def volume(self) -> Volume:
@@ -64,5 +76,6 @@ class Result:
             "weights": self.weights,
             "device": self.device,
             "scans": scans,
+            "guide": asdict(self.guide) if self.guide else None,
             "notes": self.notes,
         }

@@ -8,25 +8,34 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path, PurePath
 
 import numpy as np
 
 from .. import io
 from ..errors import SuperResolutionError
+from ..io import bids
 from ..io.destination import holds_grid
 from ..io.formats import suffix_of
 from ..plan import choose_method, output_grid
 from ..request import Request
 from ..runtime.locks import writing_in
 from ..runtime.records import read_record, write_record
+from ..volume.grid import ANISOTROPY, Grid
 from . import console
+from .cohort_table import HEADINGS, save_table
 from .fingerprint import fingerprint
 from .main import describe_error, is_users_error
 from .task import Task, open_inputs
 
+Row = tuple[str, str, str, str]
 _RECORDS = ".superres"
+_FINE_MM = 1.3
+"""The widest voxels of a scan that is left alone, if they are about cubic."""
 
 
 def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
@@ -34,37 +43,86 @@ def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
     folder = Path(arguments.output)
     if suffix_of(folder) or folder.is_file():
         raise SuperResolutionError(f"with --each the output is a folder, not {folder}; choose the format with --format")
-    scans = _named_scans([Path(path) for path in arguments.inputs], folder)
-    with writing_in(folder):
-        return _enlarge_all(scans, arguments, request)
+    inputs = [Path(path) for path in arguments.inputs]
+    scans = _named_scans(inputs, folder)
+    is_bids = len(inputs) == 1 and bids.is_data_set(inputs[0])
+    is_derivative = is_bids and arguments.format in (None, "nii", "nii.gz")
+    chosen = [scan for scan, name in scans.items() if _is_included(scan, name, arguments.include)]
+    if not chosen:
+        raise SuperResolutionError(f"none of the {len(scans)} scans matches --include {' or '.join(arguments.include)}")
 
+    def treat(scan: Path, label: str) -> tuple[str, str]:
+        name = scans[scan]
+        is_selective = is_bids and not arguments.all
+        if is_selective and (reason := bids.reason_to_leave(scan.relative_to(inputs[0]))):
+            return "left alone", reason
+        sources = open_inputs([str(scan)], arguments)
+        if is_selective and not arguments.like and _is_fine(sources[0].grid, request):
+            return "left alone", "already fine"
+        # Release 0.1.0 kept the raw names, and a cohort that it began goes on under them.
+        if is_derivative and not (folder / _RECORDS / f"{name}.{arguments.format or 'nii.gz'}.json").exists():
+            name = bids.derivative_name(name)
+        return _enlarge(scan, sources, name, list(scans), arguments, request, label)
 
-def _enlarge_all(scans: dict[Path, Path], arguments: argparse.Namespace, request: Request) -> int:
-    rows = []
-    try:
-        for number, (scan, name) in enumerate(scans.items(), 1):
-            started = time.monotonic()
-            try:
-                status, detail = _enlarge(scan, name, list(scans), arguments, request, f"{number}/{len(scans)}")
-            except Exception as error:  # whatever one scan does, the others are still wanted
-                cause = "" if is_users_error(error) else f"{type(error).__name__}: "
-                status, detail = "failed", cause + describe_error(error)
-                print(console.printable(f"superres: {scan}: {detail}"), file=sys.stderr)
-            rows.append((str(scan), status, f"{time.monotonic() - started:.1f}", detail))
-    finally:
-        rows += [(str(scan), "not done", "", "") for scan in list(scans)[len(rows) :]]
-        counts = Counter(row[1] for row in rows)
-        if not arguments.quiet:
-            console.say("\n" + console.table([("scan", "status", "seconds", "output or cause"), *rows]))
-            console.say(", ".join(f"{count} {status}" for status, count in counts.items()))
+    rows: list[Row] = []
+    with nullcontext() if arguments.dry_run else writing_in(folder):
+        try:
+            for number, scan in enumerate(chosen, 1):
+                rows.append(_attempted(scan, partial(treat, scan, f"{number}/{len(chosen)}")))
+        finally:
+            rows += [(str(scan), "not done", "", "") for scan in chosen[len(rows) :]]
+            counts = Counter(row[1] for row in rows)
+            if not arguments.quiet:
+                console.say("\n" + console.table([HEADINGS, *rows]))
+                console.say(", ".join(f"{count} {status}" for status, count in counts.items()))
+            if not arguments.dry_run:
+                if is_derivative:
+                    bids.describe_derivative(folder)
+                saved = [_as_saved(row, scan, scans[scan], folder) for row, scan in zip(rows, chosen, strict=True)]
+                save_table(saved, folder / "logs" if is_derivative else folder)
     return 1 if counts["failed"] else 0
 
 
+def _attempted(scan: Path, work: Callable[[], tuple[str, str]]) -> Row:
+    started = time.monotonic()
+    try:
+        status, detail = work()
+    except Exception as error:  # whatever one scan does, the others are still wanted
+        cause = "" if is_users_error(error) else f"{type(error).__name__}: "
+        status, detail = "failed", cause + describe_error(error)
+        print(console.printable(f"superres: {scan}: {detail}"), file=sys.stderr)
+    return str(scan), status, f"{time.monotonic() - started:.1f}", detail
+
+
+def _as_saved(row: Row, scan: Path, name: Path, folder: Path) -> Row:
+    """The table travels with the results, so it says nothing of the folders above them or above the scans."""
+    detail = row[3].replace(str(scan), name.as_posix()) if row[1] == "failed" else row[3]
+    for above in (folder.resolve(), folder):
+        detail = re.sub(rf"(?<!\S){re.escape(f'{above}{os.sep}')}", "", detail)
+    return name.as_posix(), row[1], row[2], detail
+
+
+def _is_included(scan: Path, name: Path, patterns: Sequence[str]) -> bool:
+    texts = scan.name, name.name, name.as_posix(), name.with_name(scan.name or name.name).as_posix()
+    return not patterns or any(fnmatchcase(text, pattern) for text in texts for pattern in patterns)
+
+
+def _is_fine(grid: Grid, request: Request) -> bool:
+    if request.scale is not None or request.spacing:
+        return bool((output_grid(grid, request).spacing > 0.99 * grid.spacing).all())
+    return bool(grid.spacing.max() <= min(_FINE_MM, (ANISOTROPY - 1e-3) * grid.spacing.min()))
+
+
 def _enlarge(
-    scan: Path, name: Path, cohort: list[Path], arguments: argparse.Namespace, request: Request, label: str
+    scan: Path,
+    sources: list[io.Source],
+    name: Path,
+    cohort: list[Path],
+    arguments: argparse.Namespace,
+    request: Request,
+    label: str,
 ) -> tuple[str, str]:
     folder = Path(arguments.output)
-    sources = open_inputs([str(scan)], arguments)
     tilted = not holds_grid("any.nii", sources[0].grid, sources[0].forms)
     # Release 0.1.0 chose NRRD for any shear, however slight.
     tilted |= sources[0].grid.is_sheared and (folder / _RECORDS / f"{name}.nrrd.json").exists()
@@ -84,6 +142,8 @@ def _enlarge(
             raise SuperResolutionError(
                 f"{output} exists, from another input or other options; replace it with --overwrite"
             )
+    if arguments.dry_run:
+        return "to do", output
     if not is_same_job:  # or a kill after the output is replaced would leave it with the old job's record
         record.unlink(missing_ok=True)
     Task([str(scan)], output, arguments, request).run(sources, label)

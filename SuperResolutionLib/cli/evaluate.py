@@ -1,6 +1,7 @@
 """Score methods and weights against interpolation, on fine volumes.
 
-Each volume is scanned coarsely in simulation and then restored. Writes results.csv and report.html.
+Each volume is scanned coarsely in simulation, unless a real coarse scan is given, and then restored. Writes results.csv
+and report.html.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
 from ..request import DEVICES, Request
@@ -30,13 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="+", metavar="FINE", help="fine volumes, or folders of them")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="for the table and the page")
     parser.add_argument("--overwrite", action="store_true", help="replace them if they exist")
+    each: dict[str, Any] = {"type": Path, "action": "append", "default": [], "metavar": "FILE"}
+    parser.add_argument("--coarse", help="a real coarse scan in the same place and units; one a fine volume", **each)
+    parser.add_argument("--mask", help="score only where this is not zero; one, or one a fine volume", **each)
     methods = parser.add_argument_group("what to compare with linear and B-spline interpolation")
     methods.add_argument(
         "--method",
         choices=_LABELS,
         action="append",
         default=[],
-        help="may be repeated (default: mtvnet with the shipped weights, unless --weights is given)",
+        help="may be repeated (default: auto, unless --weights is given)",
     )
     methods.add_argument("--weights", type=Path, action="append", default=[], metavar="FILE", help="may be repeated")
     methods.add_argument("--told", action="store_true", help="tell the methods the scanner's profile")
@@ -59,8 +63,15 @@ def run(arguments: argparse.Namespace) -> int:
 
     found = [item for source in arguments.inputs for item in volumes_by_name(source).items()]
     volumes = dict(found) if len(dict(found)) == len(found) else {str(path): path for _, path in found}
+    if len(arguments.coarse) not in (0, len(volumes)) or len(arguments.mask) not in (0, 1, len(volumes)):
+        raise SuperResolutionError(
+            f"give --coarse once for each of the {len(volumes)} fine volumes, and --mask likewise or once"
+        )
     contenders = [Contender(*item) for item in _requests(arguments).items()]
     notes = [f"Simulated scans: {degradation}. The methods were {'' if arguments.told else 'not '}told the profile."]
+    if arguments.coarse:
+        notes = ["Real coarse scans, taken to be in the same place and units as the fine volumes."]
+    notes += ["Only the voxels within the mask were scored."] * bool(arguments.mask)
     comparisons: list[Comparison] = []
     warnings = _seen_in_training(arguments.weights, list(volumes.values()))
     with progress_bar() as progress:
@@ -68,7 +79,9 @@ def run(arguments: argparse.Namespace) -> int:
             try:
                 fine = replace(io.read_volume(path, input_spacing=arguments.input_spacing), name=name)
                 share = part_of(progress, done / len(volumes), (done + 1) / len(volumes))
-                comparisons.append(compare(fine, degradation, contenders, share))
+                mask = io.read_volume(arguments.mask[done % len(arguments.mask)]) if arguments.mask else None
+                coarse = io.read_volume(arguments.coarse[done]) if arguments.coarse else None
+                comparisons.append(compare(fine, coarse or degradation, contenders, share, mask))
             except Exception as error:
                 if not is_users_error(error):
                     raise
@@ -78,8 +91,9 @@ def run(arguments: argparse.Namespace) -> int:
     if comparisons:
         report.write_csv(comparisons, table)
         report.write_html(comparisons, notes + warnings, page)
-        for label, (psnr, gain, ssim, *_) in report.means(comparisons).items():
-            say(f"{psnr:6.2f} dB  {gain:+6.2f} dB over B-spline  SSIM {ssim:.4f}  {label}")
+        line = "{psnr_db:6.2f} dB  {gain_db:+6.2f} dB over B-spline  {quiet_gain_db:+6.2f} dB in quiet tissue  "
+        for label, values in report.means(comparisons).items():
+            say((line + "SSIM {ssim:.4f}  ").format(**dict(zip(report.COLUMNS, values, strict=True))) + label)
         say(f"Wrote {table} and {page}")
     return int(len(comparisons) < len(volumes))
 
@@ -90,6 +104,8 @@ def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     from ..runtime.device import choose_device
 
     shared = {"profile": arguments.profile if arguments.told else "auto", "device": arguments.device}
+    if arguments.coarse:  # a simulated scan states its thickness itself
+        shared["thickness"] = arguments.thickness
     methods = arguments.method or ([] if arguments.weights else ["auto"])
     requests = {_LABELS[method]: Request(method=method, **shared) for method in methods}
     requests |= {f"MTVNet, {path}": Request(method="mtvnet", weights=str(path), **shared) for path in arguments.weights}

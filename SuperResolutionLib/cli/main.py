@@ -22,6 +22,7 @@ from .console import printable
 
 COMMANDS = {
     "run": "enlarge a scan or a cohort, or merge several scans of one subject",
+    "check": "try the settings on a scan itself, against interpolation",
     "demo": "enlarge a generated phantom and draw it before and after",
     "doctor": "check the installation and the GPU",
     "train": "train MTVNet on your own volumes",

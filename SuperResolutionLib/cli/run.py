@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
+from ..request import CONTENTS, DEVICES, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
 from . import options
 
 _COHORT_FORMATS = ("nii.gz", "nii", "nrrd", "mha", "tif", "ome.zarr", "dicom")
@@ -31,14 +31,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "target", "By default thick slices become isotropic and other scans double."
     ).add_argument
-    add("--scale", type=float, metavar="N", help="make every axis N times finer")
+    add("--scale", type=options.numbers, metavar="N|I,J,K", help="make the axes this many times finer")
     add("--spacing", type=options.spacing, default=(), metavar="MM|I,J,K", help="the output's spacing")
+    add("--like", metavar="FILE", help="take the output's grid from this volume")
     add(
         "--region",
         type=options.region,
         metavar="I:I,J:J,K:K|FILE",
         help="only these input voxels, or a Slicer ROI (.mrk.json)",
     )
+
+    add = parser.add_argument_group("the rest of the exam").add_argument
+    add("--guide", metavar="FILE", help="a sharper scan of the same person, of any contrast, that lends its edges")
+    add("--labels", metavar="FILE", action="append", default=[], help="a label map to carry along; repeatable")
+    add("--content", choices=CONTENTS, default="auto", help="what the input is; auto goes by its voxels")
 
     add = parser.add_argument_group("method").add_argument
     add("--method", choices=METHODS, default="auto", help="auto is what measures best: the edge prior on plain voxels")
@@ -73,10 +79,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--straighten", action="store_true", help="resample a tilted scan to a rectangular grid, as NIfTI needs")
     add("--modality", choices=("CT", "MR"), help="label for DICOM made from other formats")
+    add("--report", nargs="?", const=True, metavar="PAGE.html", help="also write a page that shows input and result")
 
     add = parser.add_argument_group("cohorts").add_argument
     add("--each", action="store_true", help="enlarge every scan in the INPUT files and folders into the folder OUTPUT")
     add("--format", choices=_COHORT_FORMATS, help="of the outputs (default nii.gz, and nrrd for a tilted scan)")
+    add("--include", metavar="PATTERN", help="only scans whose name or path matches, such as '*_T2w*'", **each)
+    add("--all", action="store_true", help="in a BIDS data set, also derivatives, field maps and fine scans")
+    add("--dry-run", action="store_true", help="list what would be done, and write nothing")
 
     add = parser.add_argument_group(
         "larger than memory", ".ome.zarr is written block by block, and resumes."
@@ -87,16 +97,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # The region is filled in later, because it depends on the input's geometry.
+    # The region and the grid are filled in later, because they depend on the files.
     names = {field.name for field in dataclasses.fields(Request)} - {"region"}
     request = Request(**{name: value for name, value in vars(arguments).items() if name in names})
     if arguments.format and not arguments.each:
         raise SuperResolutionError("--format belongs to --each; a single output's format follows from its name")
+    if (arguments.include or arguments.all or arguments.dry_run) and not arguments.each:
+        raise SuperResolutionError("--include, --all and --dry-run belong to --each")
+    if arguments.each and isinstance(arguments.report, str):
+        raise SuperResolutionError("with --each, each page is named after its result; give --report alone")
     if arguments.workers and arguments.scheduler:
         raise SuperResolutionError("give --workers or --scheduler, not both")
     if arguments.each and arguments.mask:
         raise SuperResolutionError("--mask guides the merging of scans, and --each merges none")
-    for file in (arguments.weights, arguments.mask):
+    if arguments.each and (arguments.guide or arguments.labels):
+        raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
+    if arguments.like and (arguments.scale is not None or arguments.spacing or arguments.straighten):
+        raise SuperResolutionError("--like sets the whole grid; give no --scale, --spacing or --straighten with it")
+    for file in (arguments.weights, arguments.mask, arguments.guide, arguments.like, *arguments.labels):
         if file and not Path(file).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 

@@ -7,22 +7,26 @@ import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from .. import io
+from .. import io, provenance
 from ..errors import SuperResolutionError, TooLargeError
+from ..io.companions import Companions
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
-from ..plan import Plan, plan_for
+from ..plan import Plan, is_label_map, on_grid, output_grid, plan_for
 from ..request import Request
 from ..result import Result
 from ..runtime.progress import part_of
 from ..volume.grid import Grid
+from ..volume.volume import Volume
 from . import console
 from .fingerprint import fingerprint
+from .outputs import label_outputs, page_output
 from .region import region_corners
 
-_METHOD_NAMES = {"edge": "the edge prior", "inr": "inr"}
+_METHOD_NAMES = {"edge": "the edge prior", "inr": "inr", "labels": "shape-based interpolation"}
 
 
 class Task:
@@ -31,21 +35,24 @@ class Task:
 
     def run(self, sources: list[io.Source] | None = None, label: str = "") -> None:
         arguments = self.arguments
-        files = [file for file in (*self.inputs, arguments.mask, arguments.weights) if file]
+        others = (arguments.mask, arguments.weights, arguments.guide, arguments.like, *arguments.labels)
+        files = [file for file in (*self.inputs, *others) if file]
         io.check_destination(self.output, inputs=files, overwrite=arguments.overwrite)
+        label_paths = label_outputs(self.output, arguments.labels, files, arguments.overwrite)
         with io.claimed(self.output):
-            self._run(sources or open_inputs(self.inputs, arguments), label)
+            self._run(sources or open_inputs(self.inputs, arguments), label_paths, label)
 
-    def _run(self, sources: list[io.Source], label: str) -> None:
+    def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
         mask = io.read_volume(arguments.mask) if arguments.mask else None
-        request = self.request
-        if arguments.region:
-            request = replace(request, region=tuple(region_corners(arguments.region, sources[0].grid)))
+        guide = _open_3d(arguments.guide) if arguments.guide else None
+        labels = [_open_3d(file) for file in arguments.labels]
         # The result lies on the first input's axes, so no other input needs straightening.
-        sources[0] = io.straightened_for(sources[0], self.output, always=arguments.straighten)
+        sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], [source.frames for source in sources]
-        plan = plan_for(inputs, request, mask)
+        plan = plan_for(inputs, request, mask, guide, with_labels=bool(labels))
+        companions = Companions(self.output, self.inputs[0], first.grid, plan.grid)
+        page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
         notes = check_capacity(
@@ -59,26 +66,61 @@ class Task:
             from .. import pipeline  # it brings scipy, so refusals come first
 
             with self._zarr_sink(request) if in_blocks else nullcontext() as sink:
-                result = pipeline.run(plan, inputs, sink, part_of(progress, 0.0, 0.99), mask=mask)
+                result = pipeline.run(
+                    plan,
+                    inputs,
+                    sink,
+                    part_of(progress, 0.0, 0.99),
+                    mask=mask,
+                    guide=guide,
+                    labels=labels,
+                    keep_difference=bool(page),
+                )
             if not in_blocks:
                 progress(0.99, "Writing")
                 made = replace(first, frames=result.frames, notes=())
                 io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
-        self._say(*result.notes, *notes, *_scan_lines(result))
+            for volume, path in zip(result.labels, label_paths, strict=True):
+                io.write_source(io.Source((volume,), forms=first.forms), path, overwrite=arguments.overwrite)
+        roles = {volume.name: f"label map {number}" for number, volume in enumerate(labels, 1)}
+        roles |= {mask.name: "the mask"} if mask else {}
+        roles |= dict.fromkeys((self.output, Path(self.output).name), "the output")
+        all_notes = [*(note for source in sources for note in source.notes), *result.notes, *notes]
+        record = provenance.describe(replace(result, notes=all_notes), plan, inputs, roles)
+        companions.write(record)
+        if page:
+            from ..evaluation.result_page import write_result_page
+
+            write_result_page(first.frames[0], result, record, page)
+
+        self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
+        self._say(*(f"Wrote {path}" for path in (*label_paths, page) if path))
         method = f"{result.method} ({result.weights})" if result.weights else _METHOD_NAMES[result.method]
         self._say(
             f"Wrote {self.output}: {_describe(plan.grid, len(first.frames))}, "
             f"by {method} on {result.device} in {time.monotonic() - started:.1f} s"
         )
 
+    def _placed(self, first: io.Source) -> tuple[io.Source, Request]:
+        """The first input, straightened if need be, and the request with its region and its grid."""
+        arguments, request = self.arguments, self.request
+        if arguments.region:
+            request = replace(request, region=tuple(region_corners(arguments.region, first.grid)))
+        if arguments.like:
+            return first, on_grid(request, io.open_source(arguments.like).grid)
+        straight = io.straightened_for(first, self.output, always=arguments.straighten)
+        if straight is not first and is_label_map(first.frames[0], request):  # straightening would blend its labels
+            return first, on_grid(replace(request, scale=None, spacing=()), output_grid(straight.grid, request))
+        return straight, request
+
     def _is_in_blocks(self, plan: Plan) -> bool:
         """Refuses a job that fits neither in blocks nor in memory."""
-        if plan.by_blocks and output_format(self.output) == "OME-Zarr":
+        if plan.by_blocks and not self.arguments.report and output_format(self.output) == "OME-Zarr":
             return True
         if self.arguments.workers or self.arguments.scheduler or self.arguments.block_size:
             raise SuperResolutionError(
                 "--workers, --scheduler and --block-size are for a 3D result in .ome.zarr, "
-                "without adapting or the paper's INR recipe"
+                "without label maps, --report, --like on other axes, adapting or the paper's INR recipe"
             )
         try:
             plan.check_memory()
@@ -117,6 +159,13 @@ def open_inputs(inputs: Sequence[str], arguments: argparse.Namespace) -> list[io
     return [io.open_source(path, **{name: each[n] for name, each in choices.items()}) for n, path in enumerate(paths)]
 
 
+def _open_3d(path: str) -> Volume:
+    source = io.open_source(path)
+    if len(source.frames) > 1:
+        raise SuperResolutionError(f"{source.name} is 4D or has layers; a guide or a label map is a single 3D volume")
+    return source.frames[0]
+
+
 def _one_each(name: str, values: list[Any], count: int) -> list[Any]:
     if len(values) not in (0, 1, count):
         option = "--" + name.replace("_", "-")
@@ -129,8 +178,19 @@ def _describe(grid: Grid, frame_count: int) -> str:
     return f"{size} voxels of {spacing} mm" + (f", {frame_count} frames" if frame_count > 1 else "")
 
 
+def _guide_lines(result: Result) -> list[str]:
+    if not (guide := result.guide):
+        return []
+    return [
+        f"The guide was rotated by {guide.rotation_degrees:.1f} degrees and moved by {guide.translation_mm:.1f} mm; "
+        f"it explains {guide.explained:.0%} of the scan's detail."
+    ]
+
+
 def _scan_lines(result: Result) -> list[str]:
-    if len(scans := result.scans) == 1:
+    if not (scans := result.scans):
+        return []
+    if len(scans) == 1:
         return [
             scans[0].profile,
             f"Scanned again, the result misses the input by {scans[0].residual:.2%} of its range.",

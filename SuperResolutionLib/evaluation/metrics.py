@@ -28,13 +28,16 @@ class Scores(NamedTuple):
     nrmse: float = math.nan
 
 
-def scores(truth: np.ndarray, estimate: np.ndarray) -> Scores:
-    """For 2D or 3D arrays on a scale where the intensity range is 1."""
+def scores(truth: np.ndarray, estimate: np.ndarray, where: np.ndarray | None = None) -> Scores:
+    """For 2D or 3D arrays on a scale where the intensity range is 1; over all voxels, or those marked in `where`."""
     ssim = math.nan
     if min(truth.shape) >= _WINDOW:
-        ssim = metrics.structural_similarity(
-            truth, estimate, data_range=1, gaussian_weights=True, use_sample_covariance=False
+        ssim, local = metrics.structural_similarity(
+            truth, estimate, data_range=1, gaussian_weights=True, use_sample_covariance=False, full=True
         )
+        ssim = ssim if where is None else local[where].mean()
+    if where is not None:
+        truth, estimate = truth[where], estimate[where]
     with np.errstate(divide="ignore", invalid="ignore"):
         psnr = metrics.peak_signal_noise_ratio(truth, estimate, data_range=1)
         return Scores(float(psnr), float(ssim), float(metrics.normalized_root_mse(truth, estimate)))

@@ -6,7 +6,7 @@ slices as thick as its own, cut across its sharp plane.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 import numpy as np
@@ -17,14 +17,16 @@ from ..physics.acquisition import Acquisition
 from ..plan import output_grid
 from ..request import PROFILES, Request
 from ..runtime.progress import Progress, part_of, silent
-from ..volume.grid import Box, Grid, as_box, box_shape, whole_box
+from ..volume.grid import Box, Grid, as_box, box_shape, shifted_box, whole_box
 from ..volume.header import Header
 from ..volume.intensity import IntensityScale, NormalisedView
 from ..volume.resample import resample
 from ..volume.volume import Volume
+from .visibility import Viewer, ct_windows, marked_on
 
 BLOCK_VOXELS = 80**3
 MIN_COARSE_SAMPLES = 6
+_NOTICEABLE_DB = 0.2
 SMOOTH_BELOW = 0.04
 """A block is too smooth to tell if the detail that coarse sampling loses is under this share of its contrast.
 
@@ -37,9 +39,13 @@ class Verdict:
     gains_db: dict[str, float]
     """PSNR over cubic B-spline interpolation, for each blur profile that was tried. Empty if too smooth to tell."""
     method: str | None = None
+    visible_gains_db: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each profile, the gain in quiet tissue and, for CT, in each window."""
+    losses: list[str] = field(default_factory=list)
+    """The views in which the result is worse than interpolation, for any profile."""
 
 
-def check(volume: Volume, request: Request, progress: Progress = silent) -> Verdict:
+def check(volume: Volume, request: Request, progress: Progress = silent, mask: Volume | None = None) -> Verdict:
     """Try `request` on a bounded block of `volume`. An unknown profile is tried as each of the known ones in turn."""
     progress(0.0, "Choosing a block")
     ratios = np.maximum(volume.grid.spacing / output_grid(volume.grid, request).spacing, 1)
@@ -48,28 +54,40 @@ def check(volume: Volume, request: Request, progress: Progress = silent) -> Verd
     thickness = request.thicknesses_for(1)[0] or volume.header.thickness
     fill = thickness / volume.grid.spacing.max() if thickness and ratios[volume.grid.thick_axis] > 1 else None
     ratios = np.sort(ratios)[::-1]
-    truth = _truth(volume, request, ratios)
+    intensity = IntensityScale.measure(volume)
+    truth, marked = _truth(volume, intensity, request, ratios, mask)
     coarse = truth.grid.with_spacing(truth.grid.spacing * ratios)
     thickness = float(fill * coarse.spacing[0]) if fill else None
     inner = as_box(rim := np.where(ratios > 1, np.ceil(ratios), 0), truth.grid.shape - rim)
+    scored = np.zeros_like(marked)
+    scored[inner] = marked[inner]
+    if not scored.any():
+        raise SuperResolutionError("the mask marks nothing that can be scored; check that it lies on the scan")
 
     def scanned(profile: str, thickness: float | None) -> np.ndarray:
         return Acquisition.named(coarse, profile, thickness).forward(truth.voxels, truth.grid)
 
-    def error(estimate: np.ndarray, grid: Grid) -> float:
-        difference = resample(estimate, grid, truth.grid)[inner] - truth.voxels[inner]
+    def error(estimate: np.ndarray, grid: Grid, where: Box | np.ndarray = scored) -> float:
+        difference = resample(estimate, grid, truth.grid)[where] - truth.voxels[where]
         return float(np.sqrt(np.mean(np.square(difference), dtype=np.float64)))
 
-    if error(scanned("sinc", None), coarse) <= max(SMOOTH_BELOW * truth.voxels.std(), 1e-5):
+    if error(scanned("sinc", None), coarse, inner) <= max(SMOOTH_BELOW * truth.voxels.std(), 1e-5):
         return Verdict({})
 
     # Adapting would learn from the very voxels that are the truth here.
     trial = replace(
-        request, scale=None, spacing=tuple(truth.grid.spacing_ijk), thickness=(), region=(), adapt_minutes=0
+        request,
+        scale=None,
+        spacing=tuple(truth.grid.spacing_ijk),
+        thickness=(),
+        region=(),
+        adapt_minutes=0,
+        grid=(),
+        content="scan",
     )
     told = request.profiles_for(1)[0]
     profiles = [name for name in PROFILES if name != "auto"] if told == "auto" else [told]
-    gains = {}
+    gains, visible, windows = {}, {}, ct_windows(intensity, volume.header)
     for number, profile in enumerate(profiles):
         scan = Volume(scanned(profile, thickness), coarse, volume.name, Header(thickness=thickness))
         result = pipeline.enlarge(
@@ -78,11 +96,18 @@ def check(volume: Volume, request: Request, progress: Progress = silent) -> Verd
         gains[profile] = float(
             20 * np.log10(error(scan.voxels, coarse) / error(result.volume.voxels, result.volume.grid))
         )
-    return Verdict(gains, result.method)
+        interpolated = [resample(scan.voxels, coarse, truth.grid, order) for order in (1, 3)]
+        restored = resample(result.volume.voxels, result.volume.grid, truth.grid)
+        visible[profile] = Viewer(truth.voxels, interpolated, windows, scored).gains(restored)
+    views = [{"full range": gains[profile], **visible[profile]} for profile in profiles]
+    losses = [name for name in views[0] if min(each[name] for each in views) < -_NOTICEABLE_DB]
+    return Verdict(gains, result.method, visible, losses)
 
 
-def _truth(volume: Volume, request: Request, ratios: np.ndarray) -> Volume:
-    """A normalised block with its axes ordered from finest to thickest, to be made coarser by `ratios`."""
+def _truth(
+    volume: Volume, intensity: IntensityScale, request: Request, ratios: np.ndarray, mask: Volume | None
+) -> tuple[Volume, np.ndarray]:
+    """A normalised block, to be made coarser by `ratios`, and the mask on it. Its axes go from finest to thickest."""
     within = volume.grid.box_around(request.region) if request.region else whole_box(volume.grid.shape)
     if within is None:
         raise SuperResolutionError("the region lies outside the volume; move it onto the first input")
@@ -98,12 +123,29 @@ def _truth(volume: Volume, request: Request, ratios: np.ndarray) -> Volume:
     size = np.empty(3, int)
     size[order] = np.rint(samples * ratios)  # whole coarse voxels, so that the result comes back on the block's grid
 
-    voxels = NormalisedView(volume.voxels, IntensityScale.measure(volume))
-    block = voxels[max(_candidates(within, size), key=lambda box: _detail(voxels, box))]
+    voxels = NormalisedView(volume.voxels, intensity)
+    if mask is None:
+        box, marked = max(_candidates(within, size), key=lambda box: _detail(voxels, box)), np.ones(size, bool)
+    else:
+        box = _around(mask, volume.grid, within, size)
+        marked = marked_on(volume.grid.cropped(box), mask)
+    block = voxels[box]
     # An acquisition gives its slice thickness to the thickest axis, which has to be the one that is degraded most.
     spacing = volume.grid.spacing[order]
     spacing = np.minimum(spacing, spacing[0] * ratios[0] / ratios)
-    return Volume(np.ascontiguousarray(block.transpose(order)), Grid.axis_aligned(size[order], spacing))
+    return Volume(
+        np.ascontiguousarray(block.transpose(order)), Grid.axis_aligned(size[order], spacing)
+    ), marked.transpose(order)
+
+
+def _around(mask: Volume, grid: Grid, within: Box, size: np.ndarray) -> Box:
+    """A box of that size around the marked voxel nearest to the mask's middle, which itself may be unmarked."""
+    points = np.argwhere(marked_on(grid.cropped(within), mask))
+    if not len(points):
+        raise SuperResolutionError(f"the mask {mask.name} marks nothing within the scan; check its position")
+    centre = points[np.abs((points - points.mean(axis=0)) * grid.spacing).sum(axis=1).argmin()]
+    starts = (centre - size // 2).clip(0, box_shape(within) - size)
+    return shifted_box(as_box(starts, starts + size), within)
 
 
 def _candidates(within: Box, size: np.ndarray) -> list[Box]:

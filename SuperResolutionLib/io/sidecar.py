@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
+from typing import Any
 
 from ..errors import SuperResolutionError
 from ..volume.header import Header
@@ -21,10 +22,13 @@ def sidecar_of(path: Path) -> Path | None:
 
 def read_sidecar(path: Path) -> Header | None:
     """The header for the volume file `path`, if it has a sidecar."""
-    if not (sidecar := sidecar_of(path)):
-        return None
+    fields = read_fields(sidecar) if (sidecar := sidecar_of(path)) else {}
+    return Header.from_fields("BIDS sidecar", fields.get) if fields else None
+
+
+def read_fields(sidecar: Path) -> dict[str, Any]:
     try:
         fields = json.loads(sidecar.read_bytes())
     except ValueError as error:
         raise SuperResolutionError(f"the sidecar {sidecar.name} is not valid JSON ({error}); mend or move it") from None
-    return Header.from_fields("BIDS sidecar", fields.get) if isinstance(fields, dict) else None
+    return fields if isinstance(fields, dict) else {}

@@ -100,5 +100,5 @@ def _least(values: Tensor, axes: Iterable[int] = range(3)) -> Tensor:
     return values
 
 
-def neighbourhood_maximum(values: Tensor) -> Tensor:
-    return -_least(-values)
+def neighbourhood_maximum(values: Tensor, axes: Iterable[int] = range(3)) -> Tensor:
+    return -_least(-values, axes)

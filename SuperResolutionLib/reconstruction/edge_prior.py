@@ -24,7 +24,7 @@ _RIPPLE = 0.05
 """The weight of second differences, which see the alternating patterns that central differences miss."""
 _STEP_SIZE = 1.08
 """Over the penalty's curvature near a voxel. With momentum, more is not stable."""
-_STRIDE = 2
+STRIDE = 2
 """Voxels between the points at which D is worked out."""
 _PAIRS = ((0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2))
 
@@ -46,7 +46,7 @@ class EdgePrior:
 
     def __init__(self, like: Tensor, settings: EdgeSettings, bounds: tuple[Tensor, Tensor] | None = None) -> None:
         self._shape, self._settings, self._bounds = like.shape, settings, bounds
-        matrices = ([as_tensor(m, like.device) for m in _window_matrices(size, settings.window)] for size in like.shape)
+        matrices = ([as_tensor(m, like.device) for m in window_matrices(size, settings.window)] for size in like.shape)
         self._shrink, self._grow, self._spread = zip(*matrices, strict=True)
         count = like.numel()
         self._strides = (like.shape[1] * like.shape[2], like.shape[2], 1)
@@ -62,9 +62,7 @@ class EdgePrior:
     def update(self, volume: Tensor, step: int) -> bool:
         if step not in self._settings.updates:
             return False
-        self._differentiate(volume.view(-1))
-        products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
-        structure = [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
+        structure = self._edges(volume)
         self._strength = 1 + (structure[0] + structure[1] + structure[2]) / self._settings.flat_slope**2
         entries = _diffusion(structure, self._strength, self._settings)
         self._ripple.clear()
@@ -80,7 +78,7 @@ class EdgePrior:
         return True
 
     def step(self, volume: Tensor, pull: Tensor) -> None:
-        self._differentiate(volume.view(-1))
+        self._penalised(volume)
         force = pull.view(-1)
         for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
             flux = torch.mul(self._diffusion[axis, 0], self._slopes[0], out=self._flux)
@@ -98,10 +96,26 @@ class EdgePrior:
         """For each voxel, the squared slope over that of quiet tissue, plus 1."""
         return along_all_axes(self._grow, self._strength)
 
-    def _differentiate(self, flat: Tensor) -> None:
-        """Fill the steps, and the slopes with twice the central differences."""
+    def _edges(self, volume: Tensor) -> list[Tensor]:
+        """The structure tensor that D is made from."""
+        self._differentiate(volume.view(-1))
+        return self._structure()
+
+    def _penalised(self, volume: Tensor) -> None:
+        """Fill the steps and slopes with those that the penalty counts."""
+        self._differentiate(volume.view(-1))
+
+    def _structure(self) -> list[Tensor]:
+        """Of the slopes, at every `STRIDE` voxels, in the order of `_PAIRS`."""
+        products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
+        return [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
+
+    def _differentiate(self, flat: Tensor, less: tuple[Tensor, list[Tensor]] | None = None) -> None:
+        """Fill the steps, and the slopes with twice the central differences. `less` is a factor and other steps."""
         for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
             torch.sub(flat[stride:], flat[:-stride], out=steps[stride:-stride])
+            if less:
+                steps[stride:].addcmul_(less[0], less[1][axis][stride:], value=-1)
             self._close_far_face(axis)
             torch.add(steps[:-stride], steps[stride:], out=self._slopes[axis])
 
@@ -110,14 +124,14 @@ class EdgePrior:
 
 
 @lru_cache(64)
-def _window_matrices(size: int, sigma: float) -> tuple[np.ndarray, ...]:
-    """A Gaussian window at every `_STRIDE` voxels; the way back; and that, averaged over a voxel's neighbours."""
-    count, first = -(-size // _STRIDE), (_STRIDE - 1) / 2
+def window_matrices(size: int, sigma: float) -> tuple[np.ndarray, ...]:
+    """A Gaussian window at every `STRIDE` voxels; the way back; and that, averaged over a voxel's neighbours."""
+    count, first = -(-size // STRIDE), (STRIDE - 1) / 2
     taps = np.arange(-8, size + 8)
-    distance = np.abs(taps - (first + _STRIDE * np.arange(count))[:, None]) / sigma
+    distance = np.abs(taps - (first + STRIDE * np.arange(count))[:, None]) / sigma
     shrink = np.zeros((size, count))
     np.add.at(shrink, mirrored(taps, size), (np.exp(-0.5 * distance**2) * (distance < 4)).T)
-    grows = [spline_matrix((np.arange(size) + shift - first) / _STRIDE, count, order=1) for shift in (0, -1, 1)]
+    grows = [spline_matrix((np.arange(size) + shift - first) / STRIDE, count, order=1) for shift in (0, -1, 1)]
     matrices = (shrink / shrink.sum(axis=0)).T, grows[0], np.mean(grows, axis=0)
     return tuple(np.ascontiguousarray(matrix, np.float32) for matrix in matrices)
 

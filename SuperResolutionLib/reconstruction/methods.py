@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..physics.guide import Guide
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
 from ..plan import Plan
@@ -38,8 +39,15 @@ class Estimator(Protocol):
 class Reconstruction:
     """A tile is a pure function of the calibrated scans, so a box equals that box of the whole result."""
 
-    def __init__(self, scans: Sequence[Scan], plan: Plan, device: torch.device, model: nn.Module | None) -> None:
-        self.device, self._scans, self._plan = device, scans, plan
+    def __init__(
+        self,
+        scans: Sequence[Scan],
+        plan: Plan,
+        device: torch.device,
+        model: nn.Module | None,
+        guide: Guide | None = None,
+    ) -> None:
+        self.device, self._scans, self._plan, self._guide = device, scans, plan, guide
         self._tiling = Tiling(plan.lattices)
         self.estimator: Estimator | None = None
         if len(scans) == 1 and _is_on_grid(scans[0], plan):
@@ -78,7 +86,7 @@ class Reconstruction:
 
         def solve(tile: Box, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
             finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
-            return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress)
+            return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress, self._guide)
 
         solved = side_by_side(solve, tiles, self.device, progress, STAGE)
         for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):

@@ -14,13 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..physics.guide import Guide
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
+from ..physics.separable import SeparableOperator
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Grid, as_box, as_shape, widened
 from ..volume.resample import resample
 from .bounds import local_bounds
 from .edge_prior import EdgePrior
+from .guidance import GuidedEdgePrior
 from .settings import Settings
 from .solver import Prior, solve
 from .terms import data_terms, operator_for
@@ -35,7 +38,13 @@ _COARSE_CONTEXT = 4
 
 
 def solve_tile(
-    scans: Sequence[Scan], whole: Grid, box: Box, device: torch.device, finest: FinestPrior | None, progress: Progress
+    scans: Sequence[Scan],
+    whole: Grid,
+    box: Box,
+    device: torch.device,
+    finest: FinestPrior | None,
+    progress: Progress,
+    guide: Guide | None = None,
 ) -> tuple[Tensor, dict[int, Operator]]:
     """A box of `whole`, and the operators, by their scan's number, through which it was solved."""
     ratios = [
@@ -64,7 +73,13 @@ def solve_tile(
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
         bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
-        edges = EdgePrior(volume, settings.edges(parts[0].noise, level), bounds)
+        about_edges = volume, settings.edges(parts[0].noise, level), bounds
+        if guide and guide.grid.box_around(tile.corners_lps()):
+            # Where slices moved, their nominal places are near enough to judge what the scan shows.
+            plain = first if isinstance(first, SeparableOperator) else SeparableOperator(parts[0], tile, device)
+            edges: EdgePrior = GuidedEdgePrior(*about_edges, guide, plain)
+        else:
+            edges = EdgePrior(*about_edges)
         prior = finest(edges, volume) if finest and not level else edges
         volume = solve(volume, terms, prior, settings.steps_at(level), partial(tick, tile.voxel_count))
     assert volume is not None

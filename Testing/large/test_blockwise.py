@@ -67,7 +67,7 @@ def test_blocks_equal_the_result_in_memory(tmp_path, scan, job, expected, name):
     io.write_volume(scan, tmp_path / name)
     assert command(tmp_path / name, tmp_path / "out.ome.zarr", job) == 0
     assert_equal_volume(tmp_path / "out.ome.zarr", expected)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.ome.zarr", name]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.json", "out.ome.zarr", name]
     coarser = zarr.open_array(tmp_path / "out.ome.zarr/1", mode="r")[:19]
     means = expected.voxels[:38].reshape(19, 2, 20, 2, 36, 2).mean((1, 3, 5))
     np.testing.assert_allclose(coarser, means, atol=1)

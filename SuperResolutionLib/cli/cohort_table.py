@@ -1,0 +1,27 @@
+"""What became of each scan of a cohort, saved beside the results."""
+
+from __future__ import annotations
+
+import csv
+import os
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+from ..io.tables import as_text
+from ..runtime.atomic import atomic_path
+
+HEADINGS = ("scan", "status", "seconds", "output or cause")
+
+
+def save_table(rows: Sequence[Sequence[str]], folder: Path) -> Path:
+    """It replaces the table of an earlier run, and steps aside for any other file."""
+    names = (folder / f"superres{f'-{number}' * (number > 1)}.csv" for number in count(1))
+    path = next(name for name in names if not os.path.lexists(name) or _is_table(name))
+    with atomic_path(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        csv.writer(file).writerows([HEADINGS, *(map(as_text, row) for row in rows)])
+    return path
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.read_bytes().startswith(",".join(HEADINGS).encode() + b"\r\n")

@@ -1,0 +1,42 @@
+"""The names of a job's further outputs, checked before any work is done."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import SuperResolutionError
+from ..io import check_destination
+from ..io.destination import output_format
+from ..io.formats import suffix_of
+
+
+def label_outputs(output: str, labels: Sequence[str], inputs: Sequence[str], overwrite: bool) -> list[Path]:
+    """`sharp.nii.gz` and `seg.nrrd` give `sharp_seg.nii.gz`. Beside a DICOM series they are NRRD."""
+    end = ".nrrd" if output_format(output) == "DICOM" else suffix_of(Path(output))
+    paths = [_beside(output, f"_{_stem(file)}{end}") for file in labels]
+    if len({path.name.casefold() for path in paths}) < len(paths):
+        raise SuperResolutionError("two label maps have the same name, and so would their outputs; rename one")
+    for path in paths:
+        check_destination(path, inputs=inputs, overwrite=overwrite)
+    return paths
+
+
+def page_output(output: str, chosen: str | bool, overwrite: bool) -> Path:
+    """`chosen` is a name, or True for the output's."""
+    page = Path(chosen) if isinstance(chosen, str) else _beside(output, ".html")
+    if page.suffix.lower() != ".html" or page.is_dir() or Path(output).resolve() in page.resolve().parents:
+        raise SuperResolutionError(f"the report cannot be {page}; give --report alone, or with a name ending in .html")
+    if os.path.lexists(page) and not overwrite:
+        raise SuperResolutionError(f"{page} exists; choose another name, or replace it with --overwrite")
+    return page
+
+
+def _beside(output: str, ending: str) -> Path:
+    return Path(output).parent / (_stem(output) + ending)
+
+
+def _stem(file: str) -> str:
+    name = Path(os.path.abspath(file)).name  # noqa: PTH100 (links keep their own names)
+    return name[: len(name) - len(suffix_of(Path(name)))]

@@ -75,11 +75,12 @@ def check_belonging(scan: Scan, first: Scan, values: np.ndarray) -> None:
         raise SuperResolutionError(
             f"{scan.name} could not be aligned with {first.name}: detail matches by only {max(likeness, 0):.0%}, "
             "so it moved too far, shows other anatomy or has another contrast; leave it out, or choose a region or "
-            "mask around anatomy that moved as one"
+            "mask around anatomy that moved as one; a sharper scan of another contrast can be given with --guide"
         )
     if _has_other_contrast(values):
         raise SuperResolutionError(
-            f"{scan.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind"
+            f"{scan.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind, "
+            "and give a sharper one of another contrast with --guide"
         )
 
 

@@ -13,7 +13,7 @@ from . import console, options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("scan", metavar="SCAN")
-    add("--mask", metavar="FILE", help="score only where this volume is not zero")
+    add("--mask", action=options.Once, metavar="FILE", help="score only where this volume is not zero")
     add = parser.add_argument_group("as for run").add_argument
     for name, choices in (("method", METHODS), ("profile", PROFILES), ("device", DEVICES)):
         add(f"--{name}", choices=choices, default="auto")

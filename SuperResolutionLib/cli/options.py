@@ -5,6 +5,16 @@ from __future__ import annotations
 import argparse
 import math
 import re
+from typing import Any
+
+
+class Once(argparse.Action):
+    """For an option of which argparse would silently keep only the last."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, option: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option} takes one file, and is given more than once")
+        setattr(namespace, self.dest, value)
 
 
 def numbers(text: str) -> tuple[float, ...]:

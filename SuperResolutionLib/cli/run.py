@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ).add_argument
     add("--scale", type=options.numbers, metavar="N|I,J,K", help="make the axes this many times finer")
     add("--spacing", type=options.spacing, default=(), metavar="MM|I,J,K", help="the output's spacing")
-    add("--like", metavar="FILE", help="take the output's grid from this volume")
+    add("--like", action=options.Once, metavar="FILE", help="take the output's grid from this volume")
     add(
         "--region",
         type=options.region,
@@ -42,7 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     add = parser.add_argument_group("the rest of the exam").add_argument
-    add("--guide", metavar="FILE", help="a sharper scan of the same person, of any contrast, that lends its edges")
+    add(
+        "--guide",
+        action=options.Once,
+        metavar="FILE",
+        help="a sharper scan of the same person, of any contrast, that lends its edges",
+    )
     add("--labels", metavar="FILE", action="append", default=[], help="a label map to carry along; repeatable")
     add("--content", choices=CONTENTS, default="auto", help="what the input is; auto goes by its voxels")
 
@@ -52,7 +57,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
     add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
-    add("--mask", metavar="FILE", help="align several scans by the part where this volume is not zero")
+    add(
+        "--mask",
+        action=options.Once,
+        metavar="FILE",
+        help="align several scans by the part where this volume is not zero",
+    )
     add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
     add(
         "--inr-without",

@@ -28,6 +28,17 @@ from .region import region_corners
 
 _METHOD_NAMES = {"edge": "the edge prior", "inr": "inr", "labels": "shape-based interpolation"}
 
+_MERGE_COLUMNS = {
+    "series": "{0.name}",
+    "rotation (degrees)": "{0.rotation_degrees:.2f}",
+    "translation (mm)": "{0.translation_mm:.2f}",
+    "slice motion": "{0.slice_rotation_degrees:.2f} deg, {0.slice_translation_mm:.2f} mm",
+    "deformation (mm)": "{0.deformation_mm:.2f}",
+    "outlier slices": "{0.slices_down_weighted}",
+    "residual": "{0.residual:.2%}",
+    "over noise": "{0.residual_over_noise:.1f}",
+}
+
 
 class Task:
     def __init__(self, inputs: Sequence[str], output: str, arguments: argparse.Namespace, request: Request) -> None:
@@ -195,6 +206,6 @@ def _scan_lines(result: Result) -> list[str]:
             scans[0].profile,
             f"Scanned again, the result misses the input by {scans[0].residual:.2%} of its range.",
         ]
-    rows = [(s.name, f"{s.rotation_degrees:.2f}", f"{s.translation_mm:.2f}", f"{s.residual:.2%}") for s in scans]
-    table = console.table([("series", "rotation (degrees)", "translation (mm)", "residual"), *rows])
+    rows = [[cell.format(scan) for cell in _MERGE_COLUMNS.values()] for scan in scans]
+    table = console.table([list(_MERGE_COLUMNS), *rows])
     return [*(f"{scan.name}: {scan.profile}" for scan in scans), *table.split("\n")]

@@ -186,7 +186,7 @@ def test_stacks_that_cannot_belong_are_refused_by_name(scanner, stacks):
 @pytest.mark.parametrize(
     ("other", "reason"),
     [
-        ("mr_t2_stroke", "another contrast"),
+        ("mr_t2_stroke", "another contrast.*--guide"),
         ("mr_flair_stroke", "another contrast"),
         ("mr_t1_colin27", "not be aligned"),
     ],

@@ -78,6 +78,8 @@ def device(report: dict[str, Any], asked: str) -> str:
 def result(report: dict[str, Any]) -> str:
     """`report` is that of a `results.Record`."""
     scans = report["scans"]
+    if report["method"] == "labels":
+        return _("The input is a label map, so its labels were interpolated by shape, and each kept its volume.")
     made = _("Made by {method}, with the weights {weights},") if report["weights"] else _("Made by {method}")
     where = _("on the CPU.") if report["device"] == "cpu" else _("on the graphics card.")
     lines = [made.format(method=method(report["method"], len(scans)), weights=report["weights"]) + " " + where]
@@ -110,6 +112,8 @@ def verdict(checked: dict[str, Any]) -> str:
         )
     if mean < _WORTHWHILE_DB:
         return text + ". " + _("That is no real gain; try another method, or plain interpolation.")
+    if set(checked["losses"]) - {"full range"}:
+        return text + ". " + _("But quiet tissue or a CT window can look worse; compare in a narrow window.")
     if min(gains) < 0:
         return text + ". " + _("It helps only with some profiles; choose yours under Advanced if you know it.")
     return text + ". " + _("The method suits this data.")

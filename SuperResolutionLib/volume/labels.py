@@ -35,6 +35,8 @@ def looks_like_labels(volume: Volume) -> bool:
 def _whole_planes(volume: Volume) -> np.ndarray | None:
     """[plane, row, column]: a sample of the slices; None as soon as one holds a fraction or a negative number."""
     voxels = volume.acquired
+    if not any(getattr(voxels, "strides", [1])):  # one value, broadcast: the panel plans with such a stand-in
+        return None
     shape = np.array(voxels.shape)
     # Large volumes on disk are quick to read only across their first axis.
     axis = 0 if shape.prod() > 2**27 else volume.grid.thick_axis

@@ -101,3 +101,8 @@ def test_check_says_when_the_scan_is_too_smooth_to_tell(user, add_volume, truth)
     user.pick("input1Selector", add_volume(replace(truth, voxels=ndimage.gaussian_filter(truth.voxels, 2.5)), "Blur"))
     user.run("checkButton")
     assert "too smooth to tell" in user.reads("statusLabel")
+
+
+def test_a_gain_is_no_success_if_quiet_tissue_loses(gui):
+    checked = {"gains_db": {"box": 2.0}, "method": "edge", "losses": ["quiet tissue"]}
+    assert "narrow window" in gui.wording.verdict(checked)

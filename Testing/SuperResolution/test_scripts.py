@@ -1,4 +1,5 @@
 import ast
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -20,6 +21,13 @@ def logic(host, user):
 def test_process_blocks_and_returns_the_result(logic, head):
     result = logic.process(head, spacing=(1, 1, 2), roi=scene.add_roi((-13.5, -17.5, 15.5), (8, 8, 8)))
     assert result.GetImageData().GetDimensions() == (8, 8, 4)
+
+
+def test_a_label_map_that_was_loaded_as_a_scan_gains_no_labels(logic, gui, add_volume, truth):
+    labels = np.array([0, 2, 41], np.uint8)[np.digitize(truth.voxels, [100, 450])]
+    result = logic.process(add_volume(replace(truth, voxels=labels), "Labels"), spacing=(1, 1, 0.5))
+    assert np.unique(slicer.util.arrayFromVolume(result)).tolist() == [0, 2, 41]
+    assert "label map" in gui.wording.result(gui.results.Record.of(result).report)
 
 
 def test_started_jobs_take_turns_and_report_back(logic, host, head):

@@ -13,6 +13,9 @@ from ... import pipeline
 from ...evaluation import selfcheck
 from ...plan import plan_for
 from ...request import Request
+from ...volume.grid import whole_box
+from ...volume.volume import Volume
+from ...volume.warp import warp
 from ..progress import Progress
 from .voxel_files import open_volume, save_volume
 
@@ -33,16 +36,22 @@ def enlarge(
     mask_volume = open_volume(mask) if mask else None
     plan = plan_for(volumes, Request(**request), mask_volume)
     result = pipeline.run(plan, volumes, progress=progress, mask=mask_volume, keep_difference=True)
-    assert result.difference is not None
-    difference = np.abs(result.difference.voxels, out=result.difference.voxels)
+    missed = result.difference or _relabelled(volumes[0][0], result.volume)
+    difference = np.abs(missed.voxels, out=missed.voxels)
     first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))
     return {
         "volume": first,
         "frames": further,
-        "difference": save_volume(result.difference, folder / "difference.raw"),
+        "difference": save_volume(missed, folder / "difference.raw"),
         "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
         "report": result.to_json(),
     }
+
+
+def _relabelled(given: Volume, made: Volume) -> Volume:
+    """A label map has no residual. This is 1 at each of its voxels at which the result has another label."""
+    part = given.cropped(given.grid.box_around(made.grid.corners_lps()) or whole_box(given.grid.shape))
+    return Volume((warp(made.voxels, made.grid, part.grid, order=0) != part.voxels).astype(np.float32), part.grid)
 
 
 def check(folder: Path, progress: Progress, inputs: list[Json], request: Json) -> Json:

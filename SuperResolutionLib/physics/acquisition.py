@@ -22,6 +22,15 @@ class UnevenSlices:
     fills: np.ndarray
     """Each slice's thickness over the grid's spacing."""
 
+    @property
+    def crowding(self) -> np.ndarray:
+        """From 0 to 1: how nearly each slice repeats a neighbour, as where two blocks of a series meet."""
+        gaps = np.diff(self.positions)
+        if len(gaps) < 2:
+            return np.zeros(len(self.positions))
+        nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
+        return (1 - nearest / np.minimum(np.median(gaps), self.fills) / 0.7).clip(0)
+
     def __getitem__(self, side: slice) -> UnevenSlices:
         return UnevenSlices(self.axis, self.positions[side], self.fills[side])
 

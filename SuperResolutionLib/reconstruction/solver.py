@@ -19,6 +19,8 @@ _MOMENTUM = 0.92
 _MEMORY = 0.5
 """The share of the multipliers that a turn keeps. With this momentum, more would make weakly seen patterns swing."""
 _RELAXATION = 0.9
+_QUIET_RESPONSE = 1.0
+"""Above that of any sample in quiet tissue."""
 _MOST_OVERSHOOT = 0.9
 """Of the step that is best along its direction. It keeps momentum stable, whatever the profile."""
 
@@ -50,7 +52,10 @@ class DataTerm:
 
     def precondition(self, variance: Tensor) -> None:
         response = self.operator.response(variance)
-        self._tolerance = (self._regularisation + self._doubt * response) / self.operator.weights.clamp(min=1e-6)
+        at_edges = self.operator.doubt * (response - _QUIET_RESPONSE).clamp_(min=0)
+        self._tolerance = (self._regularisation + self._doubt * response + at_edges) / self.operator.weights.clamp(
+            min=1e-6
+        )
         self._scale = (response + self._tolerance).rsqrt_()
 
     def step(self, volume: Tensor, variance: Tensor, pull: Tensor, scratch: Tensor) -> None:

@@ -10,11 +10,13 @@ from scipy import ndimage
 from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.calibration.calibrate import describe
 from SuperResolutionLib.cli.main import main
+from SuperResolutionLib.physics import separable
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.resample import resample
+from SuperResolutionLib.volume.slices import AcquiredSlices
 from SuperResolutionLib.volume.volume import Volume
 
 
@@ -107,6 +109,23 @@ def test_uneven_slices_give_more_than_their_interpolation(scanner, tilt):
     assert scanner.gain(as_acquired.volume, evened) > scanner.gain(interpolated.volume, evened) + 0.5
     assert " to " in as_acquired.scans[0].profile
     assert np.allclose(as_acquired.difference.grid.index_to_lps, volume.grid.index_to_lps)
+
+
+def test_two_slices_at_nearly_one_place_may_disagree(monkeypatch):
+    """A wall of bone runs through all slices, and one of two that are a millimetre apart has it two pixels off."""
+    positions = np.r_[0:6, 5.25:11]
+    slices = np.zeros((12, 24, 24), "f4")
+    slices[:, :, 8:14] = 1000
+    slices[6] = np.roll(slices[6], 2, axis=1)
+    voxels = AcquiredSlices(ndimage.gaussian_filter1d(slices, 0.7), positions, 11, np.full(12, 4.0))
+    volume = Volume(voxels, Grid.axis_aligned(voxels.shape, (4, 1, 1)))
+
+    def swing():
+        return np.abs(np.diff(pipeline.enlarge([volume], Request(profile="box")).volume.voxels, axis=0)).max()
+
+    calm = swing()
+    monkeypatch.setattr(separable, "_CROWDED_DOUBT", 0)
+    assert calm < 0.6 * swing()
 
 
 def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):

@@ -16,7 +16,6 @@ from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.resample import resample
-from SuperResolutionLib.volume.slices import AcquiredSlices
 from SuperResolutionLib.volume.volume import Volume
 
 
@@ -111,21 +110,18 @@ def test_uneven_slices_give_more_than_their_interpolation(scanner, tilt):
     assert np.allclose(as_acquired.difference.grid.index_to_lps, volume.grid.index_to_lps)
 
 
-def test_two_slices_at_nearly_one_place_may_disagree(monkeypatch):
-    """A wall of bone runs through all slices, and one of two that are a millimetre apart has it two pixels off."""
-    positions = np.r_[0:6, 5.25:11]
-    slices = np.zeros((12, 24, 24), "f4")
-    slices[:, :, 8:14] = 1000
-    slices[6] = np.roll(slices[6], 2, axis=1)
-    voxels = AcquiredSlices(ndimage.gaussian_filter1d(slices, 0.7), positions, 11, np.full(12, 4.0))
-    volume = Volume(voxels, Grid.axis_aligned(voxels.shape, (4, 1, 1)))
+def test_where_two_blocks_of_the_real_ct_meet_no_dark_specks_form(shared, monkeypatch):
+    """Slices 13 and 14 are a millimetre apart, and differ a little at the skull."""
+    volume = io.open_source(shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip").frames[0].in_memory()
+    request = Request(region=volume.grid.to_lps([(13.3, 240, 96), (15, 271, 415)]))
+    tissue = (ndimage.minimum_filter(volume.acquired[14:16], (1, 3, 3)) > 15).all(axis=0)[240:272, 96:416]
 
-    def swing():
-        return np.abs(np.diff(pipeline.enlarge([volume], Request(profile="box")).volume.voxels, axis=0)).max()
+    def specks():
+        return np.count_nonzero(pipeline.enlarge([volume], request).volume.voxels[:, tissue] < -10)
 
-    calm = swing()
+    few = specks()
     monkeypatch.setattr(separable, "_CROWDED_DOUBT", 0)
-    assert calm < 0.6 * swing()
+    assert few < 0.5 * specks()
 
 
 def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):

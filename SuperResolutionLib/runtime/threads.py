@@ -52,6 +52,8 @@ class FreeCores:
     def __init__(self) -> None:
         self._applies = sys.platform == "linux" and os.nice(0) > 0 and os.access("/proc/stat", os.R_OK)
         self._most: int | None = None
+        if self._applies:  # numpy's threads suffer likewise, have little to do, and can be set only before its import
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         self.start()
 
     def start(self) -> None:

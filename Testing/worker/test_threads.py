@@ -66,6 +66,7 @@ def test_a_worker_of_low_priority_takes_only_the_cores_that_are_free(monkeypatch
     counts, clock = [4], SimpleNamespace(now=0.0, unclaimed=0.0)
     torch = SimpleNamespace(get_num_threads=lambda: counts[-1], set_num_threads=counts.append)
     monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(os, "nice", lambda increment: niceness)
     monkeypatch.setattr(threads, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(threads, "_unclaimed_seconds", lambda: clock.unclaimed)
@@ -75,3 +76,4 @@ def test_a_worker_of_low_priority_takes_only_the_cores_that_are_free(monkeypatch
         cores.adjust()
         chosen.append(counts[-1])
     assert chosen == expected
+    assert os.environ == ({"OPENBLAS_NUM_THREADS": "1"} if niceness else {})

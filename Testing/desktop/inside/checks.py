@@ -234,7 +234,8 @@ def the_difference_survives_the_save_dialog(folder):
         slicer.util.findChild(dialog, "DirectoryButton").directory = folder
         dialog.accept()
 
-    slicer.mrmlScene.SetURL(f"{folder}/scene.mrml")  # file by file, which leaves hidden nodes out
+    slicer.mrmlScene.SetURL(f"{folder}/scene.mrml")
+    slicer.app.ioManager().setDefaultSceneFileType("MRML Scene (.mrml)")  # file by file, which skips hidden nodes
     qt.QTimer.singleShot(500, save)
     assert slicer.util.openSaveDataDialog()
     slicer.mrmlScene.Clear()

@@ -115,6 +115,7 @@ set(SCRIPTS
   SuperResolutionLib/io/tiff.py
   SuperResolutionLib/io/tiff_folder.py
   SuperResolutionLib/io/tiff_pillow.py
+  SuperResolutionLib/io/transforms.py
   SuperResolutionLib/io/units.py
   SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py

@@ -65,7 +65,7 @@ def super_resolve(
         weights: An MTVNet weights file, in place of the built-in one.
         device: 'auto', 'cpu', 'cuda' or 'mps'.
         region: Physical points (LPS, mm). Only the part of the result that bounds them is computed.
-        mask: An image; where it is not zero, it drives the alignment of several images.
+        mask: An image, or one an image; where it is not zero, it drives the alignment of several images.
         adapt_minutes: Time for fine-tuning MTVNet on the image itself.
         progress: Called with the finished share and the stage's name. Raising from it cancels.
         return_report: Return (image, report). The report is the command line's record, and the result's 'affine'.
@@ -89,9 +89,11 @@ def super_resolve(
         for n, image in enumerate(given)
     ]
     inputs = [source.frames for source in sources]
-    mask_volume, guide_volume = _one_volume(mask, "the mask"), _one_volume(guide, "the guide")
-    plan = plan_for(inputs, request, mask_volume, guide_volume)
-    result = pipeline.run(plan, inputs, progress=progress, mask=mask_volume, guide=guide_volume)
+    marked = mask if isinstance(mask, list | tuple) else [] if mask is None else [mask]
+    masks = [_one_volume(each, "the mask") for each in marked]
+    guide_volume = None if guide is None else _one_volume(guide, "the guide")
+    plan = plan_for(inputs, request, masks, guide_volume)
+    result = pipeline.run(plan, inputs, progress=progress, mask=masks, guide=guide_volume)
     result = replace(result, notes=[*(note for source in sources for note in source.notes), *result.notes])
     for line in (*result.notes, *result.scans):
         _log.info("%s", line)
@@ -100,7 +102,7 @@ def super_resolve(
     image = as_kind_of(given[0], replace(sources[0], frames=result.frames, notes=()))
     if not return_report:
         return image
-    report = provenance.describe(result, plan, inputs, {mask_volume.name: "the mask"} if mask_volume else {})
+    report = provenance.describe(result, plan, inputs, {each.name: "the mask" for each in masks})
     return image, {**report, "affine": affine_of(plan.grid).tolist()}
 
 
@@ -112,8 +114,8 @@ def _one_each(name: str, value: Any, dimensions: int, images: Sequence[Any]) -> 
     return list(value) if is_several else [value] * len(images)
 
 
-def _one_volume(image: Any, name: str) -> Volume | None:
-    frames = (None,) if image is None else as_source(image, name).frames
+def _one_volume(image: Any, name: str) -> Volume:
+    frames = as_source(image, name).frames
     if len(frames) > 1:
         raise SuperResolutionError(f"{name} is 4D; give a 3D image")
     return frames[0]

@@ -12,7 +12,7 @@ import numpy as np
 from .calibration.calibrate import calibrate
 from .calibration.guide import calibrate_guide
 from .job import BlockReport, Job
-from .plan import Inputs, Plan, check_guide, check_inputs, plan_for
+from .plan import Inputs, Masks, Plan, check_guide, check_inputs, masks_of, plan_for
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Result
 from .runtime.progress import Progress, part_of, silent
@@ -62,7 +62,7 @@ def enlarge(
     request: Request,
     progress: Progress = silent,
     *,
-    mask: Volume | None = None,
+    mask: Masks = None,
     guide: Volume | None = None,
 ) -> Result:
     """Enlarge one 3D volume, or merge several, in memory."""
@@ -77,7 +77,7 @@ def run(
     sink: Sink | None = None,
     progress: Progress = silent,
     *,
-    mask: Volume | None = None,
+    mask: Masks = None,
     guide: Volume | None = None,
     labels: Sequence[Volume] = (),
     keep_difference: bool = False,
@@ -117,7 +117,7 @@ def _run_scans(
     inputs: Inputs,
     sink: Sink,
     progress: Progress,
-    mask: Volume | None,
+    mask: Masks,
     guide: Volume | None,
     keep_difference: bool,
 ) -> Result:
@@ -140,7 +140,7 @@ def _run_frame(
     volumes: Sequence[Volume],
     sink: Sink,
     progress: Progress,
-    mask: Volume | None,
+    mask: Masks,
     guide: Volume | None,
     keep_difference: bool,
 ) -> Result:
@@ -148,7 +148,7 @@ def _run_frame(
     first = sink.open(plan, volumes[0], part_of(progress, 0.0, 0.01))
     begin = 0.15 if len(volumes) > 1 else 0.02
     others = [_readable(volume, plan) for volume in volumes[1:]]
-    calibration = calibrate([first, *others], plan, mask, part_of(progress, 0.01, begin))
+    calibration = calibrate([first, *others], plan, masks_of(mask), part_of(progress, 0.01, begin))
     notes, adapted = calibration.notes, None
     aligned = about_guide = None
     if guide is not None:
@@ -176,6 +176,7 @@ def _run_frame(
         [replace(report, residual=float(each)) for report, each in zip(calibration.reports, residuals, strict=True)],
         notes + [note for block in blocks for note in block.notes],
         about_guide,
+        poses=calibration.poses,
     )
 
 

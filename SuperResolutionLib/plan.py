@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import SuperResolutionError, TooLargeError
-from .request import MAX_INPUTS, Request
+from .request import Request
 from .runtime.memory import available_bytes, describe_bytes
 from .volume.grid import ANISOTROPY, Box, Grid, as_shape, relative_box, whole_box, widened
 from .volume.labels import looks_like_labels
@@ -21,6 +21,8 @@ from .volume.volume import Volume
 
 Inputs = Sequence[Sequence[Volume]]
 """Each input's frames."""
+Masks = Volume | Sequence[Volume] | None
+"""One for all inputs, or one an input."""
 
 MAX_AXIS_VOXELS = 32768
 MAX_RATIO = 64
@@ -100,7 +102,7 @@ class Plan:
 
 
 def plan_for(
-    inputs: Inputs, request: Request, mask: Volume | None = None, guide: Volume | None = None, with_labels: bool = False
+    inputs: Inputs, request: Request, mask: Masks = None, guide: Volume | None = None, with_labels: bool = False
 ) -> Plan:
     """It reads a few slices of the inputs, to tell scans from label maps."""
     choose_method(request, len(inputs))
@@ -142,7 +144,11 @@ def check_guide(guide: Volume, inputs: Inputs, plan: Plan) -> None:
         )
 
 
-def check_inputs(inputs: Inputs, mask: Volume | None) -> None:
+def masks_of(mask: Masks) -> Sequence[Volume]:
+    return [mask] if isinstance(mask, Volume) else mask or ()
+
+
+def check_inputs(inputs: Inputs, mask: Masks) -> None:
     for frames in inputs:
         if len(frames) > 1 and len(inputs) > 1:
             raise SuperResolutionError(f"{frames[0].name} is 4D; only 3D scans can be merged")
@@ -150,7 +156,9 @@ def check_inputs(inputs: Inputs, mask: Volume | None) -> None:
         raise SuperResolutionError(
             "the inputs belong to different patients and cannot be merged; enlarge each by itself"
         )
-    if mask is not None and len(inputs) == 1:
+    if (count := len(masks_of(mask))) not in (0, 1, len(inputs)):
+        raise SuperResolutionError(f"there are {count} masks for {len(inputs)} input(s); give one, or one each")
+    if count and len(inputs) == 1:
         raise SuperResolutionError(
             "a mask guides the alignment of several scans; to enlarge part of one, give a region"
         )
@@ -244,8 +252,8 @@ def _length_worked(axis: AxisLattice, side: slice, context: int, size: int) -> i
 
 
 def choose_method(request: Request, input_count: int) -> str:
-    if not 1 <= input_count <= MAX_INPUTS:
-        raise SuperResolutionError(f"give between 1 and {MAX_INPUTS} inputs, not {input_count}")
+    if not input_count:
+        raise SuperResolutionError("give at least one input")
     request.profiles_for(input_count)
     request.thicknesses_for(input_count)
     if input_count > 1 and (request.method == "mtvnet" or request.needs_mtvnet):

@@ -17,7 +17,6 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 CONTENTS = ("auto", "scan", "labels")
 INR_PRESETS = ("default", "paper")
 INR_PARTS = ("basis", "coefficients", "sawtooth", "one-blob")
-MAX_INPUTS = 6
 SHIPPED_WEIGHTS = Path(__file__).resolve().parent / "weights" / "compact.safetensors"
 
 

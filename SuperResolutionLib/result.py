@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from .volume.volume import Volume
 
 
@@ -37,6 +39,16 @@ class ScanReport:
         return self.residual / max(self.noise, 1e-3)
 
 
+@dataclass(frozen=True, eq=False)
+class Poses:
+    """Rigid motions in LPS, in mm, from where an input's header put the anatomy to where it is in the result."""
+
+    series: np.ndarray
+    """4 x 4."""
+    slices: np.ndarray
+    """[slice, 4, 4], each with the series' motion in it; none if the slices kept still."""
+
+
 @dataclass(frozen=True)
 class GuideReport:
     name: str
@@ -63,6 +75,8 @@ class Result:
     guide: GuideReport | None = None
     labels: tuple[Volume, ...] = ()
     """The label maps that were carried along, on the output's grid."""
+    poses: tuple[Poses, ...] = ()
+    """One for each input."""
 
     @property
     def volume(self) -> Volume:

@@ -11,7 +11,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.request import MAX_INPUTS, Request
+from SuperResolutionLib.request import Request
 
 from .selection import Selection
 
@@ -19,7 +19,7 @@ FORMAT = 1
 RESOLUTIONS = ("auto", "scale", "isotropic", "spacing")
 SPACING_DECIMALS = 4
 
-INPUT_ROLES = tuple(f"Input{number}" for number in range(1, MAX_INPUTS + 1))
+INPUT_ROLES = tuple(f"Input{number}" for number in range(1, 7))
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
 
 

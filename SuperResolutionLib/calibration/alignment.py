@@ -46,7 +46,7 @@ def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -
     scans = [(even := scan.evened()).cropped(whole_box(even.grid.shape)) for scan in given]
     for index in range(1, len(scans)):
         progress(0.3 * index / len(scans), "Aligning")
-        scans[index] = scans[index].with_motion(register(scans[0], scans[index], region))
+        scans[index] = scans[index].with_motion(register(scans[0], scans[index], region, region.shift_in(index)))
 
     comparison = _Comparison(scans, float(target.spacing.min()), region)
     for number in range(_MOST_ROUNDS):

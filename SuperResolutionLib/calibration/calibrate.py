@@ -12,7 +12,7 @@ from ..errors import SuperResolutionError
 from ..physics.noise import sample_blocks, white_noise
 from ..physics.scan import Scan
 from ..plan import Plan
-from ..result import ScanReport
+from ..result import Poses, ScanReport
 from ..runtime.progress import Progress
 from ..volume.grid import Grid, whole_box, widened
 from ..volume.intensity import IntensityScale, NormalisedView
@@ -30,9 +30,10 @@ class Calibration:
     reports: list[ScanReport]
     """Without their residuals."""
     notes: list[str]
+    poses: tuple[Poses, ...]
 
 
-def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progress: Progress) -> Calibration:
+def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], progress: Progress) -> Calibration:
     options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
     described = [
         describe(volume, *option, alone=len(volumes) == 1) for volume, option in zip(volumes, options, strict=True)
@@ -45,7 +46,7 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progre
         from .alignment import align
         from .region import Region
 
-        region = Region(plan.grid, mask)
+        region = Region(plan.grid, masks)
         scans, more = align([_for_merging(scan, plan.domain) for scan in scans], plan.domain, region, progress)
         motions, notes = [region.size_of(scan.motion) for scan in scans], notes + more
     reports = []
@@ -61,7 +62,18 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, mask: Volume | None, progre
         reports.append(
             ScanReport(scan.name, 0.0, *motion, sentence, scan.profile_source, noise, *moved, scan.doubtful_slices)
         )
-    return Calibration(scans, reports, notes)
+    poses = (_poses(given, scan) for (given, _, _), scan in zip(described, scans, strict=True))
+    return Calibration(scans, reports, notes, tuple(poses))
+
+
+def _poses(given: Scan, aligned: Scan) -> Poses:
+    """For the slices as they were given; those of the aligned scan may be cropped, reversed or resampled."""
+    if not (displacement := aligned.displacement) or not displacement.poses.any():
+        return Poses(aligned.motion, np.zeros((0, 4, 4)))
+    centres = np.tile(np.subtract(given.grid.shape, 1) / 2, (given.grid.shape[given.slice_axis], 1))
+    centres[:, given.slice_axis] = np.arange(len(centres))
+    slices = displacement.slice_at(given.grid.moved(aligned.motion).to_lps(centres))
+    return Poses(aligned.motion, displacement.matrices[slices] @ aligned.motion)
 
 
 def describe(

@@ -96,7 +96,8 @@ def find_crossings(
         slices[0] = first.slice_at(points)
     lines = [_line(first, second, sine, voxel), _line(second, first, sine, voxel)]
     usable = region.contains(points)
-    for scan, numbers, (direction, _, ratio) in zip(both, slices, lines, strict=True):
+    for index, scan, numbers, (direction, _, ratio) in zip(pair, both, slices, lines, strict=True):
+        usable &= region.marked_in(index, scan.motion, points)
         for end in (-1, 1) if sine > _LEAST_SINE else (-0.49, 0.49):
             usable &= is_within(scan.grid, scan.to_index(points + end * ratio * direction, numbers))
     kept = np.flatnonzero(usable.reshape(-1, 2).all(axis=1).repeat(2))[: count // 2 * 2]

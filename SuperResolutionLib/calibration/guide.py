@@ -42,7 +42,7 @@ def calibrate_guide(volume: Volume, scan: Scan, output: Grid) -> tuple[Guide, Gu
             "check that it shows the same person and anatomy, or leave it out"
         )
     grid = grid.cropped(box)
-    report = GuideReport(volume.name, *Region(output, None).size_of(motion), explained)
+    report = GuideReport(volume.name, *Region(output).size_of(motion), explained)
     return Guide(warp(guide.voxels, aligned, grid, order=2), grid, aligned), report
 
 

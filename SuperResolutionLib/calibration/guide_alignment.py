@@ -44,7 +44,7 @@ def align_guide(scan: Volume, guide: Volume, start: np.ndarray) -> tuple[np.ndar
     if shared is None:
         return start, 0.0
     scan = _shrunk(scan.cropped(shared), _FIT_SAMPLES, guide.grid.spacing.min())
-    region = Region(scan.grid, None)
+    region = Region(scan.grid)
     widths = np.sqrt((voxel_extent(scan.grid, guide.grid.moved(start)) ** 2 - 1).clip(0))
     guide = Volume(ndimage.gaussian_filter(guide.voxels, 0.85 * widths / FWHM_PER_SIGMA, truncate=3), guide.grid)
     motion, explained = _fitted(scan, guide, _searched(scan, guide, start, region), region)

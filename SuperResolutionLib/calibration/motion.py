@@ -107,8 +107,9 @@ class _Fit:
         self.pairs = []
         for pair in numbers:
             both, points = [scans[n] for n in pair], region.draw(_POINTS // len(numbers))
-            for scan in both:
+            for number, scan in zip(pair, both, strict=True):
                 points = points[is_within(scan.grid, scan.grid.to_index(points))]
+                points = points[region.marked_in(number, scan.motion, points)]
             if len(points) >= 50 * _HELD_BACK:
                 blurred = [blurred_across(scan, other) for scan, other in (both, both[::-1])]
                 self.pairs.append(_Pair(pair, points, [scan.slice_at(points) for scan in both], blurred))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -12,25 +14,34 @@ from ..volume.volume import Volume
 _LEAST_SHARE = 1e-3
 
 
-class Region:
-    """The output, within the mask if there is one."""
+class _Mask:
+    def __init__(self, volume: Volume) -> None:
+        self._marked = np.nan_to_num(np.asarray(volume.voxels[whole_box(volume.grid.shape)])) != 0
+        self._grid = volume.grid
+        counts = [self._marked.sum(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+        spans = list(map(np.flatnonzero, counts))
+        if not spans[0].size:
+            raise SuperResolutionError(f"the mask {volume.name} is empty; mark the anatomy to align, or leave it out")
+        self.bounds = volume.grid.cropped(as_box((s[0] for s in spans), (s[-1] + 1 for s in spans)))
+        self.centre = volume.grid.to_lps([np.average(np.arange(len(each)), weights=each) for each in counts])
 
-    def __init__(self, output: Grid, mask: Volume | None) -> None:
-        self.grid = output
-        self._mask: tuple[np.ndarray, Grid] | None = None
-        if mask is not None:
-            marked = np.nan_to_num(np.asarray(mask.voxels[whole_box(mask.grid.shape)])) != 0
-            spans = [np.flatnonzero(marked.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-            if not spans[0].size:
-                raise SuperResolutionError(f"the mask {mask.name} is empty; mark the anatomy to align, or leave it out")
-            bounds = mask.grid.cropped(as_box((s[0] for s in spans), (s[-1] + 1 for s in spans)))
-            self._mask = marked, mask.grid
-            box = self.grid.box_around(bounds.corners_lps())
-            self.grid = self.grid if box is None else self.grid.cropped(box)
+    def contains(self, points_lps: np.ndarray) -> np.ndarray:
+        indices = self._grid.to_index(points_lps)
+        nearest = np.rint(indices).astype(int).clip(0, np.subtract(self._grid.shape, 1))
+        return is_within(self._grid, indices) & self._marked[tuple(np.moveaxis(nearest, -1, 0))]
+
+
+class Region:
+    """The output, within the first mask if there is one. Further masks mark the same anatomy in the further scans."""
+
+    def __init__(self, output: Grid, masks: Sequence[Volume] = ()) -> None:
+        self._masks = [_Mask(mask) for mask in masks]
+        box = output.box_around(self._masks[0].bounds.corners_lps()) if masks else None
+        self.grid = output if box is None else output.cropped(box)
         points = self.draw(20_000)
-        if mask is not None and len(points) < _LEAST_SHARE * 20_000:
+        if masks and len(points) < _LEAST_SHARE * 20_000:
             raise SuperResolutionError(
-                f"the mask {mask.name} marks next to nothing within the output; check its position"
+                f"the mask {masks[0].name} marks next to nothing within the output; check its position"
             )
         self.centre = points.mean(axis=0)
         self.radius = float(np.sqrt(points.var(axis=0).sum()))
@@ -45,12 +56,17 @@ class Region:
 
     def contains(self, points_lps: np.ndarray) -> np.ndarray:
         inside = is_within(self.grid, self.grid.to_index(points_lps))
-        if self._mask is not None:
-            marked, grid = self._mask
-            indices = grid.to_index(points_lps)
-            nearest = np.rint(indices).astype(int).clip(0, np.subtract(grid.shape, 1))
-            inside &= is_within(grid, indices) & marked[tuple(np.moveaxis(nearest, -1, 0))]
-        return inside
+        return inside & self._masks[0].contains(points_lps) if self._masks else inside
+
+    def marked_in(self, scan: int, motion: np.ndarray, points_lps: np.ndarray) -> np.ndarray:
+        """Whether a further scan's own mask, if it has one, holds each point once both have made `motion`."""
+        if not 0 < scan < len(self._masks):
+            return np.ones(len(points_lps), bool)
+        return self._masks[scan].contains((points_lps - motion[:3, 3]) @ motion[:3, :3])
+
+    def shift_in(self, scan: int) -> np.ndarray:
+        """From the first mask's centre to that of a further scan's own, in LPS."""
+        return self._masks[scan].centre - self._masks[0].centre if scan < len(self._masks) else np.zeros(3)
 
     def motion_slopes(self, points_lps: np.ndarray, gradients: np.ndarray) -> np.ndarray:
         """[n, 6]: how the intensity found at each point changes as the point takes each part of a `motion`."""

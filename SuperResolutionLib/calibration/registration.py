@@ -17,9 +17,9 @@ _SAMPLES_AN_EDGE = (12, 24)
 _ITERATIONS = 60
 
 
-def register(fixed: Scan, moving: Scan, region: Region) -> np.ndarray:
-    """`Scan.motion` for `moving`; the header's placement, where no better one is found."""
-    transform = sitk.Euler3DTransform(region.centre.tolist())
+def register(fixed: Scan, moving: Scan, region: Region, shift: np.ndarray) -> np.ndarray:
+    """`Scan.motion` for `moving`, sought from a guess that the anatomy lies `shift` (LPS, mm) further on in it."""
+    transform = sitk.Euler3DTransform(region.centre.tolist(), 0.0, 0.0, 0.0, shift.tolist())
     for samples in _SAMPLES_AN_EDGE:
         step = region.volume ** (1 / 3) / samples
         fixed_voxels, fixed_grid = _coarse(fixed, step)

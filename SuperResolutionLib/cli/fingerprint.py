@@ -21,7 +21,7 @@ from ..runtime.records import Fingerprint, Record
 _SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights"
 # What is listed is what does not count, so that a new option cannot be forgotten here.
 _LEAVE_THE_RESULT = {"inputs", "output", "overwrite", "quiet", "device", "each", "format"}
-_LEAVE_THE_RESULT |= {"workers", "scheduler", "block_size", "report", "include", "all", "dry_run"}
+_LEAVE_THE_RESULT |= {"workers", "scheduler", "block_size", "report", "transforms", "include", "all", "dry_run"}
 _NAME_FILES = ("weights", "region", "mask", "guide", "like", "labels")
 
 _FIELDS_IN_FORMAT_1 = (

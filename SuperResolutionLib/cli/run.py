@@ -57,12 +57,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
     add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
-    add(
-        "--mask",
-        action=options.Once,
-        metavar="FILE",
-        help="align several scans by the part where this volume is not zero",
-    )
     add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
     add(
         "--inr-without",
@@ -82,13 +76,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="slice thickness, if not the header's or the spacing",
         **each,
     )
+    add("--mask", metavar="FILE", help="align several scans by the part where this volume is not zero", **each)
     add("--input-spacing", type=options.spacing, metavar="MM|I,J,K", help="replaces the input's own spacing", **each)
     add("--series", metavar="N", help="which series of a folder; several of one folder are merged", **each)
     add("--channel", metavar="N|grey", help="which value of a colour image, from 0", **each)
 
     add = parser.add_argument_group("output").add_argument
-    add("--straighten", action="store_true", help="resample a tilted scan to a rectangular grid, as NIfTI needs")
+    add("--straighten", action="store_true", help="resample a tilted scan to a rectangular grid in any format")
     add("--modality", choices=("CT", "MR"), help="label for DICOM made from other formats")
+    add("--transforms", action="store_true", help="also write the poses of merged series and slices as ITK transforms")
     add("--report", nargs="?", const=True, metavar="PAGE.html", help="also write a page that shows input and result")
 
     add = parser.add_argument_group("cohorts").add_argument
@@ -118,13 +114,13 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError("with --each, each page is named after its result; give --report alone")
     if arguments.workers and arguments.scheduler:
         raise SuperResolutionError("give --workers or --scheduler, not both")
-    if arguments.each and arguments.mask:
-        raise SuperResolutionError("--mask guides the merging of scans, and --each merges none")
+    if arguments.each and (arguments.mask or arguments.transforms):
+        raise SuperResolutionError("--mask and --transforms belong to the merging of scans, and --each merges none")
     if arguments.each and (arguments.guide or arguments.labels):
         raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
     if arguments.like and (arguments.scale is not None or arguments.spacing or arguments.straighten):
         raise SuperResolutionError("--like sets the whole grid; give no --scale, --spacing or --straighten with it")
-    for file in (arguments.weights, arguments.mask, arguments.guide, arguments.like, *arguments.labels):
+    for file in (arguments.weights, *arguments.mask, arguments.guide, arguments.like, *arguments.labels):
         if file and not Path(file).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 

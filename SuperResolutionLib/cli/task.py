@@ -23,7 +23,7 @@ from ..volume.grid import Grid
 from ..volume.volume import Volume
 from . import console
 from .fingerprint import fingerprint
-from .outputs import label_outputs, page_output
+from .outputs import label_outputs, page_output, transforms_output
 from .region import region_corners
 
 _METHOD_NAMES = {"edge": "the edge prior", "inr": "inr", "labels": "shape-based interpolation"}
@@ -46,7 +46,7 @@ class Task:
 
     def run(self, sources: list[io.Source] | None = None, label: str = "") -> None:
         arguments = self.arguments
-        others = (arguments.mask, arguments.weights, arguments.guide, arguments.like, *arguments.labels)
+        others = (*arguments.mask, arguments.weights, arguments.guide, arguments.like, *arguments.labels)
         files = [file for file in (*self.inputs, *others) if file]
         io.check_destination(self.output, inputs=files, overwrite=arguments.overwrite)
         label_paths = label_outputs(self.output, arguments.labels, files, arguments.overwrite)
@@ -55,15 +55,16 @@ class Task:
 
     def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
-        mask = io.read_volume(arguments.mask) if arguments.mask else None
+        masks = [io.read_volume(file) for file in arguments.mask]
         guide = _open_3d(arguments.guide) if arguments.guide else None
         labels = [_open_3d(file) for file in arguments.labels]
         # The result lies on the first input's axes, so no other input needs straightening.
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], [source.frames for source in sources]
-        plan = plan_for(inputs, request, mask, guide, with_labels=bool(labels))
+        plan = plan_for(inputs, request, masks, guide, with_labels=bool(labels))
         companions = Companions(self.output, self.inputs[0], first.grid, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
+        transforms = transforms_output(self.output, len(inputs), arguments.overwrite) if arguments.transforms else None
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
         notes = check_capacity(
@@ -82,7 +83,7 @@ class Task:
                     inputs,
                     sink,
                     part_of(progress, 0.0, 0.99),
-                    mask=mask,
+                    mask=masks,
                     guide=guide,
                     labels=labels,
                     keep_difference=bool(page),
@@ -94,18 +95,22 @@ class Task:
             for volume, path in zip(result.labels, label_paths, strict=True):
                 io.write_source(io.Source((volume,), forms=first.forms), path, overwrite=arguments.overwrite)
         roles = {volume.name: f"label map {number}" for number, volume in enumerate(labels, 1)}
-        roles |= {mask.name: "the mask"} if mask else {}
+        roles |= {mask.name: "the mask" for mask in masks}
         roles |= dict.fromkeys((self.output, Path(self.output).name), "the output")
         all_notes = [*(note for source in sources for note in source.notes), *result.notes, *notes]
         record = provenance.describe(replace(result, notes=all_notes), plan, inputs, roles)
         companions.write(record)
+        if transforms:
+            from ..io.transforms import write_poses
+
+            write_poses(result.poses, transforms)
         if page:
             from ..evaluation.result_page import write_result_page
 
             write_result_page(first.frames[0], result, record, page)
 
         self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
-        self._say(*(f"Wrote {path}" for path in (*label_paths, page) if path))
+        self._say(*(f"Wrote {path}" for path in (*label_paths, transforms, page) if path))
         method = f"{result.method} ({result.weights})" if result.weights else _METHOD_NAMES[result.method]
         self._say(
             f"Wrote {self.output}: {_describe(plan.grid, len(first.frames))}, "

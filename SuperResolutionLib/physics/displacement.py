@@ -50,6 +50,14 @@ class Displacement:
     def rotations(self) -> np.ndarray:
         return Rotation.from_rotvec(self.poses[:, :3]).as_matrix()
 
+    @property
+    def matrices(self) -> np.ndarray:
+        """[slice, 4, 4]: the poses."""
+        matrices = np.tile(np.eye(4), (len(self.poses), 1, 1))
+        matrices[:, :3, :3] = self.rotations
+        matrices[:, :3, 3] = self.centre + self.poses[:, 3:] - self.rotations @ self.centre
+        return matrices
+
     def slice_at(self, sample_points: np.ndarray) -> np.ndarray:
         return np.rint(sample_points @ self.to_slice[:3] + self.to_slice[3]).astype(int).clip(0, len(self.poses) - 1)
 

@@ -88,7 +88,7 @@ def test_unknown_profiles_are_measured(scanner):
         scanner.scan("c", (0, 90, 0), spacing=(6, 1, 1), profile="box"),
     ]
     plan = plan_for([[volume] for volume in volumes], Request(spacing=1))
-    found = [scan.slice_profile for scan in calibrate(volumes, plan, None, silent).scans]
+    found = [scan.slice_profile for scan in calibrate(volumes, plan, (), silent).scans]
     assert [(profile.gaussian, profile.box) for profile in found] == [(0, 1), (1, 0), (0, 1)]
     assert [profile.fill for profile in found] == pytest.approx([0.75, 1.25, 1], abs=0.06)
 
@@ -214,3 +214,29 @@ def test_real_fetal_stacks_merge_around_the_brain(shared):
     assert [report.rotation_degrees for report in result.scans] == pytest.approx([0, 4.5, 22], abs=2)
     assert all(report.residual < 0.15 for report in result.scans)
     assert all(report.slice_translation_mm > 0.3 for report in result.scans)
+
+
+def test_a_mask_for_each_series_finds_anatomy_that_moved_far(scanner, stacks):
+    volumes = [stacks[0], replace(stacks[1], grid=stacks[1].grid.moved(scanner.rigid(shift=(25, -20, 0))))]
+    ball = (np.linalg.norm(np.indices((48, 48, 48)) - 23.5, axis=0) < 18).astype("u1")
+    masks = [Volume(ball, scanner.grid.moved(scanner.rigid(shift=shift))) for shift in ((0, 0, 0), (24, -21, 1))]
+    assert fuse(volumes, masks).scans[1].translation_mm == pytest.approx(np.hypot(25, 20), abs=0.2)
+    with pytest.raises(SuperResolutionError):
+        fuse(volumes, masks[0])
+
+
+def test_what_lies_outside_a_series_own_mask_does_not_align_it(scanner, stacks):
+    moved = scanner.scan("moved", (90, 0, 0), motion=scanner.rigid(shift=(0, 0, 3)))
+    volumes = [
+        stacks[0],
+        replace(moved, voxels=np.where(abs(np.arange(48) - 23.5) < 9, stacks[1].voxels, moved.voxels)),
+    ]
+    reach = abs(np.indices((48, 48, 48))[2] - 23.5)
+    masks = [Volume((reach < half).astype("u1"), scanner.grid) for half in (24, 8)]
+    assert fuse(volumes, masks).scans[1].translation_mm < 0.1 < fuse(volumes, masks[0]).scans[1].translation_mm
+
+
+def test_nine_series_merge(scanner, stacks, clean_gain):
+    further = [scanner.scan(f"{turn}", turn) for a in (30, 60) for turn in ((a, 0, 0), (0, a, 0), (a, a, 0))]
+    result = fuse([*stacks, *further])
+    assert len(result.scans) == 9 and scanner.gain(result.volume, stacks[0]) > clean_gain - 1

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 from scipy import ndimage
 
-from SuperResolutionLib import pipeline
+from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.calibration import alignment
 from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.physics.scattered import ScatteredOperator
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -78,7 +80,7 @@ def test_a_still_patient_in_noise_is_left_still(scanner):
 @pytest.mark.parametrize("kind", ["restless", "bent"])
 def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(scanner, kind, request):
     volumes = request.getfixturevalue(kind)
-    scans = calibrate(volumes, plan_for([[each] for each in volumes], Request(spacing=1)), None, silent).scans
+    scans = calibrate(volumes, plan_for([[each] for each in volumes], Request(spacing=1)), (), silent).scans
     operator = ScatteredOperator(scans[1], scanner.grid, torch.device("cpu"))
     anatomy = torch.from_numpy(scans[0].intensity.normalise(scanner.anatomy))
     assert operator.residual(anatomy)[operator.weights > 0.9].std() < 0.1 * anatomy.std()
@@ -91,3 +93,28 @@ def test_a_lesion_that_only_the_first_series_shows_is_kept(scanner, make_scanner
     volumes = scanner.orthogonal()
     result = merged([make_scanner(scanner.anatomy + 400 * lesion).scan("after contrast"), *volumes[1:]])
     assert (result.volume.voxels - scanner.anatomy)[lesion].mean() > 0.65 * 400 and not result.notes
+
+
+def test_saved_poses_take_the_result_to_what_each_slice_saw(scanner, restless, tmp_path):
+    far = replace(restless[1], grid=restless[1].grid.moved(scanner.rigid((4, 0, 2), (2, -3, 1))))
+    volumes, folder = [restless[0], far, restless[2]], tmp_path / "out_transforms"
+    paths = [str(tmp_path / f"{number}.nrrd") for number in range(3)]
+    for volume, path in zip(volumes, paths, strict=True):
+        io.write_volume(volume, path)
+    folder.mkdir()
+    for name in ("input9.tfm", "mine.tfm"):
+        (folder / name).touch()
+    line = ["run", *paths, "-o", str(tmp_path / "out.nrrd"), "--spacing", "1", "--transforms", "-q"]
+    assert main(line) != 0 and not (tmp_path / "out.nrrd").exists()
+    assert main([*line, "--overwrite"]) == 0
+    assert (folder / "mine.tfm").exists() and not (folder / "input9.tfm").exists()
+    result, scan = sitk.ReadImage(tmp_path / "out.nrrd"), sitk.ReadImage(paths[1])
+    result = sitk.SmoothingRecursiveGaussian(result, 0.7)
+
+    def miss(transform_of):
+        seen = [sitk.Resample(result, scan, transform_of(k).GetInverse()) for k in range(12)]
+        return np.std([(sitk.GetArrayFromImage(seen[k]) - far.voxels)[k, 8:-8, 8:-8] for k in range(2, 10)])
+
+    by_series = miss(lambda k: sitk.ReadTransform(folder / "input2.tfm"))
+    assert miss(lambda k: sitk.ReadTransform(folder / f"input2_slice{k:03}.tfm")) < 0.7 * by_series
+    assert by_series < 0.7 * miss(lambda k: sitk.Transform())

@@ -126,9 +126,13 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
         yield _("No axis gets finer with these settings.")
     if geometry.is_warped(selection.parent):
         yield _("The input has a non-linear transform. The result will have it too.")
-    for volume, acquired in zip(selection.volumes, selection.acquisitions, strict=True):
+    for volume, acquired in zip(selection.scans, selection.acquisitions, strict=True):
         if acquired.is_shown_wrongly:
             text = _("The views show {name} as if its slices were even and untilted. The result follows DICOM instead.")
             yield text.format(name=volume.GetName())
+    if selection.guide is not None:
+        yield _("{name} guides the result. Confirm a small finding on the input.").format(
+            name=selection.guide.GetName()
+        )
     if selection.output is not None and selection.output.GetImageData() is not None:
         yield _("{name} will be replaced.").format(name=selection.output.GetName())

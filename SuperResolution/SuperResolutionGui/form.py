@@ -54,7 +54,7 @@ class Form:
         self._parameters = parameters
         self._showing = False
         self._selectors = {
-            **{role: getattr(ui, f"{role.lower()}Selector") for role in stored.INPUT_ROLES},
+            **{role: getattr(ui, f"{role.lower()}Selector") for role in (*stored.INPUT_ROLES, *stored.EXAM_ROLES)},
             stored.REGION_ROLE: ui.regionSelector,
             stored.MASK_ROLE: ui.maskSelector,
             stored.OUTPUT_ROLE: ui.outputSelector,

@@ -39,22 +39,25 @@ class Logic(ScriptedLoadableModuleLogic):
         self.devices: dict[str, Any] | None = None
         """The fields of `device.DeviceReport`, once `start_device_report` has finished."""
 
-    def process(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Any:
+    def process(self, inputs: Any, output: Any = None, **options: Any) -> Any:
         """Enlarge a volume node, or merge a list of them, and return the result's node. Slicer stays responsive.
 
         A sequence node as input gives a new sequence, and the volume that shows it is returned.
         `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
-        alignment. `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
+        alignment. `guide` is a sharper scan of any contrast.
+        Other `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
         Failures raise `SuperResolutionError` and leave the scene as it was.
         """
-        return self.start(inputs, output, roi=roi, mask=mask, **options).wait()
+        return self.start(inputs, output, **options).wait()
 
-    def start(self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, **options: Any) -> Task:
+    def start(
+        self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, guide: Any = None, **options: Any
+    ) -> Task:
         """Like `process`, but return at once with a task to watch, wait for or cancel."""
         volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
         if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
             volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
-        return self.start_apply(Selection(volumes, roi, mask, output, all_frames), Request(**options))
+        return self.start_apply(Selection(volumes, roi, mask, output, all_frames, guide), Request(**options))
 
     def install_packages(self) -> None:
         """Ask for and install torch and safetensors if they are missing. Jobs started by scripts never install."""
@@ -66,17 +69,17 @@ class Logic(ScriptedLoadableModuleLogic):
 
     def start_preview(self, selection: Selection, request: Request, centre_lps: np.ndarray) -> Task:
         """A block around a point under `selection.parent`. Each preview replaces the one before."""
-        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.volumes), all_frames=False)
+        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.needs), all_frames=False)
         block = proposals.preview_request(selection, request, centre_lps, self.uses_gpu(request))
         return self._start_enlarging(selection, block, _("Super Resolution preview"), PREVIEW_ROLE)
 
     def start_check(self, selection: Selection, request: Request) -> Task[dict[str, Any]]:
-        """The task's result has the fields of `selfcheck.Verdict`."""
+        """The task's result has the fields of `selfcheck.Verdict`. It tries the scan alone, without a guide."""
         if len(selection.volumes) > 1:
             raise SuperResolutionError(
                 _("the check tries one scan; merged series each report how well they agree instead")
             )
-        selection = replace(selection, all_frames=False)
+        selection = replace(selection, all_frames=False, guide=None)
         return self._start("check", selection, selection.plan(selection.within_roi(request)).request, _as_it_is)
 
     def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:

@@ -26,7 +26,17 @@ from .logic import Logic
 from .result_section import ResultSection
 from .results import is_made_here
 from .selection import SCALAR_VOLUME
-from .settings import INPUT_ROLES, OUTPUT_ROLE, REGION_ROLE, RESOLUTIONS, RESULT_ROLE, chosen_job, chosen_volumes
+from .settings import (
+    GUIDE_ROLE,
+    INPUT_ROLES,
+    OUTPUT_ROLE,
+    REGION_ROLE,
+    RESOLUTIONS,
+    RESULT_ROLE,
+    chosen_job,
+    chosen_volumes,
+    nodes_read,
+)
 from .task import Cancelled, Task, make_timer
 from .worker_process import shared_worker
 
@@ -117,7 +127,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self._arrivals = [node for node in self._arrivals if node.GetScene() and node.GetImageData() is None]
             differences.remove_orphans()
             volumes, others = chosen_volumes(parameters), map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))
-            self._watch([parameters, *volumes, *others, *self._arrivals])
+            self._watch([parameters, *nodes_read(parameters), *others, *self._arrivals])
             self.form.show()
             self._forecast.show(self.busy)
             self._device.show(self.busy)
@@ -134,9 +144,9 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
     def _offer_as_input(self, nodes: list[Any]) -> None:
         """If there is no input, take the one of these that is on screen, or else the first."""
         parameters = self.logic.getParameterNode()
-        if (volumes := chosen_volumes(parameters))[0] is not None:
+        if chosen_volumes(parameters)[0] is not None:
             return
-        taken = (*volumes, parameters.GetNodeReference(OUTPUT_ROLE))
+        taken = (*nodes_read(parameters), parameters.GetNodeReference(OUTPUT_ROLE))
         usable = [
             node
             for node in nodes
@@ -214,7 +224,12 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._run(start, self._show_preview)
 
     def _check(self) -> None:
-        self._run(lambda: self.logic.start_check(*chosen_job(self.logic.getParameterNode())), wording.verdict)
+        is_guided = self.logic.getParameterNode().GetNodeReference(GUIDE_ROLE) is not None
+
+        def finish(checked: dict[str, Any]) -> str:
+            return wording.verdict(checked) + (" " + _("The check is made without the guide.") if is_guided else "")
+
+        self._run(lambda: self.logic.start_check(*chosen_job(self.logic.getParameterNode())), finish)
 
     def _cancel(self) -> None:
         if self.task:
@@ -263,7 +278,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
 
     def _show_result(self, node: Any) -> str:
         self._put_in_views(node)
-        self.logic.remove_preview(unless_among=[node, *chosen_volumes(self.logic.getParameterNode())])
+        self.logic.remove_preview(unless_among=[node, *nodes_read(self.logic.getParameterNode())])
         seconds = self.task.seconds if self.task else 0
         return _("Made {name} in {time}.").format(name=node.GetName(), time=wording.duration(seconds))
 

@@ -18,7 +18,7 @@ from SuperResolutionLib.volume.volume import Volume
 
 from . import sequences
 from .acquisition import Acquired, acquisition_of
-from .geometry import roi_points
+from .geometry import placed_grid, roi_points
 
 SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
 
@@ -36,17 +36,19 @@ class Selection:
     """The volume to replace; None for a new one."""
     all_frames: bool = False
     """Whether to enlarge the whole sequence of which the first volume shows a frame, if there is one."""
+    guide: Any = None
+    """A sharper scan of any contrast."""
 
     def __post_init__(self) -> None:
         if not self.volumes or any(volume is None for volume in self.volumes):
             raise SuperResolutionError(_("choose an input volume"))
-        for number, volume in enumerate(self.volumes):
+        for number, volume in enumerate(self.scans):
             image = volume.GetImageData() if volume.GetClassName() == SCALAR_VOLUME else None
             if volume.GetClassName() != SCALAR_VOLUME or (image and image.GetNumberOfScalarComponents() > 1):
                 message = _("{name} holds labels, colours or vectors; choose a grey-value scan")
             elif image is None or image.GetPointData().GetScalars() is None:
                 message = _("{name} has no voxels; choose another volume")
-            elif volume in self.volumes[:number]:
+            elif volume in self.scans[:number]:
                 message = _("{name} is chosen twice; choose each series once")
             elif volume is self.output:
                 message = _("the output would replace the input {name}; choose another output, or a new volume")
@@ -66,9 +68,14 @@ class Selection:
     def first(self) -> Any:
         return self.volumes[0]
 
+    @property
+    def scans(self) -> tuple[Any, ...]:
+        return self.volumes if self.guide is None else (*self.volumes, self.guide)
+
     @cached_property
     def acquisitions(self) -> tuple[Acquired, ...]:
-        return tuple(map(acquisition_of, self.volumes))
+        """Of `scans`."""
+        return tuple(map(acquisition_of, self.scans))
 
     @cached_property
     def frames(self) -> tuple[Any, ...]:
@@ -78,7 +85,7 @@ class Selection:
     @property
     def needs(self) -> tuple[Any, ...]:
         """The nodes without which a job cannot go on."""
-        return (*self.volumes, *((self.frames and sequences.shown_by(self.first)) or ()))
+        return (*self.scans, *((self.frames and sequences.shown_by(self.first)) or ()))
 
     @property
     def grid(self) -> Grid:
@@ -99,15 +106,15 @@ class Selection:
     def plan(self, request: Request) -> Plan:
         """For `request` as it is, whatever the ROI. It refuses what the worker would, without looking at a voxel."""
         inputs = [
-            [
-                Volume(
-                    np.broadcast_to(self.dtype.type(), acquired.grid.shape),
-                    acquired.grid,
-                    volume.GetName(),
-                    acquired.header,
-                )
-            ]
-            for volume, acquired in zip(self.volumes, self.acquisitions, strict=True)
+            [self._stand_in(volume, acquired, acquired.grid)]
+            for volume, acquired in zip(self.volumes, self.acquisitions, strict=False)
         ]
         inputs[0] *= len(self.frames) or 1
-        return plan_for(inputs, request, mask=None if self.mask is None else inputs[0][0])
+        guide = None
+        if self.guide is not None:  # whether it is finer than the scan depends on how its transform turns it
+            acquired = self.acquisitions[-1]
+            guide = self._stand_in(self.guide, acquired, placed_grid(acquired.grid, acquired.parent, self.parent)[0])
+        return plan_for(inputs, request, None if self.mask is None else inputs[0][0], guide)
+
+    def _stand_in(self, volume: Any, acquired: Acquired, grid: Grid) -> Volume:
+        return Volume(np.broadcast_to(self.dtype.type(), grid.shape), grid, volume.GetName(), acquired.header)

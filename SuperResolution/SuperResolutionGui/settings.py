@@ -21,6 +21,9 @@ SPACING_DECIMALS = 4
 
 INPUT_ROLES = tuple(f"Input{number}" for number in range(1, 7))
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
+GUIDE_ROLE = "Guide"
+EXAM_ROLES = (GUIDE_ROLE,)
+"""Each, in lower case, is a field of `Selection`."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,14 @@ def chosen_volumes(parameters: Any) -> tuple[Any, ...]:
     return (first, *(volume for volume in further if volume is not None))
 
 
+def nodes_read(parameters: Any) -> tuple[Any, ...]:
+    """The inputs and what was chosen from the rest of the exam; some may be None."""
+    return (*chosen_volumes(parameters), *map(parameters.GetNodeReference, EXAM_ROLES))
+
+
 def chosen_job(parameters: Any) -> tuple[Selection, Request]:
     settings = Settings.load(parameters)
     roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
-    selection = Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames)
+    exam = {role.lower(): parameters.GetNodeReference(role) for role in EXAM_ROLES}
+    selection = Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, **exam)
     return selection, settings.request(selection)

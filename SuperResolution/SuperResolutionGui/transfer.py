@@ -38,7 +38,7 @@ def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
     """Write the selection's voxels, and return the task's arguments that describe them."""
     first, *further_frames = selection.frames or (selection.first,)
     volumes = {
-        "inputs": list(zip((first, *selection.volumes[1:]), selection.acquisitions, strict=True)),
+        "inputs": list(zip((first, *selection.volumes[1:]), selection.acquisitions, strict=False)),
         "frames": [(frame, selection.acquisitions[0]) for frame in further_frames],
     }
     arguments: dict[str, Any] = {}
@@ -49,6 +49,9 @@ def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
     arguments["inputs"][0]["name"] = selection.first.GetName()  # the frames of a sequence have no names of note
     if selection.mask is not None:
         arguments["mask"] = yield from _send_mask(selection.mask, selection.parent, folder / "mask.raw")
+    if selection.guide is not None:
+        acquired, path = selection.acquisitions[-1], folder / "guide.raw"
+        arguments["guide"] = yield from _send_volume(selection.guide, acquired, selection.parent, path)
     return arguments
 
 

@@ -95,6 +95,12 @@ def result(report: dict[str, Any]) -> str:
         is_shared = len(set(profiles)) == 1
         lines += [f"\N{BULLET} {text.format(**scan)} {'' if is_shared else scan['profile']}".rstrip() for scan in scans]
         lines += profiles[:is_shared]
+    if guide := report.get("guide"):  # older results have no such key
+        text = _(
+            "The guide {name} was turned {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm. "
+            "It explains {explained:.0%} of the scan's detail."
+        )
+        lines.append(text.format(**guide))
     return "\n".join(filter(None, lines + report["notes"]))
 
 

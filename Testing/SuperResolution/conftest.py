@@ -94,3 +94,14 @@ def sent(gui, tmp_path_factory):
             }
 
     return send
+
+
+@pytest.fixture
+def reopen(tmp_path):
+    def save_close_and_load():
+        assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
+        slicer.mrmlScene.Clear(False)
+        assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"), True)
+        return slicer.util.getNode("Head"), slicer.util.getNode("Head sharp")
+
+    return save_close_and_load

@@ -9,17 +9,6 @@ from Testing.host import scene
 from Testing.host.user import User
 
 
-@pytest.fixture
-def reopen(tmp_path):
-    def save_close_and_load():
-        assert slicer.mrmlScene.WriteToMRB(str(tmp_path / "scene.mrb"))
-        slicer.mrmlScene.Clear(False)
-        assert slicer.mrmlScene.ReadFromMRB(str(tmp_path / "scene.mrb"), True)
-        return slicer.util.getNode("Head"), slicer.util.getNode("Head sharp")
-
-    return save_close_and_load
-
-
 def test_neither_loading_a_scene_nor_opening_the_module_changes_the_views(user, host, head, reopen):
     user.run("applyButton")
     slicer.util.setSliceViewerLayers(head)

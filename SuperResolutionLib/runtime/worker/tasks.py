@@ -29,13 +29,15 @@ def enlarge(
     request: Json,
     mask: Json | None = None,
     frames: Sequence[Json] = (),
+    guide: Json | None = None,
 ) -> Json:
     """`frames` are the first input's further frames, if it is a sequence."""
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
     mask_volume = open_volume(mask) if mask else None
-    plan = plan_for(volumes, Request(**request), mask_volume)
-    result = pipeline.run(plan, volumes, progress=progress, mask=mask_volume, keep_difference=True)
+    guide_volume = open_volume(guide) if guide else None
+    plan = plan_for(volumes, Request(**request), mask_volume, guide_volume)
+    result = pipeline.run(plan, volumes, progress=progress, mask=mask_volume, guide=guide_volume, keep_difference=True)
     missed = result.difference or _relabelled(volumes[0][0], result.volume)
     difference = np.abs(missed.voxels, out=missed.voxels)
     first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))

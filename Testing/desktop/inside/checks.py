@@ -327,6 +327,20 @@ def a_sequence_comes_back_as_a_sequence_that_plays_along(folder):
         _reopen(folder)
 
 
+def exam_a_guide_is_used_reported_and_saved(folder):
+    person, head = Person(), scans.small_head()
+    guide = scans.small_head(name="T1", scale=-1, ratio=1)
+    truth = -arrayFromVolume(guide)
+    for node in (head, guide):
+        scene.move(node, 20, (0, 0, 300))
+    unguided = arrayFromVolume(person.run())
+    person.pick("guideSelector", guide)
+    assert np.linalg.norm(arrayFromVolume(person.run()) - truth) < np.linalg.norm(unguided - truth)
+    _reopen(folder)
+    assert person.ui.guideSelector.currentNode().GetName() == "T1"
+    assert "The guide T1" in person.reads("reportLabel") and "torch" not in sys.modules
+
+
 def reload_and_test_passes(folder):
     Person()
     slicer.util.reloadScriptedModule("SuperResolution")

@@ -6,13 +6,13 @@ import slicer
 from DICOMLib import DICOMUtils
 
 
-def small_head(axis=0, name="Head", scale=1):
-    """28 x 36 x 32 mm in slices of 4 mm, read from a file."""
+def small_head(axis=0, name="Head", scale=1, ratio=4):
+    """28 x 36 x 32 mm in slices of `ratio` mm, read from a file."""
     from SuperResolutionGui.geometry import ijk_to_ras
 
     from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 
-    scan = thick_slice_scan(make_phantom((32, 36, 28)), axis=axis)
+    scan = thick_slice_scan(make_phantom((32, 36, 28)), ratio, axis)
     node, path = slicer.vtkMRMLScalarVolumeNode(), f"{slicer.app.temporaryPath}/{name}.nrrd"
     slicer.util.updateVolumeFromArray(node, scale * scan.voxels)
     node.SetIJKToRASMatrix(ijk_to_ras(scan.grid))

@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import slicer
+from slicer.util import arrayFromVolume
+
+from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.evaluation.phantom import thick_slice_scan
+from Testing.host import scene
+
+
+@pytest.fixture
+def guide(head, add_volume, truth):
+    """Of the opposite contrast, and on the head only by its parent transform."""
+    far_away = np.eye(4)
+    far_away[0, 3] = 200
+    node = add_volume(replace(truth, voxels=1000 - truth.voxels, grid=truth.grid.moved(far_away)), "T1 <b>")
+    scene.move(head, 0, (0, 0, 300))
+    scene.move(node, 0, (200, 0, 300))
+    return node
+
+
+def test_a_guide_sharpens_is_reported_and_is_saved(user, gui, head, guide, truth, reopen):
+    assert user.widget("guideSelector").currentNode() is None
+    unguided = arrayFromVolume(user.run("applyButton"))
+    assert "guide" not in user.reads("reportLabel")
+    user.pick("guideSelector", guide)
+    result = user.run("applyButton")
+    assert np.linalg.norm(arrayFromVolume(result) - truth.voxels) < 0.95 * np.linalg.norm(unguided - truth.voxels)
+    assert gui.results.Record.of(result).report["guide"]["translation_mm"] < 1
+    np.testing.assert_allclose(
+        arrayFromVolume(user.panel.logic.process(head, guide=guide)), arrayFromVolume(result), atol=1
+    )
+    reopen()
+    assert user.widget("guideSelector").currentNode().GetName() == "T1 <b>"
+    assert "The guide T1 <b> was turned" in user.reads("reportLabel")
+
+
+def test_the_preview_is_guided_and_the_check_says_that_it_is_not(user, guide):
+    user.pick("guideSelector", guide)
+    user.run("previewButton")
+    assert "The guide T1 <b>" in user.reads("reportLabel")
+    user.run("checkButton")
+    assert "without the guide" in user.reads("statusLabel")
+
+
+def test_a_guide_that_cannot_be_used_is_refused_before_apply(user, head, guide, add_volume, truth):
+    for node, reason in ((head, "chosen twice"), (add_volume(thick_slice_scan(truth), "Thick"), "no finer")):
+        user.pick("guideSelector", node)
+        assert reason in user.reads("problemLabel") and not user.can_use("applyButton")
+    user.pick("guideSelector", guide)
+    user.pick("methodBox", "MTVNet")
+    assert "take no guide" in user.reads("problemLabel")
+    with pytest.raises(SuperResolutionError, match="would replace"):
+        user.panel.logic.process(head, guide, guide=guide)
+    slicer.mrmlScene.RemoveNode(guide)
+    assert user.widget("guideSelector").currentNode() is None and user.can_use("applyButton")

@@ -19,6 +19,7 @@ set(SCRIPTS
   SuperResolutionGui/proposals.py
   SuperResolutionGui/result_section.py
   SuperResolutionGui/results.py
+  SuperResolutionGui/same_contrast.py
   SuperResolutionGui/sample_data.py
   SuperResolutionGui/selection.py
   SuperResolutionGui/self_test.py

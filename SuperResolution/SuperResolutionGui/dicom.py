@@ -30,6 +30,11 @@ def header(volume: Any) -> Header | None:
     return stated if count == str(volume.GetImageData().GetDimensions()[2]) else as_resampled(stated)
 
 
+def text(volume: Any, keyword: str) -> str:
+    """As the volume's first instance states it; empty if it does not, or if there is none."""
+    return _first_value(volume, keyword).strip() if _instance_uids(volume) else ""
+
+
 def as_resampled(stated: Header) -> Header:
     """What remains true of voxels that are no longer the scanner's."""
     return replace(stated, acquisition_type="", thickness=None)

@@ -17,7 +17,7 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 
-from . import differences, geometry, install, proposals, sequences, transfer
+from . import differences, geometry, install, proposals, same_contrast, sequences, transfer
 from .results import Record, put_overlay, put_volume
 from .selection import Selection
 from .task import AGAIN, Steps, Task
@@ -58,6 +58,10 @@ class Logic(ScriptedLoadableModuleLogic):
         if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
             volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
         return self.start_apply(Selection(volumes, roi, mask, output, all_frames, guide), Request(**options))
+
+    def series_to_merge(self, volume: Any) -> list[Any]:
+        """The other loaded DICOM series of the volume's patient, study and contrast that overlap it."""
+        return same_contrast.series_like(volume)
 
     def install_packages(self) -> None:
         """Ask for and install torch and safetensors if they are missing. Jobs started by scripts never install."""

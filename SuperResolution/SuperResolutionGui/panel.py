@@ -80,6 +80,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.cancelButton.connect("clicked()", self._cancel)
         ui.fixCardButton.connect("clicked()", self._fix_card)
         ui.defaultsButton.connect("clicked()", self.form.restore_defaults)
+        ui.findSeriesButton.connect("clicked()", self._find_series)
         ui.logButton.connect("toggled(bool)", self._show_log)
         ui.resolutionBox.connect("activated(int)", self._suggest_spacing)
         ui.regionSelector.connect("nodeAddedByUser(vtkMRMLNode*)", self._place_new_region)
@@ -135,6 +136,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             ui.applyButton.enabled = self._forecast.can_apply and not self.busy
             ui.previewButton.enabled = self._forecast.can_try and not self.busy
             ui.checkButton.enabled = self._forecast.can_try and not self.busy and len(volumes) == 1
+            ui.findSeriesButton.enabled = volumes[0] is not None and not self.busy
             ui.progressRow.visible = self.busy and not self._installing
             if self._forecast.can_try and not self._forecast.can_apply and self.parent.visible:
                 self._memory_timer.start(_MEMORY_CHECK_MILLISECONDS)  # the user may be closing other programs
@@ -201,6 +203,18 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         """A user who turns to typing a spacing starts from the automatic one, not from another scan's."""
         if RESOLUTIONS[index] in ("isotropic", "spacing") and (spacing := self._forecast.automatic_spacing()):
             self.form.change(isotropic=min(spacing), spacing_i=spacing[0], spacing_j=spacing[1], spacing_k=spacing[2])
+
+    def _find_series(self) -> None:
+        """What the user has chosen stays."""
+        parameters = self.logic.getParameterNode()
+        found = self.logic.series_to_merge(chosen_volumes(parameters)[0])
+        taken = (*nodes_read(parameters), parameters.GetNodeReference(OUTPUT_ROLE))
+        new = [volume for volume in found if volume not in taken]
+        free = [role for role in INPUT_ROLES[1:] if parameters.GetNodeReference(role) is None]
+        for role, volume in zip(free, new, strict=False):
+            self.form.choose(role, volume)
+        names = [volume.GetName() for volume in new]
+        self._set_status(wording.found_series(names[: len(free)], names[len(free) :], bool(found)))
 
     def _place_new_region(self, roi: Any) -> None:
         views.leave_unfilled(roi)

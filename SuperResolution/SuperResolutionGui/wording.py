@@ -75,6 +75,17 @@ def device(report: dict[str, Any], asked: str) -> str:
     return report["device_name"]
 
 
+def found_series(added: list[str], left_over: list[str], found_any: bool) -> str:
+    if not found_any:
+        return _("No other loaded DICOM series is known to have this study and contrast. Choose any by hand.")
+    lines = []
+    if added:
+        lines.append(_("Added {names}. Check that they look alike before you merge.").format(names=", ".join(added)))
+    if left_over:
+        lines.append(_("No selector is free for {names}.").format(names=", ".join(left_over)))
+    return " ".join(lines) or _("Every series of this study and contrast is chosen already.")
+
+
 def result(report: dict[str, Any]) -> str:
     """`report` is that of a `results.Record`."""
     scans = report["scans"]

@@ -41,3 +41,9 @@ def write_series(folder, heights=UNEVEN, tilt_degrees=0.0, **fields):
         dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
         dataset.save_as(folder / f"{number:02}.dcm", enforce_file_format=True)
     return sorted(folder.iterdir())
+
+
+def t2_fields():
+    """For `write_series`: what the T2 series of one new study share."""
+    timing = {"RepetitionTime": 4000, "EchoTime": 100, "FlipAngle": 150}
+    return {"Modality": "MR", "StudyInstanceUID": generate_uid(), "ScanningSequence": "SE", **timing}

@@ -341,6 +341,18 @@ def exam_a_guide_is_used_reported_and_saved(folder):
     assert "The guide T1" in person.reads("reportLabel") and "torch" not in sys.modules
 
 
+def exam_one_click_finds_the_series_of_the_same_contrast(folder):
+    person, shared, nodes = Person(), series.t2_fields(), []
+    for name, own in (("first", {}), ("density", {"EchoTime": 12}), ("tilted", {"tilt_degrees": 20})):
+        series.write_series(Path(folder, name), range(0, 40, 4), SeriesDescription=name, **shared | own)
+        nodes.append(scans.dicom_series(Path(folder, name)))
+    person.click("findSeriesButton")
+    assert [getattr(person.ui, f"input{n}Selector").currentNode() for n in (1, 2, 3)] == [nodes[0], nodes[2], None]
+    assert "merging 2 series" in person.reads("needsLabel")
+    _reopen(folder)
+    assert "tilted" in person.ui.input2Selector.currentNode().GetName()
+
+
 def reload_and_test_passes(folder):
     Person()
     slicer.util.reloadScriptedModule("SuperResolution")

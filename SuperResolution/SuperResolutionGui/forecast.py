@@ -114,7 +114,7 @@ def _describe_input(selection: Selection) -> str:
 
 
 def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[str]:
-    ratio = (selection.grid.spacing / plan.grid.spacing).max()
+    ratio = (selection.grid.spacing / plan.domain.spacing).max()
     if plan.method == "mtvnet" and request.weights is None:
         if ratio > TRAINED_RATIO * 1.001:
             text = _("The weights were trained for enlarging up to {limit} times; this is {ratio:.3g} times.")
@@ -133,6 +133,10 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
     if selection.guide is not None:
         yield _("{name} guides the result. Confirm a small finding on the input.").format(
             name=selection.guide.GetName()
+        )
+    if selection.like is not None:
+        yield _("The result takes the grid of {name}, without being aligned to it.").format(
+            name=selection.like.GetName()
         )
     if selection.output is not None and selection.output.GetImageData() is not None:
         yield _("{name} will be replaced.").format(name=selection.output.GetName())

@@ -111,6 +111,8 @@ class Form:
         ui.scaleBox.visible = settings.resolution == "scale"
         ui.isotropicBox.visible = settings.resolution == "isotropic"
         ui.spacingRow.visible = settings.resolution == "spacing"
+        for widget in (ui.resolutionBox, ui.scaleBox, ui.isotropicBox, ui.spacingRow):
+            widget.enabled = ui.likeSelector.currentNode() is None
 
         volumes = stored.chosen_volumes(self._parameters())
         input_count, frame_count = len(volumes), sequences.frame_count(volumes[0]) if volumes[0] else 1

@@ -14,6 +14,7 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 
@@ -44,20 +45,29 @@ class Logic(ScriptedLoadableModuleLogic):
 
         A sequence node as input gives a new sequence, and the volume that shows it is returned.
         `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
-        alignment. `guide` is a sharper scan of any contrast.
+        alignment. `guide` is a sharper scan of any contrast, and `like` a volume whose grid the result takes.
         Other `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
         Failures raise `SuperResolutionError` and leave the scene as it was.
         """
         return self.start(inputs, output, **options).wait()
 
     def start(
-        self, inputs: Any, output: Any = None, *, roi: Any = None, mask: Any = None, guide: Any = None, **options: Any
+        self,
+        inputs: Any,
+        output: Any = None,
+        *,
+        roi: Any = None,
+        mask: Any = None,
+        guide: Any = None,
+        like: Any = None,
+        **options: Any,
     ) -> Task:
         """Like `process`, but return at once with a task to watch, wait for or cancel."""
         volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
         if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
             volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
-        return self.start_apply(Selection(volumes, roi, mask, output, all_frames, guide), Request(**options))
+        selection = Selection(volumes, roi, mask, output, all_frames, guide, like)
+        return self.start_apply(selection, selection.on_like(Request(**options)))
 
     def series_to_merge(self, volume: Any) -> list[Any]:
         """The other loaded DICOM series of the volume's patient, study and contrast that overlap it."""
@@ -84,6 +94,7 @@ class Logic(ScriptedLoadableModuleLogic):
                 _("the check tries one scan; merged series each report how well they agree instead")
             )
         selection = replace(selection, all_frames=False, guide=None)
+        request = _by_spacing(request, selection)
         return self._start("check", selection, selection.plan(selection.within_roi(request)).request, _as_it_is)
 
     def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:
@@ -97,8 +108,8 @@ class Logic(ScriptedLoadableModuleLogic):
             name = _("Super Resolution attribution")
             return self._put_overlay(image, selection.parent, result, ATTRIBUTION, name, _ATTRIBUTION_LIMITS)
 
-        request = replace(record.request, method="mtvnet", region=(), adapt_minutes=0)
         selection = Selection((record.source,))
+        request = replace(_by_spacing(record.request, selection), method="mtvnet", region=(), adapt_minutes=0)
         point = geometry.map_points(np.array([point_lps]), result.GetParentTransformNode(), selection.parent)[0]
         return self._start("attribute", selection, request, publish, point_lps=list(point), steps=ATTRIBUTION_STEPS)
 
@@ -191,6 +202,13 @@ class Logic(ScriptedLoadableModuleLogic):
         node = parameters.GetNodeReference(role)
         is_scratch = node is not None and node.GetName() == parameters.GetParameter(role + "Name")
         return node if is_scratch and node not in unless_among else None
+
+
+def _by_spacing(request: Request, selection: Selection) -> Request:
+    """For jobs that work on blocks of the scan itself, of which another volume's grid sets only the fineness."""
+    if not request.grid:
+        return request
+    return replace(request, grid=(), spacing=tuple(output_grid(selection.grid, request).spacing_ijk.tolist()))
 
 
 def _as_it_is(reply: dict[str, Any]) -> Steps[dict[str, Any]]:

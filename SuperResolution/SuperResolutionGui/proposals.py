@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from SuperResolutionLib.errors import TooLargeError
+from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import available_bytes
@@ -26,7 +26,7 @@ _MEMORY_SHARE = 0.75
 
 def preview_request(selection: Selection, request: Request, centre_lps: np.ndarray, on_gpu: bool = False) -> Request:
     """The largest cube around the point that takes about a second."""
-    whole = output_grid(selection.grid, request)
+    whole = selection.like_grid or output_grid(selection.grid, request)
     for edge in _PREVIEW_EDGES:
         block = _within(replace(request, adapt_minutes=0), cube_around(whole, centre_lps, edge))
         plan = selection.plan(block)
@@ -39,6 +39,8 @@ def preview_request(selection: Selection, request: Request, centre_lps: np.ndarr
 
 def fitting_spacing(selection: Selection, request: Request) -> tuple[float, ...] | None:
     """The finest (i, j, k) spacing that fits, found by coarsening only the axes that were to be enlarged."""
+    if request.grid:
+        return None
     scanned = selection.grid.spacing_ijk
     if request.spacing or request.scale:  # which may be beyond the limits of any grid
         asked = np.broadcast_to(request.spacing or scanned / request.scale, 3)
@@ -57,7 +59,7 @@ def fitting_spacing(selection: Selection, request: Request) -> tuple[float, ...]
 def fitting_region(selection: Selection, request: Request, centre_lps: np.ndarray) -> Grid | None:
     """The largest cube of the output around the point that fits."""
     try:
-        whole = output_grid(selection.grid, request)
+        whole = selection.like_grid or output_grid(selection.grid, request)
     except TooLargeError:
         return None
     for factor in _growing():
@@ -82,7 +84,7 @@ def _within(request: Request, block: Grid) -> Request:
 def _fits(selection: Selection, request: Request) -> bool:
     try:
         return selection.plan(request).peak_bytes <= _MEMORY_SHARE * available_bytes()
-    except TooLargeError:
+    except SuperResolutionError:  # too large, or a part of another volume's grid that misses the scan
         return False
 
 

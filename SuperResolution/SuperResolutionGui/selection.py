@@ -11,7 +11,7 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.plan import Plan, plan_for
+from SuperResolutionLib.plan import Plan, on_grid, plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
@@ -38,6 +38,8 @@ class Selection:
     """Whether to enlarge the whole sequence of which the first volume shows a frame, if there is one."""
     guide: Any = None
     """A sharper scan of any contrast."""
+    like: Any = None
+    """A volume whose grid the result takes."""
 
     def __post_init__(self) -> None:
         if not self.volumes or any(volume is None for volume in self.volumes):
@@ -55,6 +57,12 @@ class Selection:
             else:
                 continue
             raise SuperResolutionError(message.format(name=volume.GetName()))
+        if self.like is not None and not (self.like.IsA(SCALAR_VOLUME) and self.like.GetImageData()):
+            message = _("{name} has no grid of voxels for the output to take; choose another volume")
+            raise SuperResolutionError(message.format(name=self.like.GetName()))
+        if self.like is not None and self.like is self.output:
+            message = _("the output would replace {name}, whose grid it takes; choose another output, or a new volume")
+            raise SuperResolutionError(message.format(name=self.like.GetName()))
         if self.output is not None and self.output.GetClassName() != SCALAR_VOLUME:
             raise SuperResolutionError(_("the output has to be a scalar volume"))
         if self.output is not None and sequences.shown_by(self.output):
@@ -85,7 +93,8 @@ class Selection:
     @property
     def needs(self) -> tuple[Any, ...]:
         """The nodes without which a job cannot go on."""
-        return (*self.scans, *((self.frames and sequences.shown_by(self.first)) or ()))
+        others = (node for node in (self.like,) if node is not None)
+        return (*self.scans, *others, *((self.frames and sequences.shown_by(self.first)) or ()))
 
     @property
     def grid(self) -> Grid:
@@ -99,6 +108,21 @@ class Selection:
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(numpy_support.get_numpy_array_type(self.first.GetImageData().GetScalarType()))
+
+    @cached_property
+    def like_grid(self) -> Grid | None:
+        """Under `parent`."""
+        if self.like is None:
+            return None
+        acquired = acquisition_of(self.like)
+        grid, near_enough = placed_grid(acquired.grid, acquired.parent, self.parent)
+        if not near_enough:
+            message = _("{name} is warped relative to the input, so the result cannot take its grid; choose another")
+            raise SuperResolutionError(message.format(name=self.like.GetName()))
+        return grid
+
+    def on_like(self, request: Request) -> Request:
+        return request if self.like_grid is None else on_grid(request, self.like_grid)
 
     def within_roi(self, request: Request) -> Request:
         return request if self.roi is None else replace(request, region=roi_points(self.roi, self.parent).tolist())

@@ -21,8 +21,8 @@ SPACING_DECIMALS = 4
 
 INPUT_ROLES = tuple(f"Input{number}" for number in range(1, 7))
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
-GUIDE_ROLE = "Guide"
-EXAM_ROLES = (GUIDE_ROLE,)
+GUIDE_ROLE, LIKE_ROLE = "Guide", "Like"
+EXAM_ROLES = (GUIDE_ROLE, LIKE_ROLE)
 """Each, in lower case, is a field of `Selection`."""
 
 
@@ -66,8 +66,9 @@ class Settings:
 
     def request(self, selection: Selection) -> Request:
         mtvnet = self.uses_mtvnet(len(selection.volumes))
+        resolution = self.resolution if selection.like is None else "auto"  # the panel disables the choice then
         spacing: tuple[float, ...] = ()
-        if self.resolution in ("isotropic", "spacing"):
+        if resolution in ("isotropic", "spacing"):
             per_axis = [self.spacing_i, self.spacing_j, self.spacing_k]
             typed = np.array(per_axis if self.resolution == "spacing" else [self.isotropic] * 3)
             # Typing the input's spacing as far as the box shows it means "leave this axis alone".
@@ -76,7 +77,7 @@ class Settings:
             spacing = tuple(np.where(same, scanned, typed).tolist())
         return Request(
             method=self.method,
-            scale=self.scale if self.resolution == "scale" else None,
+            scale=self.scale if resolution == "scale" else None,
             spacing=spacing,
             profile=(self.profile,),
             thickness=(self.thickness,) if self.thickness else (),
@@ -102,4 +103,4 @@ def chosen_job(parameters: Any) -> tuple[Selection, Request]:
     roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
     exam = {role.lower(): parameters.GetNodeReference(role) for role in EXAM_ROLES}
     selection = Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, **exam)
-    return selection, settings.request(selection)
+    return selection, selection.on_like(settings.request(selection))

@@ -353,6 +353,17 @@ def exam_one_click_finds_the_series_of_the_same_contrast(folder):
     assert "tilted" in person.ui.input2Selector.currentNode().GetName()
 
 
+def exam_the_result_takes_another_volumes_grid(folder):
+    person, _ = Person(), scans.small_head()
+    like = scans.small_head(axis=1, name="Coronal", ratio=2)
+    scene.move(like, 10, (0, 0, 1))
+    person.pick("likeSelector", like)
+    _reopen(folder)
+    like, result = slicer.util.getNode("Coronal"), person.run()
+    assert arrayFromVolume(result).shape == (32, 18, 28) and not person.ui.resolutionBox.enabled
+    np.testing.assert_allclose(scene.world_bounds(result), scene.world_bounds(like), atol=1e-3)
+
+
 def reload_and_test_passes(folder):
     Person()
     slicer.util.reloadScriptedModule("SuperResolution")

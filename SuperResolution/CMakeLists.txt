@@ -13,6 +13,7 @@ set(SCRIPTS
   SuperResolutionGui/height.py
   SuperResolutionGui/install.py
   SuperResolutionGui/interpreter.py
+  SuperResolutionGui/labels.py
   SuperResolutionGui/logic.py
   SuperResolutionGui/outline.py
   SuperResolutionGui/panel.py

@@ -138,5 +138,7 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
         yield _("The result takes the grid of {name}, without being aligned to it.").format(
             name=selection.like.GetName()
         )
+    if selection.labels is not None:
+        yield _("Apply also makes a copy of {name} on the result's grid.").format(name=selection.labels.GetName())
     if selection.output is not None and selection.output.GetImageData() is not None:
         yield _("{name} will be replaced.").format(name=selection.output.GetName())

@@ -19,6 +19,7 @@ from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 
 from . import differences, geometry, install, proposals, same_contrast, sequences, transfer
+from .labels import LABELS_OF_RESULT, Labels
 from .results import Record, put_overlay, put_volume
 from .selection import Selection
 from .task import AGAIN, Steps, Task
@@ -46,6 +47,7 @@ class Logic(ScriptedLoadableModuleLogic):
         A sequence node as input gives a new sequence, and the volume that shows it is returned.
         `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
         alignment. `guide` is a sharper scan of any contrast, and `like` a volume whose grid the result takes.
+        `labels` is a label map or segmentation to carry to that grid; `labels_of` gives its copy.
         Other `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
         Failures raise `SuperResolutionError` and leave the scene as it was.
         """
@@ -60,14 +62,19 @@ class Logic(ScriptedLoadableModuleLogic):
         mask: Any = None,
         guide: Any = None,
         like: Any = None,
+        labels: Any = None,
         **options: Any,
     ) -> Task:
         """Like `process`, but return at once with a task to watch, wait for or cancel."""
         volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
         if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
             volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
-        selection = Selection(volumes, roi, mask, output, all_frames, guide, like)
+        selection = Selection(volumes, roi, mask, output, all_frames, guide, like, labels)
         return self.start_apply(selection, selection.on_like(Request(**options)))
+
+    def labels_of(self, result: Any) -> Any:
+        """The label map or segmentation that was carried along with a result, or None."""
+        return result.GetNodeReference(LABELS_OF_RESULT)
 
     def series_to_merge(self, volume: Any) -> list[Any]:
         """The other loaded DICOM series of the volume's patient, study and contrast that overlap it."""
@@ -83,7 +90,9 @@ class Logic(ScriptedLoadableModuleLogic):
 
     def start_preview(self, selection: Selection, request: Request, centre_lps: np.ndarray) -> Task:
         """A block around a point under `selection.parent`. Each preview replaces the one before."""
-        selection = replace(selection, output=self._scratch_node(PREVIEW_ROLE, selection.needs), all_frames=False)
+        selection = replace(
+            selection, output=self._scratch_node(PREVIEW_ROLE, selection.needs), all_frames=False, labels=None
+        )
         block = proposals.preview_request(selection, request, centre_lps, self.uses_gpu(request))
         return self._start_enlarging(selection, block, _("Super Resolution preview"), PREVIEW_ROLE)
 
@@ -93,7 +102,7 @@ class Logic(ScriptedLoadableModuleLogic):
             raise SuperResolutionError(
                 _("the check tries one scan; merged series each report how well they agree instead")
             )
-        selection = replace(selection, all_frames=False, guide=None)
+        selection = replace(selection, all_frames=False, guide=None, labels=None)
         request = _by_spacing(request, selection)
         return self._start("check", selection, selection.plan(selection.within_roi(request)).request, _as_it_is)
 
@@ -145,13 +154,20 @@ class Logic(ScriptedLoadableModuleLogic):
         plan = selection.plan(request)
         plan.check_memory()
         timeline = sequences.Timeline(selection.first) if selection.frames else None
+        labels = None if selection.labels is None else Labels(selection)
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             difference, images = (yield from transfer.receive(reply["difference"])), []
             for description in (reply["volume"], *reply.get("frames", ())):
                 images.append((yield from transfer.receive(description)))
+            layers = []
+            for description in reply["labels"]:
+                layers.append((yield from transfer.receive(description)))
+            if labels:
+                reply["report"]["notes"] += labels.notes(reply["label_values"])
             record = Record(request, reply["report"], selection.first)
             node = put_volume(images[0], selection.parent, record, name, selection.output)
+            node.SetNodeReferenceID(LABELS_OF_RESULT, labels.put(layers, node).GetID() if labels else None)
             if timeline:
                 timeline.play([image.data for image in images], node)
             differences.remove_orphans()
@@ -160,7 +176,7 @@ class Logic(ScriptedLoadableModuleLogic):
                 self._mark_scratch(role, node)
             return node
 
-        return self._start("enlarge", selection, request, publish, plan.seconds(self.uses_gpu(request)))
+        return self._start("enlarge", selection, request, publish, plan.seconds(self.uses_gpu(request)), labels)
 
     def _start(
         self,
@@ -169,6 +185,7 @@ class Logic(ScriptedLoadableModuleLogic):
         request: Request,
         publish: Callable[[dict[str, Any]], Steps[T]],
         expected_seconds: float = 0,
+        labels: Labels | None = None,
         **arguments: Any,
     ) -> Task[T]:
         """Send the selection to the worker, and hand its reply to `publish` while its files are still there."""
@@ -178,6 +195,8 @@ class Logic(ScriptedLoadableModuleLogic):
                 progress(0.0, _("Handing over the voxels"))
                 folder = Path(name)
                 arguments.update((yield from transfer.send(selection, folder)), request=asdict(request))
+                if labels:
+                    arguments["labels"] = yield from labels.send(folder)
                 reply = yield from shared_worker().call(task, folder, arguments, part_of(progress, 0, 0.99))
                 progress(0.99, _("Loading the result"))
                 return (yield from publish(reply))

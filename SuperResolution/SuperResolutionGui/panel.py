@@ -294,7 +294,10 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         self._put_in_views(node)
         self.logic.remove_preview(unless_among=[node, *nodes_read(self.logic.getParameterNode())])
         seconds = self.task.seconds if self.task else 0
-        return _("Made {name} in {time}.").format(name=node.GetName(), time=wording.duration(seconds))
+        text = _("Made {name} in {time}.").format(name=node.GetName(), time=wording.duration(seconds))
+        if (labels := self.logic.labels_of(node)) is not None:
+            text += " " + _("Its labels are in {name}.").format(name=labels.GetName())
+        return text
 
     def _show_preview(self, node: Any) -> str:
         self._put_in_views(node)

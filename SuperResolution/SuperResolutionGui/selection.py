@@ -21,6 +21,7 @@ from .acquisition import Acquired, acquisition_of
 from .geometry import placed_grid, roi_points
 
 SCALAR_VOLUME = "vtkMRMLScalarVolumeNode"
+LABEL_MAP, SEGMENTATION = "vtkMRMLLabelMapVolumeNode", "vtkMRMLSegmentationNode"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Selection:
     """A sharper scan of any contrast."""
     like: Any = None
     """A volume whose grid the result takes."""
+    labels: Any = None
+    """A label map or segmentation, drawn on the first volume, to carry to the result's grid."""
 
     def __post_init__(self) -> None:
         if not self.volumes or any(volume is None for volume in self.volumes):
@@ -63,6 +66,9 @@ class Selection:
         if self.like is not None and self.like is self.output:
             message = _("the output would replace {name}, whose grid it takes; choose another output, or a new volume")
             raise SuperResolutionError(message.format(name=self.like.GetName()))
+        if self.labels is not None and not (self.labels.IsA(LABEL_MAP) or self.labels.IsA(SEGMENTATION)):
+            message = _("{name} is neither a label map nor a segmentation, so it cannot be carried along")
+            raise SuperResolutionError(message.format(name=self.labels.GetName()))
         if self.output is not None and self.output.GetClassName() != SCALAR_VOLUME:
             raise SuperResolutionError(_("the output has to be a scalar volume"))
         if self.output is not None and sequences.shown_by(self.output):
@@ -93,7 +99,7 @@ class Selection:
     @property
     def needs(self) -> tuple[Any, ...]:
         """The nodes without which a job cannot go on."""
-        others = (node for node in (self.like,) if node is not None)
+        others = (node for node in (self.like, self.labels) if node is not None)
         return (*self.scans, *others, *((self.frames and sequences.shown_by(self.first)) or ()))
 
     @property
@@ -138,7 +144,7 @@ class Selection:
         if self.guide is not None:  # whether it is finer than the scan depends on how its transform turns it
             acquired = self.acquisitions[-1]
             guide = self._stand_in(self.guide, acquired, placed_grid(acquired.grid, acquired.parent, self.parent)[0])
-        return plan_for(inputs, request, None if self.mask is None else inputs[0][0], guide)
+        return plan_for(inputs, request, None if self.mask is None else inputs[0][0], guide, self.labels is not None)
 
     def _stand_in(self, volume: Any, acquired: Acquired, grid: Grid) -> Volume:
         return Volume(np.broadcast_to(self.dtype.type(), grid.shape), grid, volume.GetName(), acquired.header)

@@ -21,8 +21,8 @@ SPACING_DECIMALS = 4
 
 INPUT_ROLES = tuple(f"Input{number}" for number in range(1, 7))
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
-GUIDE_ROLE, LIKE_ROLE = "Guide", "Like"
-EXAM_ROLES = (GUIDE_ROLE, LIKE_ROLE)
+GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE = "Guide", "Like", "Labels"
+EXAM_ROLES = (GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE)
 """Each, in lower case, is a field of `Selection`."""
 
 

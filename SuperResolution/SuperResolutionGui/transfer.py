@@ -14,15 +14,18 @@ from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.runtime.worker import voxel_files
-from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.grid import Box, Grid, as_box
 from SuperResolutionLib.volume.header import Header
+from SuperResolutionLib.volume.slices import nearest_sample
 
 from . import geometry
 from .acquisition import Acquired
-from .selection import Selection
+from .selection import SEGMENTATION, Selection
 from .task import AGAIN, Steps
 
 _CHUNK_BYTES = 4 * 2**20
+_LABEL_MARGIN = 3
+"""In voxels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ def _send_volume(volume: Any, acquired: Acquired, frame: Any, path: Path) -> Ste
 
 def _send_mask(mask: Any, frame: Any, path: Path) -> Steps[dict[str, Any]]:
     """Likewise a label map, or all segments of a segmentation."""
-    if mask.IsA("vtkMRMLSegmentationNode"):
+    if mask.IsA(SEGMENTATION):
         data, matrix = slicer.vtkOrientedImageData(), vtk.vtkMatrix4x4()
         if mask.GetSegmentation().GetNumberOfSegments() and mask.CreateBinaryLabelmapRepresentation():
             mask.GenerateMergedLabelmapForAllSegments(data)
@@ -79,6 +82,44 @@ def _send_mask(mask: Any, frame: Any, path: Path) -> Steps[dict[str, Any]]:
         raise SuperResolutionError(_("the mask {name} is empty; paint it, or choose none").format(name=mask.GetName()))
     image = Image(data, geometry.image_grid(data, matrix))
     return (yield from _send_as_shown(image, mask, frame, path, Header(), labels=True))
+
+
+def send_labels(image: Image, selection: Selection, path: Path) -> Steps[dict[str, Any]]:
+    """Likewise one layer of `selection.labels`, which may be cropped to what is painted."""
+    node, acquired, own = selection.labels, selection.acquisitions[0], geometry.own_grid(selection.first)
+    voxels = _voxels(image.data).reshape(image.grid.shape)
+    placed, near_enough = geometry.placed_grid(
+        image.grid, node.GetParentTransformNode(), selection.first.GetParentTransformNode()
+    )
+    if near_enough and (box := _box_of(placed, own)):
+        # On the input's own voxels, the labels go wherever its slices were acquired.
+        whole = np.zeros(own.shape, voxels.dtype)
+        whole[box] = voxels
+        grid = acquired.grid
+        if acquired.positions is not None:
+            # Slices of double thickness meet in the middle of a voxel. Giving it to either would shift every label.
+            grid = grid.with_spacing(grid.spacing / (2, 1, 1))
+            whole = whole[nearest_sample(acquired.positions, np.arange(grid.shape[0]) / 2 - 0.25)]
+        yield from _write_voxels(whole.ravel(), path)
+        return voxel_files.describe(path, grid, whole.dtype, node.GetName())
+    if acquired.is_shown_wrongly:
+        message = _("the views misplace the input's slices, so {name} can follow them only on the input's own voxels")
+        raise SuperResolutionError(message.format(name=node.GetName()))
+    if node.IsA(SEGMENTATION):  # a boundary at the edge of the crop would not be smoothed
+        voxels, data = np.pad(voxels, _LABEL_MARGIN), vtk.vtkImageData()
+        data.SetDimensions(voxels.shape[::-1])
+        data.GetPointData().SetScalars(numpy_support.numpy_to_vtk(voxels.ravel()))
+        start = np.full(3, -_LABEL_MARGIN)
+        image = Image(data, image.grid.cropped(as_box(start, start + voxels.shape)))
+    return (yield from _send_as_shown(image, node, selection.parent, path, Header(), labels=True))
+
+
+def _box_of(part: Grid, whole: Grid) -> Box | None:
+    """The voxels of `whole` that are those of `part`, if there are such."""
+    box = whole.box_around(part.corners_lps())
+    if box is None or (found := whole.cropped(box)).shape != part.shape:
+        return None
+    return box if np.abs(found.corners_lps() - part.corners_lps()).max() < 0.02 * whole.spacing.min() else None
 
 
 def receive(description: dict[str, Any]) -> Steps[Image]:
@@ -117,11 +158,15 @@ def _send_as_shown(
 
 def _write(data: Any, path: Path) -> Steps[np.dtype]:
     voxels = _voxels(data)  # the array outlives whatever happens to the node meanwhile
+    yield from _write_voxels(voxels, path)
+    return voxels.dtype
+
+
+def _write_voxels(voxels: np.ndarray, path: Path) -> Steps[None]:
     with path.open("wb") as file:
         for chunk in _chunks(voxels):
             file.write(chunk.data)
             yield AGAIN
-    return voxels.dtype
 
 
 def _unwarping(voxels: np.ndarray, source: Grid, target: Grid, target_to_source_ras: Any, labels: bool) -> Any:

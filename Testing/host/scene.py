@@ -3,6 +3,7 @@
 import numpy as np
 import slicer
 import vtk
+from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 
 def volume_names():
@@ -87,3 +88,40 @@ def add_unfilled_volume(shape, spacing_ijk, name="Large"):
     node.SetSpacing(spacing_ijk)
     node.SetAndObserveImageData(image)
     return node
+
+
+def add_segmentation(volume, masks, name="Drawn"):
+    """On the volume's voxels and under its transform. `masks` are by segment name, and each gets its own colour."""
+    node = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLSegmentationNode", name)
+    node.CreateDefaultDisplayNodes()
+    matrix = vtk.vtkMatrix4x4()
+    volume.GetIJKToRASMatrix(matrix)
+    for number, (segment_name, mask) in enumerate(masks.items()):
+        data = slicer.vtkOrientedImageData()
+        data.SetImageToWorldMatrix(matrix)
+        if mask.any():  # cropped, as the Segment Editor leaves it
+            low, high = np.argwhere(mask).min(axis=0), np.argwhere(mask).max(axis=0)
+            data.SetExtent(np.column_stack([low, high])[::-1].ravel().tolist())
+            cropped = mask[tuple(map(slice, low, high + 1))].astype(np.uint8)
+            data.GetPointData().SetScalars(numpy_to_vtk(cropped.ravel(), deep=True))
+        segment = slicer.vtkSegment()
+        segment.SetName(segment_name)
+        segment.SetColor(0.2 * number, 0.4, 1)
+        segment.AddRepresentation("Binary labelmap", data)
+        node.GetSegmentation().AddSegment(segment, f"id{number}")
+    node.SetAndObserveTransformNodeID(volume.GetTransformNodeID())
+    return node
+
+
+def segments(node):
+    """By name: each segment's colour, and the places of its voxels in RAS, before the node's transform."""
+    found, matrix = {}, vtk.vtkMatrix4x4()
+    for segment in map(node.GetSegmentation().GetSegment, node.GetSegmentation().GetSegmentIDs()):
+        data, ijk = segment.GetRepresentation("Binary labelmap"), np.zeros((0, 3))
+        if not data.IsEmpty():
+            voxels = vtk_to_numpy(data.GetPointData().GetScalars()).reshape(data.GetDimensions()[::-1])
+            ijk = np.argwhere(voxels == segment.GetLabelValue())[:, ::-1] + data.GetExtent()[::2]
+        data.GetImageToWorldMatrix(matrix)
+        to_ras = slicer.util.arrayFromVTKMatrix(matrix)
+        found[segment.GetName()] = segment.GetColor(), ijk @ to_ras[:3, :3].T + to_ras[:3, 3]
+    return found

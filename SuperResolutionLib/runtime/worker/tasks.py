@@ -30,14 +30,24 @@ def enlarge(
     mask: Json | None = None,
     frames: Sequence[Json] = (),
     guide: Json | None = None,
+    labels: Sequence[Json] = (),
 ) -> Json:
-    """`frames` are the first input's further frames, if it is a sequence."""
+    """`frames` are the first input's further frames, if it is a sequence. `labels` are the layers of one node."""
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
     mask_volume = open_volume(mask) if mask else None
     guide_volume = open_volume(guide) if guide else None
-    plan = plan_for(volumes, Request(**request), mask_volume, guide_volume)
-    result = pipeline.run(plan, volumes, progress=progress, mask=mask_volume, guide=guide_volume, keep_difference=True)
+    plan = plan_for(volumes, Request(**request), mask_volume, guide_volume, with_labels=bool(labels))
+    layers = list(map(open_volume, labels))
+    # One layer may miss a region. If all do, the driver refuses them.
+    within = [layer for layer in layers if layer.grid.box_around(plan.grid.corners_lps())] or layers
+    result = pipeline.run(
+        plan, volumes, progress=progress, mask=mask_volume, guide=guide_volume, labels=within, keep_difference=True
+    )
+    made = {id(layer): volume for layer, volume in zip(within, result.labels, strict=True)}
+    carried = [
+        made.get(id(layer)) or Volume(np.zeros(plan.grid.shape, layer.voxels.dtype), plan.grid) for layer in layers
+    ]
     missed = result.difference or _relabelled(volumes[0][0], result.volume)
     difference = np.abs(missed.voxels, out=missed.voxels)
     first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))
@@ -46,6 +56,8 @@ def enlarge(
         "frames": further,
         "difference": save_volume(missed, folder / "difference.raw"),
         "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
+        "labels": [save_volume(layer, folder / f"carried-{n}.raw") for n, layer in enumerate(carried)],
+        "label_values": [np.unique(layer.voxels).tolist() for layer in carried],
         "report": result.to_json(),
     }
 

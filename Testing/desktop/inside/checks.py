@@ -364,6 +364,27 @@ def exam_the_result_takes_another_volumes_grid(folder):
     np.testing.assert_allclose(scene.world_bounds(result), scene.world_bounds(like), atol=1e-3)
 
 
+def exam_a_segmentation_is_carried_with_its_names_and_colours(folder):
+    person, head = Person(), scans.small_head()
+    scene.move(head, 20, (0, 0, 300))
+    masks = np.zeros((2, *arrayFromVolume(head).shape), bool)
+    masks[0, 2:5, 8:20, 6:16] = masks[1, 3:6, 14:24, 10:20] = True
+    drawn = scene.add_segmentation(head, {"Tumour": masks[0], "Oedema": masks[1]})
+    before = scene.segments(drawn)
+    person.pick("labelsSelector", drawn)
+    person.run()
+    _reopen(folder)
+    result = slicer.util.getNode("Head sharp")
+    carried = person.panel.logic.labels_of(result)
+    assert person.ui.labelsSelector.currentNode().GetName() == "Drawn" and "torch" not in sys.modules
+    assert carried.GetParentTransformNode() is result.GetParentTransformNode()
+    after = scene.segments(carried)
+    for name, (colour, places) in before.items():
+        np.testing.assert_allclose(after[name][0], colour)
+        np.testing.assert_allclose(len(after[name][1]), 4 * len(places), rtol=0.03)
+        np.testing.assert_allclose(after[name][1].mean(0), places.mean(0), atol=0.3)
+
+
 def reload_and_test_passes(folder):
     Person()
     slicer.util.reloadScriptedModule("SuperResolution")

@@ -11,10 +11,10 @@ from scipy import ndimage
 
 from ..errors import SuperResolutionError
 from ..runtime.progress import Progress, silent
-from ..volume.grid import ANISOTROPY, Grid, whole_box, widened
+from ..volume.grid import ANISOTROPY, Grid, widened
 from ..volume.labels import MAX_LABELS, is_whole
 from ..volume.resample import resample
-from ..volume.slices import AcquiredSlices, nearest_sample
+from ..volume.slices import AcquiredSlices
 from ..volume.volume import Volume
 from ..volume.warp import depth_within, voxel_extent, warp
 
@@ -29,7 +29,8 @@ _BALANCING_STEPS = 40
 
 def resample_labels(volume: Volume, target: Grid, progress: Progress = silent) -> tuple[Volume, list[str]]:
     """The map on `target`, and notes. Where it does not reach there is 0."""
-    values, ranks, grid = _ranked(volume, target)
+    values, ranks, grid, positions = _ranked(volume, target)
+    faces = np.concatenate([[-0.5], (positions[1:] + positions[:-1]) / 2, [grid.shape[0] - 0.5]])
     pixel = float(grid.spacing.min())
     # For each voxel, the two labels that it lies deepest in, and how deep in mm.
     leaders = np.zeros((2, *target.shape), np.uint16)
@@ -38,13 +39,19 @@ def resample_labels(volume: Volume, target: Grid, progress: Progress = silent) -
     margin = _REACH * grid.spacing.max() / grid.spacing + 1
     for rank, bounds in enumerate(ndimage.find_objects(ranks + 1)):
         progress(rank / len(values), "Resampling labels")
-        near = widened(bounds, margin, grid.shape)
-        part, inside = grid.cropped(near), ranks[near] == rank
+        near = widened(bounds, margin, ranks.shape)
+        ends = faces[near[0].start : near[0].stop + 1].clip(-0.5, grid.shape[0] - 0.5)
+        planes = np.arange(int(ends[0] + 0.5), int(np.ceil(ends[-1] + 0.5)))
+        part, inside = grid.cropped((slice(int(planes[0]), int(planes[-1]) + 1), *near[1:])), ranks[near] == rank
         if (box := target.box_around(part.corners_lps())) is None:
             continue
-        share = (depth_within(part, target, voxel_extent(part, target))[inside] + 0.5).clip(0, 1)
-        wanted[rank] = share.sum(dtype=float) * abs(np.linalg.det(part.index_map_to(target)))
-        depth = _depth_on(target.cropped(box), inside, part)
+        share, mixing = (depth_within(part, target, voxel_extent(part, target)) + 0.5).clip(0, 1), None
+        if isinstance(volume.voxels, AcquiredSlices):
+            # A plane may lie partly in each of two slices. Giving it whole to either would shift every label.
+            share = np.tensordot(np.diff((ends[:, None] - planes + 0.5).clip(0, 1), axis=0), share, 1)
+            mixing = np.stack([np.interp(planes, positions[near[0]], row) for row in np.eye(len(inside))], axis=1)
+        wanted[rank] = share[inside].sum(dtype=float) * abs(np.linalg.det(part.index_map_to(target)))
+        depth = _depth_on(target.cropped(box), inside, part, mixing)
         (first, second), (deepest, next_deepest) = leaders[:, *box], depths[:, *box]
         np.copyto(second, np.uint16(rank), where=depth > next_deepest)
         np.copyto(second, first, where=depth > deepest)
@@ -66,27 +73,30 @@ def resample_labels(volume: Volume, target: Grid, progress: Progress = silent) -
     return Volume(voxels, target, volume.name), [note] * bool(len(lost))
 
 
-def _ranked(volume: Volume, target: Grid) -> tuple[np.ndarray, np.ndarray, Grid]:
-    """Of the part around the target: its labels in rising order, each voxel's place among them, and its grid."""
+def _ranked(volume: Volume, target: Grid) -> tuple[np.ndarray, np.ndarray, Grid, np.ndarray]:
+    """Of the part around the target: its labels in rising order, each voxel's place among them, its grid, and
+    the k index there of each slice as it was acquired.
+    """
     grid = volume.grid
     if (box := grid.box_around(target.corners_lps(), 2 * _REACH * grid.spacing.max() / grid.spacing)) is None:
         raise SuperResolutionError(f"the label map {volume.name} lies outside the output; give one drawn on the input")
     if isinstance(volume.voxels, AcquiredSlices):
-        nearest = nearest_sample(volume.voxels.positions, np.arange(grid.shape[0]))
-        voxels = np.asarray(volume.acquired[whole_box(volume.acquired.shape)])[nearest][box]
+        positions, box = volume.voxels.positions, (slice(0, grid.shape[0]), *box[1:])
+        voxels = np.asarray(volume.acquired[slice(0, len(positions)), *box[1:]])
     else:
         voxels = np.asarray(volume.voxels[box])
+        positions = np.arange(len(voxels))
     values = np.unique(voxels)
     if not is_whole(values) or len(values) > MAX_LABELS:
         raise SuperResolutionError(
             f"{volume.name} is no label map: that holds only whole numbers, and at most {MAX_LABELS} different ones"
         )
     native = values.astype(values.dtype.newbyteorder("="))
-    return native, np.searchsorted(values, voxels).astype(np.uint16), grid.cropped(box)
+    return native, np.searchsorted(values, voxels).astype(np.uint16), grid.cropped(box), positions
 
 
-def _depth_on(target: Grid, inside: np.ndarray, grid: Grid) -> np.ndarray:
-    """The signed distance in mm, positive inside, of a mask on `grid`."""
+def _depth_on(target: Grid, inside: np.ndarray, grid: Grid, mixing: np.ndarray | None) -> np.ndarray:
+    """The signed distance in mm, positive inside, of a mask on `grid`, or on slices that `mixing` brings onto it."""
     spacing, axis = np.sort(grid.spacing), grid.thick_axis
     reach = _REACH * spacing[2]
     sigmas = _ROUNDING * (voxel_extent(target, grid) <= 1 / ANISOTROPY + 1e-6)
@@ -102,6 +112,8 @@ def _depth_on(target: Grid, inside: np.ndarray, grid: Grid) -> np.ndarray:
         sigmas = sigmas.max() * (np.arange(3) != axis)
     else:
         depth = _signed_distance(inside, grid.spacing, reach)
+    if mixing is not None:
+        depth = np.tensordot(mixing.astype(np.float32), depth, 1)
     depth = ndimage.gaussian_filter(depth, sigmas)
     return resample(depth, grid, target, order=1) if grid.is_parallel_to(target) else warp(depth, grid, target, order=1)
 

@@ -13,6 +13,7 @@ from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.labels import looks_like_labels
+from SuperResolutionLib.volume.slices import AcquiredSlices
 from SuperResolutionLib.volume.volume import Volume
 
 FINE = Grid.axis_aligned((40, 48, 48))
@@ -84,3 +85,15 @@ def test_no_real_scan_is_taken_for_labels(shared):
 def test_label_maps_are_not_merged():
     with pytest.raises(SuperResolutionError, match="--labels"):
         pipeline.enlarge([thick_slice_scan(make_phantom(FINE.shape)), parcels(THICK)], Request())
+
+
+@pytest.mark.parametrize("rounding", [-1e-9, 1e-9])
+def test_labels_on_uneven_slices_keep_their_place_and_volume(rounding):
+    """Slices 3 and then 6 mm apart, so that the thick ones meet in the middle of the even grid's voxels."""
+    even, positions = Grid.axis_aligned((17, 48, 48), (3, 1, 1)), np.array([0, 1, 2, 4, 6, 8, 10, 12, 14, 16])
+    fine, centre = even.with_spacing((1, 1, 1)), even.to_lps([8, 24, 24])
+    ball = (np.linalg.norm(points(even) - centre, axis=-1) < 14).astype("u1")[positions]
+    result = resample_labels(Volume(AcquiredSlices(ball, positions + rounding, 17), even), fine)[0].voxels
+    assert points(fine)[result == 1].mean(axis=0) == pytest.approx(centre, abs=0.2)
+    assert result.sum() == pytest.approx(6 * ball.sum(), rel=0.02)
+    assert len(np.unique(result.sum(axis=(1, 2)))) > 10

@@ -29,6 +29,8 @@ _HELD_BACK = 6
 _WORTHWHILE, _WORTHWHILE_LOOSE = 0.95, 0.7
 """Of the mismatch at the held-back points, below which a fit is kept. With only two directions, slices can slide
 against each other in ways that lower it and distort the anatomy, so there poses must earn much more."""
+_LEAST_MOTION = 0.1
+"""In slice spacings. Smaller poses or fields only fit the aliasing of a still patient, and they slow the solver."""
 _POSE_SCHEDULE = ((1.0, 5), (0.5, 4), (0.25, 3), (0.0, 3))
 _FIELD_SCHEDULE = ((0.3, 3), (0.0, 4))
 """Further blur within the slices, as a standard deviation in slice spacings, and the steps taken with it."""
@@ -62,10 +64,18 @@ def find_displacements(scans: Sequence[Scan], region: Region, tick: Callable[[],
         if start is None and not any(each.poses.any() for each in best):
             break
         found = fit.improved(start or best, kind)
+        if max(_size(each, kind, region) for each in found) < _LEAST_MOTION * max(s.slice_spacing for s in scans):
+            continue
         is_loose = kind == "poses" and not fit.has_three_directions
         if (mismatch := fit.mismatch(found)) < (_WORTHWHILE_LOOSE if is_loose else _WORTHWHILE) * least:
             best, least = found, mismatch
     return [each if each.reach else None for each in best]
+
+
+def _size(moved: Displacement, kind: str, region: Region) -> float:
+    """About how far the poses or the field take a typical point, in mm."""
+    degrees, shift = moved.slice_motion
+    return moved.deformation_mm if kind == "field" else float(np.hypot(np.radians(degrees) * region.radius, shift))
 
 
 def _refined(fit: _Fit, moved: list[Displacement]) -> list[Displacement | None]:

@@ -9,14 +9,18 @@ import torch
 from scipy import ndimage
 
 from SuperResolutionLib import io, pipeline
-from SuperResolutionLib.calibration import alignment
+from SuperResolutionLib.calibration import alignment, motion
 from SuperResolutionLib.calibration.calibrate import calibrate
 from SuperResolutionLib.cli.main import main
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.physics.scattered import ScatteredOperator
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.volume import lattice
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 TURNS = {"axial": (0, 0, 0), "coronal": (90, 0, 0), "sagittal": (0, 90, 0)}
 INNER = np.s_[6:-6, 6:-6, 6:-6]
@@ -118,3 +122,22 @@ def test_saved_poses_take_the_result_to_what_each_slice_saw(scanner, restless, t
     by_series = miss(lambda k: sitk.ReadTransform(folder / "input2.tfm"))
     assert miss(lambda k: sitk.ReadTransform(folder / f"input2_slice{k:03}.tfm")) < 0.7 * by_series
     assert by_series < 0.7 * miss(lambda k: sitk.Transform())
+
+
+def test_aliasing_is_not_taken_for_slices_that_moved(scanner, monkeypatch):
+    head, volumes = make_phantom((128,) * 3, spacing=1.5), []
+    for axis, thick in enumerate(np.eye(3, dtype=bool)):
+        grid = Grid.axis_aligned(np.where(thick, 30, 128), np.where(thick, 4, 1.72))
+        grid = grid.moved(scanner.rigid(shift=head.grid.corners_lps().mean(0) - grid.corners_lps().mean(0)))
+        fine = grid.with_spacing(np.where(thick, 1, 1.72))
+        seen = fine.moved(scanner.rigid((axis, -axis, 2 * axis), (1, -axis, 0))).index_map_to(head.grid)
+        anatomy = ndimage.affine_transform(head.voxels, seen, output_shape=fine.shape, order=1)
+        volumes.append(Volume(Acquisition.named(grid, "gaussian").forward(anatomy, fine), grid))
+
+    def displaced():
+        plan = plan_for([[each] for each in volumes], Request())
+        return any(scan.displacement for scan in calibrate(volumes, plan, (), silent).scans)
+
+    assert not displaced()
+    monkeypatch.setattr(motion, "_LEAST_MOTION", 0)
+    assert displaced()

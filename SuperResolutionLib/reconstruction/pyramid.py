@@ -51,7 +51,7 @@ def solve_tile(
         np.linalg.norm(scan.grid.index_map_to(whole)[:3, :3], axis=0) * scan.acquisition.widest_gaps for scan in scans
     ]
     tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
-    near = {n: part for n, scan in enumerate(scans) if (part := _around(scan, tiles[-1])) is not None}
+    near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tiles[-1])) is not None}
     fineness = max(float(np.min(ratios)), 1.0)
     settings = Settings.for_fineness(fineness)
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
@@ -106,7 +106,7 @@ def _tiles(whole: Grid, box: Box, coarse_levels: int) -> list[Grid]:
     return tiles
 
 
-def _around(scan: Scan, tile: Grid) -> Scan | None:
+def part_near(scan: Scan, tile: Grid) -> Scan | None:
     """The samples in and just beyond a tile, read once for all levels. A tensor keeps numpy's threads asleep."""
     if scan.grid.box_around(tile.corners_lps()) is None:
         return None

@@ -1,9 +1,10 @@
 """Merging three stacks against enlarging one, and how time and memory grow with the size.
 
-    python benchmarks/fusion.py [--head 160] [--pixels 96,144,216] [--full]
+    python benchmarks/fusion.py [--head 160] [--pixels 96,144,216] [--full] [--moving]
 
 The second and third stacks are moved by some degrees and millimetres, and no profile is told, so alignment is included.
-The growth series has 30 slices of 4 mm in each stack; --full extends it to 512 x 512 pixels, which takes many minutes.
+The growth series has 30 slices of 4 mm in each stack; --full extends it to 512 x 512 pixels, which takes minutes.
+The output is isotropic, so it grows with the cube of the pixels. With --moving, each slice has a pose of its own.
 Every run has a process of its own, so that its peak memory is its own. Needs Linux or macOS.
 """
 
@@ -22,31 +23,54 @@ from SuperResolutionLib import pipeline
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.grid import Grid, as_box
 from SuperResolutionLib.volume.volume import Volume
 
 SLICE_MM = 4.0
 MOTIONS = (((0, 0, 0), (0, 0, 0)), ((2, -1, 2), (1.5, -2, 1)), ((-1, 3, 1), (-2, 1, 2)))
 """For each stack: a rotation vector in degrees and a shift in mm."""
+DRIFT = 1.0
+"""Of moving slices, in degrees and mm along each axis: the standard deviation."""
 
 
 def sampled(head, grid):
     return ndimage.affine_transform(head.voxels, grid.index_map_to(head.grid), output_shape=grid.shape, order=1)
 
 
-def simulate(head, pixels, pixel_mm, slices):
+def rigid(centre, degrees, shift):
+    motion = np.eye(4)
+    motion[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+    motion[:3, 3] = centre + shift - motion[:3, :3] @ centre
+    return motion
+
+
+def scanned(head, grid, motion):
+    fine = grid.with_spacing(np.where(grid.spacing == grid.spacing.max(), 1.0, grid.spacing))
+    margin = SLICE_MM * (np.array(grid.shape) == 1)  # a single slice sees beyond its own extent
+    fine = fine.cropped(as_box(-margin, fine.shape + margin))
+    return Acquisition.named(grid, "gaussian").forward(sampled(head, fine.moved(motion)), fine)
+
+
+def drifting_poses(count, seed):
+    """[slice, 6]: even slices and then odd ones, of a head that keeps moving."""
+    path = ndimage.gaussian_filter1d(np.random.default_rng(seed).normal(size=(count, 6)), 1.5, axis=0)
+    return (DRIFT * (path - path.mean(0)) / path.std(0))[np.argsort(np.r_[0:count:2, 1:count:2])]
+
+
+def simulate(head, pixels, pixel_mm, slices, moving=False):
     """An axial, a coronal and a sagittal stack about the head's centre."""
     stacks, centre = [], head.grid.corners_lps().mean(axis=0)
     for axis, (degrees, shift) in enumerate(MOTIONS):
         thick = np.arange(3) == axis
         grid = Grid.axis_aligned(np.where(thick, slices, pixels), np.where(thick, SLICE_MM, pixel_mm))
-        place, motion = np.eye(4), np.eye(4)
-        place[:3, 3] = centre - grid.corners_lps().mean(axis=0)
-        motion[:3, :3] = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
-        motion[:3, 3] = centre + shift - motion[:3, :3] @ centre
-        grid = grid.moved(place)
-        fine = grid.with_spacing(np.where(thick, 1.0, pixel_mm))
-        voxels = Acquisition.named(grid, "gaussian").forward(sampled(head, fine.moved(motion)), fine)
+        grid = grid.moved(rigid(centre, (0, 0, 0), centre - grid.corners_lps().mean(axis=0)))
+        motion = rigid(centre, degrees, shift)
+        if moving:
+            parts = (grid.cropped(as_box(k * thick, np.where(thick, k + 1, pixels))) for k in range(slices))
+            poses = (rigid(centre, pose[:3], pose[3:]) @ motion for pose in drifting_poses(slices, axis))
+            voxels = np.concatenate([scanned(head, *each) for each in zip(parts, poses, strict=True)], axis)
+        else:
+            voxels = scanned(head, grid, motion)
         stacks.append(Volume(voxels, grid, f"stack {axis + 1}"))
     return stacks
 
@@ -68,6 +92,7 @@ def main():
     parser.add_argument("--head", type=int, default=160, help="the 1 mm head's edge in mm; 0 skips it")
     parser.add_argument("--pixels", default="96,144,216", help="along a slice's edge, for the growth series")
     parser.add_argument("--full", action="store_true")
+    parser.add_argument("--moving", action="store_true")
     arguments = parser.parse_args()
 
     if arguments.head:
@@ -84,7 +109,7 @@ def main():
     head = make_phantom((128,) * 3, spacing=1.5)
     print(f"{'three stacks of':>16}{'M voxels':>10}{'seconds':>9}{'s a M voxels':>14}{'peak GiB':>10}")
     for pixels in [*map(int, filter(None, arguments.pixels.split(","))), *([512] if arguments.full else [])]:
-        volume, seconds, peak = run(simulate(head, pixels, 220 / pixels, 30))
+        volume, seconds, peak = run(simulate(head, pixels, 220 / pixels, 30, arguments.moving))
         millions = volume.grid.voxel_count / 1e6
         size = f"{pixels} x {pixels} x 30"
         print(f"{size:>16}{millions:10.1f}{seconds:9.1f}{seconds / millions:14.1f}{peak / 2**30:10.2f}", flush=True)

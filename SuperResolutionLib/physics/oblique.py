@@ -5,6 +5,8 @@ the slice direction into straight columns. A column meets a slice at a height th
 along z for each y, then applying the slice profile at another height for each x, gives the value there. The slices
 are resampled once, within their own planes, at the points where the columns meet them.
 
+Thick slices see no fine detail along z, so the volume is first reduced to the few planes that hold all they see.
+
 Unlike trilinear sampling this adds no blur, needs no scatter for its adjoint, and runs on every device.
 """
 
@@ -17,6 +19,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from ..runtime.products import linear
 from ..volume.grid import Box, Grid, whole_box
 from ..volume.matrices import spline_matrix
 from .operator import PHASES, Operator, as_tensor, matrix_rows, share_inside
@@ -25,6 +28,10 @@ from .scan import Scan
 
 _SLICE_ORDER = 5
 _SLICE_CONTEXT = 8
+_PLANES_PER_WIDTH = 3.0
+"""Of the slice profile. A Gaussian passes 0.03% of the finest pattern that so many planes hold."""
+_LEAST_PITCH = 1.25
+"""In voxels, from plane to plane. A smaller reduction costs more than it saves."""
 
 
 class ObliqueOperator(Operator):
@@ -42,7 +49,16 @@ class ObliqueOperator(Operator):
         depth = tile.shape[z]
         rise = across[z]  # along z, from one slice to the next
         slope = across / rise
-        heights = np.arange(depth) - depth // 2
+        chosen = scan.acquisition.samples_within(tile)[thick]
+        slices, fills = scan.acquisition.positions(thick)[chosen], scan.acquisition.fills(thick)[chosen]
+
+        # Detail within a tilted slice also varies along z, in proportion to the tilt.
+        tilt = np.abs(to_scan[thick, [y, x]] / to_scan[thick, z]).sum()
+        count = int(np.ceil(depth * (_PLANES_PER_WIDTH / (abs(rise) * fills.min()) + tilt)))
+        count = count if count * _LEAST_PITCH <= depth else depth
+        pitch = depth / count
+        heights = (np.arange(count) + 0.5) * pitch - 0.5 - depth // 2
+        self._reduce = as_tensor(_from_planes(count, pitch).T / pitch, device) if count < depth else None
 
         self._slides: list[Tensor | None] = []
         columns, steps = [], []
@@ -67,23 +83,23 @@ class ObliqueOperator(Operator):
         lift_x = depth // 2 - rise * (
             to_scan[thick, [z, y, 3]] @ [depth // 2, columns[0].mean(), 1] + to_scan[thick, x] * columns[1]
         )
-        chosen = scan.acquisition.samples_within(tile)[thick]
-        slices, fills = scan.acquisition.positions(thick)[chosen], scan.acquisition.fills(thick)[chosen]
-        reach = round(np.abs(lift_y).max())
-        levels = np.arange(-reach, depth + reach)
+        reach = round(np.abs(lift_y).max() / pitch)
+        levels = np.arange(-reach, count + reach)  # in planes
         centres = rise * slices + lift_x[:, None]
         level = np.abs(lift_y).max() < 1 / PHASES
-        self._lift = (
-            None if level else matrix_rows(lambda at: spline_matrix(at, depth), levels + lift_y[:, None], device)
-        )
+        lifted = levels + lift_y[:, None] / pitch
+        self._lift = None if level else matrix_rows(lambda at: spline_matrix(at, count), lifted, device)
+        to_voxels = as_tensor(_from_planes(len(levels), pitch), device)
+        stretch = len(to_voxels) / (len(levels) * pitch)
         self._profile = torch.empty(*centres.shape, len(levels), device=device)
         for fill in np.unique(fills):
             profile, alike = replace(scan.slice_profile, fill=fill), np.flatnonzero(fills == fill).tolist()
-            self._profile[:, alike] = _blur(centres[:, alike] + reach, len(levels), abs(rise), profile, device)
-        between = np.interp((levels - lift_x[:, None]) / rise, slices, np.arange(len(slices)))
+            at = (centres[:, alike] + 0.5 + reach * pitch) * stretch - 0.5
+            self._profile[:, alike] = _blur(at, len(to_voxels), abs(rise) * stretch, profile, device) @ to_voxels
+        between = np.interp(((levels + 0.5) * pitch - 0.5 - lift_x[:, None]) / rise, slices, np.arange(len(slices)))
         self._between = matrix_rows(lambda at: spline_matrix(at, len(slices), order=1), between, device).transpose(1, 2)
-        self._column_area = steps[0] * steps[1]
-        self.voxels_per_sample = float(self._column_area * abs(rise))
+        self._voxels_per_level = steps[0] * steps[1] * pitch
+        self.voxels_per_sample = float(steps[0] * steps[1] * abs(rise))
 
         height = centres[:, None] + lift_y[:, None] - depth // 2
         self._positions = np.empty((*height.shape, 3), np.float32)
@@ -95,10 +111,11 @@ class ObliqueOperator(Operator):
         inside *= self._is_within(whole_box(tile.shape))
         samples, weights = _slice_values(scan, chosen, self._positions, to_scan, inside > 0)
         self.samples, self.weights = as_tensor(samples, device), as_tensor(weights * inside, device)
+        self._pull: Tensor | None = None
 
     def forward(self, volume: Tensor) -> Tensor:
         slide_y, slide_x = self._slides
-        values = volume.permute(self._order).contiguous()
+        values = _batchable(_along_first(self._reduce, volume.permute(self._order)))
         if slide_y is not None:
             values = slide_y @ values
         if slide_x is not None:
@@ -112,7 +129,12 @@ class ObliqueOperator(Operator):
         return self._back(samples @ self._profile)
 
     def interpolate(self, samples: Tensor) -> Tensor:
-        return self._back((self._column_area * samples) @ self._between)
+        return self._back((self._voxels_per_level * samples) @ self._between)
+
+    def response(self, variance: Tensor) -> Tensor:
+        if self._pull is None:
+            self._pull = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample)).abs_().contiguous()
+        return self.forward(self._pull * variance).abs_()
 
     def within(self, box: Box) -> Tensor:
         return as_tensor(self._is_within(box), self.samples.device)
@@ -131,7 +153,22 @@ class ObliqueOperator(Operator):
             values = values @ slide_x
         if slide_y is not None:
             values = slide_y.transpose(1, 2) @ values
+        values = _along_first(None if self._reduce is None else self._reduce.T, values)
         return values.permute(tuple(np.argsort(self._order)))
+
+
+def _along_first(matrix: Tensor | None, values: Tensor) -> Tensor:
+    if matrix is None:
+        return values
+    if values.stride(1) < values.stride(2):  # keep the order in memory, which spares a transposition
+        return _along_first(matrix, values.transpose(1, 2)).transpose(1, 2)
+    return linear(matrix, values.movedim(0, -1).contiguous().flatten(0, 1)).view(-1, *values.shape[1:])
+
+
+def _from_planes(count: int, pitch: float) -> np.ndarray:
+    """[voxel, plane]: interpolation from planes that are `pitch` voxels apart to the voxels of the same extent."""
+    size = round(count * pitch)
+    return spline_matrix((np.arange(size) + 0.5) * count / size - 0.5, count)
 
 
 def _batchable(values: Tensor) -> Tensor:

@@ -1,60 +1,95 @@
-"""The operator of a scan whose slices moved or were deformed: each sample is a few look-ups across its slice."""
+"""The operator of a scan whose slices moved or were deformed: each sample is a few look-ups across its slice.
+
+Look-ups are slow and matrix products are fast. So where the slices lie nearly square to an axis of the tile, most of
+their profile is applied along that axis by a matrix, and two look-ups add the rest and the slice's own tilt.
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
+from scipy import fft
 from torch import Tensor
 from torch.nn import functional
 
+from ..runtime.products import along_all_axes
 from ..volume.grid import Box, Grid, whole_box
 from .operator import Operator, as_tensor
-from .profile import profile_matrix
+from .profile import FWHM_PER_SIGMA, profile_matrix
 from .scan import Scan
 
 _TAPS_PER_WIDTH = 3.0
 _LEAST_WEIGHT = 0.012
-_SHARPENING = 1 / 12
-"""Linear look-ups blur by a variance of 1/6 of a voxel squared. This much of the second difference undoes that."""
+_LOOK_UP_VARIANCE = 1 / 6
+"""Of the blur of a linear look-up along each axis, in voxels squared."""
+_MOST_DRIFT = 0.4
+"""In voxels: how far the slices' normals may leave the tile's axis over one standard deviation of their profile."""
+_LEAST_WIDTH = 1.5
+"""Of a profile, in voxels. A narrower one takes few look-ups as it is."""
+_DECONVOLUTION_FLOOR = 0.003
 _BORDER, _BILINEAR = 1, 0
 
 
+@dataclass(frozen=True)
+class _Taps:
+    """A slice profile, as one [size, size] matrix for each axis of the tile and then look-ups."""
+
+    matrices: list[np.ndarray]
+    offsets: np.ndarray
+    """[tap, 3]: factors on each component of the step from one slice to the next."""
+    weights: np.ndarray
+
+
 class ScatteredOperator(Operator):
+    """Samples with no weight, such as those beyond the tile, are predicted as 0."""
+
     def __init__(self, scan: Scan, tile: Grid, device: torch.device) -> None:
         part = scan.cropped(scan.samples_near(tile))
         self.samples, self._shape = as_tensor(part.voxels, device), tile.shape
-        self._centres, normals = _seen_at(part, tile, device)
+        self._centres, steps = _seen_at(part, tile, device)
         self.voxels_per_sample = abs(float(np.linalg.det(scan.grid.index_map_to(tile)[:3, :3])))
-
-        ratio = float(np.linalg.norm(scan.slice_step(tile)))
-        pitch = max(ratio * scan.slice_profile.fill / _TAPS_PER_WIDTH, 1.0)
-        half = int(np.ceil(1.5 * ratio * max(scan.slice_profile.fill, 1) / pitch))
-        weights = profile_matrix(np.array([half]), 2 * half + 1, ratio / pitch, scan.slice_profile)[0]
-        taps = np.flatnonzero(np.abs(weights) > _LEAST_WEIGHT)
-        self._tap_weights = as_tensor(weights[taps] / weights[taps].sum(), device)
-        offsets = as_tensor((taps - half) * pitch / ratio, device).view(-1, 1, 1, 1, 1)
-        size = as_tensor(np.array(tile.shape), device)
-        places = (2 * torch.addcmul(self._centres, offsets, normals) + 1) / size - 1
-        self._places = places.flip(-1).reshape(1, len(taps), -1, 1, 3)
-
-        inside = (places.abs() <= 1 + 0.02 / size).all(dim=-1).to(self.samples.dtype)
         k, j, i = (as_tensor(weights, device) for weights in part.weights)
-        share = torch.tensordot(self._tap_weights, inside, 1).clamp_(0, 1)
-        self.weights = share**8 * self.within(whole_box(tile.shape)) * k[:, None, None] * j[:, None] * i
+        self.weights = self.within(whole_box(tile.shape)) * k[:, None, None] * j[:, None] * i
+        self._used = self.weights.view(-1).nonzero()[:, 0]
+
+        size = as_tensor(np.array(tile.shape), device)
+        centres, steps = (each.expand_as(self._centres).reshape(-1, 3)[self._used] for each in (self._centres, steps))
+        centres, steps = (2 * centres + 1) / size - 1, 2 * steps / size  # the tile runs from -1 to 1
+
+        def places(taps: _Taps) -> Tensor:
+            return torch.addcmul(centres, as_tensor(taps.offsets[:, None], device), steps)
+
+        across = _taps_across(scan, tile)
+        inside = (places(across).abs_() <= 1 + 0.02 / size).all(dim=-1).to(self.samples.dtype)
+        self.weights.view(-1)[self._used] *= (as_tensor(across.weights, device) @ inside).clamp_(0, 1) ** 8
+
+        taps = _two_taps(scan, tile) or across
+        self._matrices = [as_tensor(matrix, device) for matrix in taps.matrices]
+        self._tap_weights = as_tensor(taps.weights, device)
+        self._places = places(taps).flip(-1)[None, :, :, None]
         self._cover: Tensor | None = None
 
     def forward(self, volume: Tensor) -> Tensor:
-        seen = functional.grid_sample(_sharpened(volume)[None, None], self._places, "bilinear", "border", False)
-        return (self._tap_weights @ seen[0, 0, ..., 0]).view(self.samples.shape)
+        filtered = along_all_axes(self._matrices, volume)
+        seen = functional.grid_sample(filtered[None, None], self._places, "bilinear", "border", False)
+        samples = volume.new_zeros(self.samples.numel())
+        return samples.index_copy_(0, self._used, self._tap_weights @ seen[0, 0, ..., 0]).view(self.samples.shape)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        return _sharpened(self._scattered(samples))
+        """torch offers the transpose of look-ups only as their gradient. The matrices are symmetric."""
+        values = (self._tap_weights[:, None] * samples.reshape(-1)[self._used])[None, None, ..., None]
+        like = samples.new_empty(1, 1, *self._shape)
+        backward = torch.ops.aten.grid_sampler_3d_backward
+        spread = backward(values, like, self._places, _BILINEAR, _BORDER, False, [True, False])[0][0, 0]
+        return along_all_axes(self._matrices, spread)
 
     def response(self, variance: Tensor) -> Tensor:
         return self.forward(variance * self._coverage()).abs_()
 
     def interpolate(self, samples: Tensor) -> Tensor:
-        return self._scattered(samples * self.weights * self.voxels_per_sample) / self._coverage()
+        return self.adjoint(samples * self.weights * self.voxels_per_sample) / self._coverage()
 
     def within(self, box: Box) -> Tensor:
         starts, stops = as_tensor(np.array([(side.start, side.stop) for side in box]).T - 0.5, self.samples.device)
@@ -63,15 +98,60 @@ class ScatteredOperator(Operator):
     def _coverage(self) -> Tensor:
         """Where slices moved together it is above 1, and where they left a gap it is below."""
         if self._cover is None:
-            self._cover = self._scattered(self.weights * self.voxels_per_sample).clamp_(min=0.3)
+            self._cover = self.adjoint(self.weights * self.voxels_per_sample).clamp_(min=0.3)
         return self._cover
 
-    def _scattered(self, samples: Tensor) -> Tensor:
-        """The transpose of the look-ups, which torch offers only as their gradient."""
-        values = (self._tap_weights[:, None] * samples.reshape(-1))[None, None, ..., None]
-        like = samples.new_empty(1, 1, *self._shape)
-        backward = torch.ops.aten.grid_sampler_3d_backward
-        return backward(values, like, self._places, _BILINEAR, _BORDER, False, [True, False])[0][0, 0]
+
+def _taps_across(scan: Scan, tile: Grid) -> _Taps:
+    """The whole profile as look-ups along the normal, which suits any tilt."""
+    ratio = float(np.linalg.norm(scan.slice_step(tile)))
+    pitch = max(ratio * scan.slice_profile.fill / _TAPS_PER_WIDTH, 1.0)
+    half = int(np.ceil(1.5 * ratio * max(scan.slice_profile.fill, 1) / pitch))
+    weights = profile_matrix(np.array([half]), 2 * half + 1, ratio / pitch, scan.slice_profile)[0]
+    taps = np.flatnonzero(np.abs(weights) > _LEAST_WEIGHT)
+    matrices = [_sharpening(size, _LOOK_UP_VARIANCE) for size in tile.shape]
+    return _Taps(matrices, np.outer(taps - half, np.full(3, pitch / ratio)), weights[taps] / weights[taps].sum())
+
+
+def _two_taps(scan: Scan, tile: Grid) -> _Taps | None:
+    """Look-ups a quarter of the width to either side; every profile is about 0 where their response is."""
+    assert scan.displacement is not None
+    profile, step = scan.slice_profile, scan.slice_step(tile)
+    axis, to_lps = int(np.abs(step).argmax()), tile.index_to_lps[:3, :3]
+    steps = scan.displacement.rotations @ (to_lps @ step) @ np.linalg.inv(to_lps).T
+    drifts = np.sqrt(np.square(steps).mean(axis=0)) * profile.fill / FWHM_PER_SIGMA * (np.arange(3) != axis)
+    ratio = abs(float(step[axis]))
+    if np.linalg.norm(drifts) > _MOST_DRIFT or ratio * profile.fill < _LEAST_WIDTH:
+        return None
+    # The look-ups hold only this share of the profile's variance, so they lean further to give it the slice's tilt.
+    share = profile.gaussian * FWHM_PER_SIGMA**2 / 16 + (1 - profile.gaussian) * 12 / 16
+    offset = profile.fill / 4 * np.where(np.arange(3) == axis, 1, 1 / share)
+    variances = _LOOK_UP_VARIANCE + drifts**2 * (1 / share - 1)
+    matrices = [_sharpening(size, variance) for size, variance in zip(tile.shape, variances, strict=True)]
+
+    half = int(np.ceil(8 * ratio * profile.fill))
+    frequencies = _frequencies(tile.shape[axis])
+    kernel = profile_matrix(np.array([half]), 2 * half + 1, ratio, profile)[0]
+    wanted = np.cos(np.outer(frequencies, np.arange(-half, half + 1))) @ kernel
+    given = np.cos(frequencies * ratio * offset[axis]) * np.sinc(frequencies / (2 * np.pi)) ** 2
+    matrices[axis] = _filter(wanted * given * (1 + _DECONVOLUTION_FLOOR) / (given**2 + _DECONVOLUTION_FLOOR))
+    return _Taps(matrices, np.stack([-offset, offset]), np.full(2, 0.5))
+
+
+def _sharpening(size: int, variance: float) -> np.ndarray:
+    """Undoes a slight blur by subtracting second differences."""
+    return _filter(1 + variance * (1 - np.cos(_frequencies(size))))
+
+
+def _frequencies(size: int) -> np.ndarray:
+    """Of an axis' cosine components, in radians a voxel."""
+    return np.pi * np.arange(size) / size
+
+
+def _filter(gains: np.ndarray) -> np.ndarray:
+    """The symmetric matrix that scales the cosine components of a mirrored axis."""
+    matrix = fft.idct(gains[:, None] * fft.dct(np.eye(len(gains)), axis=0), axis=0)
+    return np.where(np.abs(matrix) < 1e-9, 0, matrix)  # denormal numbers are slow
 
 
 def _seen_at(scan: Scan, tile: Grid, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -102,13 +182,3 @@ def _seen_at(scan: Scan, tile: Grid, device: torch.device) -> tuple[Tensor, Tens
             centres = posed + functional.grid_sample(field, places, "bilinear", "border", True)[0].movedim(0, -1)
     normal = tile.index_to_lps[:3, :3] @ scan.slice_step(tile)
     return centres, by_slice(turns @ normal)
-
-
-def _sharpened(volume: Tensor) -> Tensor:
-    """Symmetric, so it is its own transpose."""
-    result = volume.clone()
-    for axis, size in enumerate(volume.shape):
-        steps = volume.diff(dim=axis)
-        result.narrow(axis, 0, size - 1).sub_(steps, alpha=_SHARPENING)
-        result.narrow(axis, 1, size - 1).add_(steps, alpha=_SHARPENING)
-    return result

@@ -7,7 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.physics import oblique
+from SuperResolutionLib.physics.displacement import Displacement
 from SuperResolutionLib.physics.oblique import ObliqueOperator
+from SuperResolutionLib.physics.profile import Profile
 from SuperResolutionLib.physics.separable import SeparableOperator
 from SuperResolutionLib.physics.tilted import TiltedOperator
 from SuperResolutionLib.reconstruction.network_priors import FieldPrior
@@ -49,6 +52,35 @@ def test_an_oblique_operator_predicts_the_scan_and_has_an_exact_adjoint(scanner,
     assert used.sum() * operator.voxels_per_sample > 0.6 * anatomy.numel()
     aliased = spacing[1] > 1  # coarse pixels cannot be interpolated exactly
     assert operator.residual(anatomy)[used].std() < (0.06 if aliased else 0.03) * anatomy.std()
+    assert_exact_adjoint(operator, anatomy.shape)
+
+
+@pytest.mark.parametrize("profile", ["gaussian", "box"])
+@pytest.mark.parametrize("turn", [(2, -3, 1), (93, 2, -1), (-2, 88, 3), (12, 0, 0)])
+def test_very_thick_oblique_slices_lose_little_on_fewer_planes(scanner, turn, profile, monkeypatch):
+    scan = scan_of(scanner.scan("a", turn, spacing=(8, 1, 1)), scanner.grid).with_slice_profile(Profile.named(profile))
+    reduced, anatomy = ObliqueOperator(scan, scanner.grid, CPU), torch.from_numpy(scanner.anatomy)
+    monkeypatch.setattr(oblique, "_LEAST_PITCH", np.inf)
+    full = ObliqueOperator(scan, scanner.grid, CPU)
+    assert 0 < (reduced.forward(anatomy) - full.forward(anatomy))[full.weights > 0.5].std() < 0.015 * anatomy.std()
+    difference = reduced.interpolate(full.samples) - full.interpolate(full.samples)
+    assert difference[8:-8, 8:-8, 8:-8].std() < 0.02 * anatomy.std()
+    assert_exact_adjoint(reduced, anatomy.shape)
+
+
+@pytest.mark.parametrize("profile", ["gaussian", "box"])
+@pytest.mark.parametrize(("turn", "thickness"), [((0, 0, 0), 4), ((90, 0, 0), 8), ((4, 88, 0), 4), ((35, 0, 10), 4)])
+def test_the_operator_of_moving_slices_predicts_them_at_any_tilt(scanner, turn, thickness, profile):
+    options, pose = {"spacing": (thickness, 1, 1), "profile": profile}, np.array([3, -2, 2, 0.3, -1.4, 0.6])
+    volume = scanner.scan("a", turn, motion=scanner.rigid(pose[:3], pose[3:]), **options)
+    scan = scan_of(volume, scanner.grid).with_slice_profile(Profile.named(profile))
+    poses = np.tile([*np.radians(pose[:3]), *pose[3:]], (scan.grid.shape[scan.slice_axis], 1))
+    to_slice, nodes = np.linalg.inv(scan.grid.index_to_lps)[scan.slice_axis], scanner.grid.with_spacing(24)
+    moved = Displacement(to_slice, scanner.centre, poses, nodes, np.zeros((*nodes.shape, 3)), 42)
+    operator = operator_for(replace(scan, displacement=moved), scanner.grid, CPU)
+    anatomy, used = torch.from_numpy(scanner.anatomy), operator.weights > 0.5
+    assert used.sum() * operator.voxels_per_sample > 0.4 * anatomy.numel()
+    assert operator.residual(anatomy)[used].std() < 0.035 * anatomy.std()
     assert_exact_adjoint(operator, anatomy.shape)
 
 

@@ -45,6 +45,9 @@ _POSE_DRIFT = 0.3
 _FIELD_SPREAD = 1.0
 _FIELD_DRIFT = 0.3
 """From a node to the next."""
+_MODEL_ERROR = 0.01
+"""Of the intensity range: what interpolation and aliasing leave at the edges of a still patient. Taking cleaner scans
+as more exact than this would turn the slices of anything round, to fit those errors."""
 _OUTLIER = 2.0
 _UNSOUND_TIMES = 3.0
 _LONGEST_STEP = 0.5
@@ -190,6 +193,7 @@ class _Fit:
                 [soundness[n][s[fitted]] for n, s in zip(pair.numbers, pair.slices, strict=True)], 0
             )
             scale = robust_weights(difference[usable > 0.5])[1] if (usable > 0.5).any() else 1.0
+            scale = max(scale, _MODEL_ERROR) if poses else scale
             root = np.sqrt(usable * _INDEPENDENT_SHARE / (1 + (difference / (_OUTLIER * scale)) ** 2)) / scale
             entries, columns = [], []
             for sign, n, slices in zip((-1, 1), pair.numbers, pair.slices, strict=True):

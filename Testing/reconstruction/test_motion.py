@@ -30,6 +30,11 @@ def merged(volumes):
     return pipeline.enlarge(volumes, Request(spacing=1, device="cpu"))
 
 
+def displaced(volumes):
+    plan = plan_for([[each] for each in volumes], Request())
+    return any(scan.displacement for scan in calibrate(volumes, plan, (), silent).scans)
+
+
 @pytest.fixture(scope="module")
 def restless(scanner):
     """Even slices, then odd ones, of a head that drifts by about 1.5 degrees and 1 mm along each axis."""
@@ -133,11 +138,12 @@ def test_aliasing_is_not_taken_for_slices_that_moved(scanner, monkeypatch):
         seen = fine.moved(scanner.rigid((axis, -axis, 2 * axis), (1, -axis, 0))).index_map_to(head.grid)
         anatomy = ndimage.affine_transform(head.voxels, seen, output_shape=fine.shape, order=1)
         volumes.append(Volume(Acquisition.named(grid, "gaussian").forward(anatomy, fine), grid))
+    monkeypatch.setattr(alignment, "_STILL_MISMATCH", 0)
+    assert not displaced(volumes)
 
-    def displaced():
-        plan = plan_for([[each] for each in volumes], Request())
-        return any(scan.displacement for scan in calibrate(volumes, plan, (), silent).scans)
 
-    assert not displaced()
-    monkeypatch.setattr(motion, "_LEAST_MOTION", 0)
-    assert displaced()
+def test_the_slices_of_a_clean_round_head_are_not_turned_even_if_searched(scanner, monkeypatch):
+    monkeypatch.setattr(alignment, "_STILL_MISMATCH", 0)
+    assert not displaced(scanner.orthogonal())
+    monkeypatch.setattr(motion, "_MODEL_ERROR", 0)
+    assert displaced(scanner.orthogonal())

@@ -15,7 +15,7 @@ from ..volume.grid import Grid, whole_box
 from .bias_field import BIAS_SPREAD, BiasField
 from .crossings import Crossings, find_crossings, spline_coefficients
 from .motion import find_displacements
-from .outliers import check_belonging, robust_weights, slice_weights
+from .outliers import check_belonging, robust_weights, slice_weights, telling_slices
 from .profiles import estimate_profiles, first_guesses
 from .region import Region
 
@@ -66,7 +66,13 @@ def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -
     comparison.cross(part_of(progress, 1, 1))
     slice_weighting = slice_weights(comparison.scans, comparison.crossings, comparison.differences())
     for index, crossing in enumerate(comparison.crossings[: len(scans) - 1], 1):
-        sound = slice_weighting[0][crossing.runs[0].slices] * slice_weighting[index][crossing.runs[1].slices] > 0
+        sound = np.all(
+            [
+                telling_slices(slice_weighting[n])[run.slices]
+                for n, run in zip(crossing.pair, crossing.runs, strict=True)
+            ],
+            axis=0,
+        )
         check_belonging(scans[index], scans[0], comparison.corrected(crossing)[0][:, sound])
 
     aligned, notes = [], []

@@ -22,6 +22,9 @@ from .assumptions import assume, describe_profile
 from .interleave import deinterleaved
 from .zigzag import realigned
 
+_MOTION_MARGIN = 4
+"""In slice spacings: what a further scan keeps beyond the output, since aligning it may bring that inside."""
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -47,7 +50,8 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], pr
         from .region import Region
 
         region = Region(plan.grid, masks)
-        scans, more = align([_for_merging(scan, plan.domain) for scan in scans], plan.domain, region, progress)
+        parts = [_for_merging(scan, plan.domain, is_first=not number) for number, scan in enumerate(scans)]
+        scans, more = align(parts, plan.domain, region, progress)
         motions, notes = [region.size_of(scan.motion) for scan in scans], notes + more
     reports = []
     for scan, (_, reason, _), motion in zip(scans, described, motions, strict=True):
@@ -116,12 +120,13 @@ def describe(
     return scan, assumed.reason, notes
 
 
-def _for_merging(scan: Scan, target: Grid) -> Scan:
+def _for_merging(scan: Scan, target: Grid, is_first: bool) -> Scan:
     """The part that bears on the target, in memory and on its axes."""
     if scan.grid.box_around(target.corners_lps()) is None:
         raise SuperResolutionError(f"{scan.name} does not overlap the first input or the region; leave it out")
     # Another series is sharp across these slices, so their thickness counts even at an output no finer than them.
     scan = scan.with_slice_profile(replace(scan.slice_profile, fades=scan.thickness_source == "default"))
-    reach = widened(scan.acquisition.samples_within(target), 1, scan.acquisition.shape)
+    margin = 1 if is_first else _MOTION_MARGIN * scan.slice_spacing / scan.grid.spacing
+    reach = widened(scan.acquisition.samples_within(target), margin, scan.acquisition.shape)
     scan = scan.cropped(reach).rotated_to(target).no_finer_than(target)
     return scan.cropped(whole_box(scan.acquisition.shape))

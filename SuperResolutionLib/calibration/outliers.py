@@ -16,11 +16,12 @@ _FAULTY_LEAST = 0.03
 _WIDESPREAD = 0.8
 """A slice is judged at this quantile of its differences, so that a lesion which it alone shows does not count."""
 _LEAST_CROSSINGS = 8
+_FEW_SLICES = 8
 _LEAST_LIKENESS = 0.38
 """Real fetal scans, with motion between slices, reach 0.5 to 0.7; failed alignments stay near 0.1."""
 _CONTRAST_LEAST = 0.03
 _CONTRAST_SHARE = 0.37
-"""Of the whole difference. T1, T2 and FLAIR of one head differ by 0.45 or more; misaligned scans, by 0.1 to 0.3."""
+"""Of the whole difference. T1, T2 and FLAIR of one head differ by 0.42 or more; series of one kind, up to 0.35."""
 
 
 def robust_weights(differences: np.ndarray) -> tuple[np.ndarray, float]:
@@ -56,6 +57,14 @@ def slice_weights(
         faulty[errors.argmax()] = True
     tolerated = max(typical, _FAULTY_LEAST)
     return np.split(~faulty * (tolerated / np.maximum(errors, tolerated)) ** 2, firsts[1:-1])
+
+
+def telling_slices(weights: np.ndarray) -> np.ndarray:
+    """Those that show a scan's contrast. In MRI, fluid is brighter in the outermost, which are less saturated."""
+    telling = weights > 0
+    if len(weights) > _FEW_SLICES:
+        telling[[0, -1]] = False
+    return telling
 
 
 def check_belonging(scan: Scan, first: Scan, values: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..physics.operator import Operator, as_tensor
 from ..physics.separable import SeparableOperator
@@ -27,14 +28,19 @@ _LEAST_RATIO = 1.5
 
 
 def local_bounds(
-    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, disputed: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """The least and the greatest value of each voxel. The greatest are the least of the negated scans."""
+    """The least and the greatest value of each voxel. The greatest are the least of the negated scans.
+
+    If the scans are `disputed`, what an outermost slice alone shows counts as a step and not as a valley. In MRI it is
+    often that slice's own brightness, which further scans would squeeze into a thin, brighter band at the face.
+    """
     bounds = []
+    covers = [each.interpolate(each.weights) for each in others] if isinstance(first, SeparableOperator) else []
     for sign, extreme, floor in ((1, intensity.lowest, intensity.floor), (-1, intensity.highest, -np.inf)):
         least = sign * (extreme - intensity.offset) / intensity.span
         samples = sign * first.samples
-        values = torch.maximum(_deepened(samples, least, deepening), samples.clamp(max=floor))
+        values = torch.maximum(_deepened(samples, least, deepening, disputed), samples.clamp(max=floor))
         if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
             bounds.append(values.min())
             continue
@@ -43,11 +49,8 @@ def local_bounds(
             inner = (slice(1, -1),) * 3
             values[inner] = torch.maximum(values[inner], _least(samples)[inner] - _DARKENING)
         bound = _on_tile(first, values)
-        for operator in others:
-            cover, values = (
-                operator.interpolate(operator.weights),
-                _least(_deepened(sign * operator.samples, least, deepening)),
-            )
+        for operator, cover in zip(others, covers, strict=True):
+            values = _least(_deepened(sign * operator.samples, least, deepening, disputed))
             other = (operator.interpolate(values * operator.weights) / cover).clamp_(min=floor)
             bound = torch.where(cover > 0.5, torch.minimum(bound, other), bound)
         bounds.append(bound.contiguous())
@@ -83,9 +86,14 @@ def _at_and_between(values: Tensor) -> Tensor:
     return nodes
 
 
-def _deepened(samples: Tensor, least: float, deepening: float) -> Tensor:
-    """Each sample, less a multiple of its depth below what would fill the valleys."""
-    depth = _least(neighbourhood_maximum(samples)).sub_(samples)
+def _deepened(samples: Tensor, least: float, deepening: float, continued: bool) -> Tensor:
+    """Each sample, less a multiple of its depth below what would fill the valleys.
+
+    `continued` takes the outermost samples to go on beyond the faces.
+    """
+    padded = functional.pad(samples[None], (1,) * 6, "replicate")[0] if continued else samples
+    filled = _least(neighbourhood_maximum(padded))
+    depth = (filled[1:-1, 1:-1, 1:-1] if continued else filled).sub_(samples)
     return torch.maximum(samples - deepening * depth, samples.clamp(max=least) - _DEEPENING_BEYOND * depth)
 
 

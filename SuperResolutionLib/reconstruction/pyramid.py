@@ -24,7 +24,7 @@ from ..volume.resample import resample
 from .bounds import local_bounds
 from .edge_prior import EdgePrior
 from .guidance import GuidedEdgePrior
-from .settings import Settings
+from .settings import Settings, restored_share, uncertainty
 from .solver import Prior, solve
 from .terms import data_terms, operator_for
 
@@ -53,7 +53,7 @@ def solve_tile(
     tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
     near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tiles[-1])) is not None}
     fineness = max(float(np.min(ratios)), 1.0)
-    settings = Settings.for_fineness(fineness)
+    settings, restored = Settings.for_fineness(fineness), restored_share(scans[0])
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
 
     def tick(voxel_count: int) -> None:
@@ -72,8 +72,8 @@ def solve_tile(
         first, *others = operators.values()
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
-        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
-        about_edges = volume, settings.edges(parts[0].noise, level), bounds
+        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening, restored > 0)
+        about_edges = volume, settings.edges(uncertainty(parts[0]), level), bounds
         if guide and guide.grid.box_around(tile.corners_lps()):
             # Where slices moved, their nominal places are near enough to judge what the scan shows.
             plain = first if isinstance(first, SeparableOperator) else SeparableOperator(parts[0], tile, device)
@@ -83,6 +83,9 @@ def solve_tile(
         prior = finest(edges, volume) if finest and not level else edges
         volume = solve(volume, terms, prior, settings.steps_at(level), partial(tick, tile.voxel_count))
     assert volume is not None
+    if restored:
+        texture = first.interpolate(first.residual(volume) * (first.weights > 0))
+        volume = edges.project(volume.add_(texture, alpha=restored))
     return volume, operators
 
 

@@ -57,6 +57,20 @@ FAR_APART = Settings(20, 32, flat_slope=0.007, deepening=0.1)
 """Slopes a voxel are gentler, an edge has farther to settle, and no sharp axis shows how deep a valley is."""
 
 
+def uncertainty(first: Scan) -> float:
+    """The size of what is too faint to be taken for an edge and steepened: noise, or what other scans dispute."""
+    return first.noise if first.displacement else max(first.noise, first.mismatch)
+
+
+def restored_share(first: Scan) -> float:
+    """Of the first scan's residual, that goes back into the result.
+
+    Scans that disagree are smoothed hard, to keep their conflict from showing as a weave. That also wipes out the first
+    scan's texture, of which only the share that noise accounts for should go.
+    """
+    return 1 - (first.noise / doubted) ** 2 if (doubted := uncertainty(first)) > first.noise else 0.0
+
+
 def doubt(scan: Scan) -> float:
     """Of a further scan. One that still differs from the first may fill in what that misses, but only faintly."""
     return _MOST_DOUBT * _saturating((scan.mismatch / _HALF_DOUBT_MISMATCH) ** 2)

@@ -29,6 +29,8 @@ MAX_RATIO = 64
 _MERGE_CONTEXT_SLICES = 6
 """Around a region, that are aligned and solved with it and then cut away."""
 _TILE_CONTEXT_SAMPLES = 2
+_FURTHER_CONTEXT_SAMPLES = 1
+"""Fewer, because the first scan is sharp where further ones are thick."""
 _TILE_CONTEXT_LIMITS = (4, 32)
 """In output voxels."""
 
@@ -180,8 +182,9 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_c
                 region, _MERGE_CONTEXT_SLICES * np.maximum(grids[0].spacing / whole.spacing, 1), whole.shape
             )
             domain, kept = whole.cropped(around), relative_box(region, around)
-    steps = np.abs(np.hstack([grid.index_map_to(whole)[:3, :3] for grid in grids])).max(axis=1)
-    context = np.ceil(_TILE_CONTEXT_SAMPLES * steps - 1e-3).clip(*_TILE_CONTEXT_LIMITS).astype(int)
+    steps = np.array([np.abs(grid.index_map_to(whole)[:3, :3]).max(axis=1) for grid in grids])
+    reach = np.maximum(_TILE_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
+    context = np.ceil(reach - 1e-3).clip(*_TILE_CONTEXT_LIMITS).astype(int)
     lattices = fitted_lattices(domain.shape, context)
     worked = math.prod(
         _length_worked(axis, side, int(margin), size)

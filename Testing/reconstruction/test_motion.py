@@ -97,6 +97,14 @@ def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(s
     assert abs((operator.forward(anatomy) * samples).sum() - (anatomy * operator.adjoint(samples)).sum()) < 0.01
 
 
+def test_a_displaced_scan_with_no_sample_in_a_tile_adds_nothing(scanner, restless):
+    scan = calibrate(restless, plan_for([[each] for each in restless], Request(spacing=1)), (), silent).scans[1]
+    tile = scanner.grid.cropped(np.s_[:1, :8, :8]).moved(scanner.rigid(shift=(0, 0, -20)))
+    operator = ScatteredOperator(scan, tile, torch.device("cpu"))
+    assert not operator.weights.any() and not operator.forward(torch.ones(tile.shape)).any()
+    assert not operator.interpolate(operator.samples).any()
+
+
 def test_a_lesion_that_only_the_first_series_shows_is_kept(scanner, make_scanner):
     lesion = np.linalg.norm(np.indices(scanner.grid.shape).T - (22, 26, 20), axis=-1).T < 4
     volumes = scanner.orthogonal()

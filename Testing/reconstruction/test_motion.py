@@ -99,7 +99,7 @@ def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(s
 
 def test_a_displaced_scan_with_no_sample_in_a_tile_adds_nothing(scanner, restless):
     scan = calibrate(restless, plan_for([[each] for each in restless], Request(spacing=1)), (), silent).scans[1]
-    tile = scanner.grid.cropped(np.s_[:1, :8, :8]).moved(scanner.rigid(shift=(0, 0, -20)))
+    tile = scanner.grid.cropped(np.s_[0:1, 0:8, 0:8]).moved(scanner.rigid(shift=(0, 0, -20)))
     operator = ScatteredOperator(scan, tile, torch.device("cpu"))
     assert not operator.weights.any() and not operator.forward(torch.ones(tile.shape)).any()
     assert not operator.interpolate(operator.samples).any()

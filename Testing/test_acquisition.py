@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from SuperResolutionLib.networks.mtvnet.any_ratio_survey import restoration_matrices, restoration_matrix
+from SuperResolutionLib.networks.mtvnet.one_pass.survey import restoration_matrices, restoration_matrix
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.physics.profile import Profile, profile_matrix
 from SuperResolutionLib.volume.grid import Grid

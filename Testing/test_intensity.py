@@ -3,7 +3,7 @@ import pytest
 
 from SuperResolutionLib.calibration.calibrate import describe
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.networks.mtvnet.any_ratio_survey import Survey
+from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.intensity import IntensityScale
 from SuperResolutionLib.volume.volume import Volume, to_voxel_type

@@ -41,9 +41,9 @@ def tile(arguments):
     import torch
 
     from SuperResolutionLib.networks.loading import load_model
-    from SuperResolutionLib.networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-    from SuperResolutionLib.networks.mtvnet.any_ratio_survey import Survey
     from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
+    from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
+    from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
     from SuperResolutionLib.runtime.device import fast_dtype
     from SuperResolutionLib.runtime.progress import silent
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from ..calibration.calibrate import describe
-from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..networks.mtvnet.any_ratio_survey import Survey
+from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
+from ..networks.mtvnet.one_pass.survey import Survey
 from ..networks.mtvnet.placement import Rescaled, network_grid
 from ..networks.weights import config_of, info_of
 from ..plan import output_grid

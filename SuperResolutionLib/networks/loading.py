@@ -16,18 +16,21 @@ from ..request import SHIPPED_WEIGHTS
 from ..runtime.device import is_out_of_memory
 from ..runtime.memory import describe_bytes
 from .mtvnet.checkpoints import read_checkpoint
-from .mtvnet.config import Config
 from .mtvnet.network import MTVNet
-from .weights import Weights, read_weights
+from .mtvnet.unrolled.config import UnrolledConfig
+from .mtvnet.unrolled.network import UnrolledMTVNet
+from .weights import AnyConfig, Weights, read_weights
 
 MAX_FILE_BYTES = 8 * 2**30
 """Six times the paper's largest checkpoint."""
 
 
-def build_model(config: Config) -> nn.Module:
+def build_model(config: AnyConfig) -> nn.Module:
     """An untrained network."""
+    if isinstance(config, UnrolledConfig):
+        return UnrolledMTVNet(config)
     if config.any_ratio:
-        from .mtvnet.any_ratio import AnyRatioMTVNet
+        from .mtvnet.one_pass.network import AnyRatioMTVNet
 
         return AnyRatioMTVNet(config)
     return MTVNet(config)
@@ -88,7 +91,7 @@ def _model_from(weights: Weights) -> nn.Module:
     return model.eval()
 
 
-def _build_within(config: Config, stored_count: int) -> nn.Module:
+def _build_within(config: AnyConfig, stored_count: int) -> nn.Module:
     """Stop as soon as the network outgrows the file. Parameters are counted before their memory is first touched."""
     remaining, thread = 2 * stored_count, threading.get_ident()
 

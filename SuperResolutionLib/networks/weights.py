@@ -6,6 +6,7 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
@@ -15,9 +16,12 @@ from torch import Tensor, nn
 from ..errors import SuperResolutionError
 from ..runtime.atomic import atomic_path
 from .mtvnet.config import Config
+from .mtvnet.unrolled.config import UnrolledConfig
 
 FORMAT = "superresolution-mtvnet"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has every network but the unrolled one, and those are still written in it."""
+AnyConfig = Config | UnrolledConfig
 CHOICES = {
     "normalisation": ("quantiles", "min-max", "none"),
     "grid": ("centres", "corners"),
@@ -41,7 +45,7 @@ class WeightsInfo:
     trained_scale: float | None = None
     """For an any-ratio network that was trained at one scale only."""
     hedged: bool = False
-    """For an any-ratio network that has to guess the blur: see `any_ratio_conditions.hedge`."""
+    """For an any-ratio network that has to guess the blur: see `one_pass.conditions.hedge`."""
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -51,7 +55,7 @@ class WeightsInfo:
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    config: Config
+    config: AnyConfig
     info: WeightsInfo
     tensors: dict[str, Tensor]
 
@@ -61,7 +65,17 @@ def info_of(model: nn.Module) -> WeightsInfo:
     return info if isinstance(info, WeightsInfo) else WeightsInfo()
 
 
+def config_from(fields: dict[str, Any]) -> AnyConfig:
+    return UnrolledConfig(**fields) if "stages" in fields else Config(**fields)
+
+
+def any_config_of(model: nn.Module) -> AnyConfig:
+    config: object = model.config
+    return config if isinstance(config, UnrolledConfig) else config_of(model)
+
+
 def config_of(model: nn.Module) -> Config:
+    """Of a network that works on cubes."""
     config: object = model.config
     if not isinstance(config, Config):
         raise TypeError(f"{type(model).__name__} is not an MTVNet")
@@ -75,8 +89,8 @@ def save_weights(
     tensors = {name: value.to("cpu", dtype, copy=True).contiguous() for name, value in model.state_dict().items()}
     metadata = {
         "format": FORMAT,
-        "format_version": str(FORMAT_VERSION),
-        "config": json.dumps(asdict(config_of(model))),
+        "format_version": str(1 if isinstance(model.config, Config) else FORMAT_VERSION),
+        "config": json.dumps(asdict(any_config_of(model))),
         **{name: str(value) for name, value in asdict(info or info_of(model)).items() if value is not None},
     }
     with atomic_path(Path(path)) as partial:
@@ -93,7 +107,7 @@ def read_weights(path: Path) -> Weights:
         raise SuperResolutionError(f"it is damaged or incomplete ({error}); copy it again") from error
 
 
-def _parse(metadata: dict[str, str]) -> tuple[Config, WeightsInfo]:
+def _parse(metadata: dict[str, str]) -> tuple[AnyConfig, WeightsInfo]:
     if metadata.get("format") != FORMAT:
         raise SuperResolutionError("it holds some other network; choose a file written by `superres train`")
     try:
@@ -104,7 +118,7 @@ def _parse(metadata: dict[str, str]) -> tuple[Config, WeightsInfo]:
         texts = {name: metadata[name] for name in (*CHOICES, "training")}
         scale = float(metadata["trained_scale"]) if "trained_scale" in metadata else None
         info = WeightsInfo(**texts, trained_scale=scale, hedged=metadata.get("hedged") == "True")
-        return Config(**json.loads(metadata["config"])), info
+        return config_from(json.loads(metadata["config"])), info
     except SuperResolutionError:
         raise
     except (KeyError, TypeError, ValueError) as error:

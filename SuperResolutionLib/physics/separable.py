@@ -26,12 +26,11 @@ class SeparableOperator(Operator):
         self.ratios = ratios = scan.grid.spacing / tile.spacing
         self.voxels_per_sample = float(ratios.prod())
         self.samples = as_tensor(part.voxels, device)
-        self.weights = self._outer(
-            [
-                weights * share_inside(centres, ratio * part.acquisition.fills(axis), scan, tile, axis)
-                for axis, (weights, centres, ratio) in enumerate(zip(part.weights, self.centres, ratios, strict=True))
-            ]
-        )
+        self.axis_weights = [
+            weights * share_inside(centres, ratio * part.acquisition.fills(axis), scan, tile, axis)
+            for axis, (weights, centres, ratio) in enumerate(zip(part.weights, self.centres, ratios, strict=True))
+        ]
+        self.weights = self._outer(self.axis_weights)
 
         if uneven := part.acquisition.uneven:
             # Two such slices never agree exactly, and only wild swings between them could satisfy both.
@@ -53,6 +52,10 @@ class SeparableOperator(Operator):
             identity = torch.eye(len(rows), device=device)
             sharpen = identity + _SHARPENING * (identity - gram * (overlap[:, None] * overlap).rsqrt())
             self._sharpen[axis] = sharpen * (sharpen.abs() > 1e-7)  # denormal numbers are slow
+
+    def along(self, axis: int) -> tuple[Tensor | None, ...]:
+        """The matrices of `forward`, `interpolate`, `response` and `sharpen`; None where they change nothing."""
+        return self._forward[axis], self.interpolation[axis], self._response[axis], self._sharpen[axis]
 
     def forward(self, volume: Tensor) -> Tensor:
         return along_axes(self._forward, volume)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
 from ..physics.guide import Guide
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
@@ -23,6 +24,7 @@ from .edge_prior import EdgePrior
 from .pyramid import STAGE, FinestPrior, solve_tile
 from .residuals import Residuals
 from .terms import operator_for
+from .unrolled import UnrolledSolver, in_whole_cells
 
 _NETWORK_SHARE = 0.7
 """Of the time, where a trained network comes before the solver."""
@@ -50,8 +52,11 @@ class Reconstruction:
         self.device, self._scans, self._plan, self._guide = device, scans, plan, guide
         self._tiling = Tiling(plan.lattices)
         self.estimator: Estimator | None = None
+        self._unrolled: UnrolledSolver | None = None
         if len(scans) == 1 and _is_on_grid(scans[0], plan):
             self.estimator = _Unchanged(scans[0])
+        elif isinstance(model, UnrolledMTVNet):
+            self._unrolled = UnrolledSolver(model, device, plan.request.exact)
         elif model is not None:
             from ..networks.mtvnet.engine import Savings
             from ..networks.mtvnet.enlarger import Enlarger
@@ -85,6 +90,8 @@ class Reconstruction:
             progress = part_of(progress, _NETWORK_SHARE, 1)
 
         def solve(tile: Box, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
+            if self._unrolled:
+                return self._unrolled.solve(self._scans, self._plan.domain.cropped(tile), progress)
             finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
             return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress, self._guide)
 
@@ -96,7 +103,8 @@ class Reconstruction:
 
     def _with_context(self, span: Box) -> Box:
         box = widened(span, self._plan.context, self._plan.domain.shape)
-        return as_box((side.start // 2 * 2 for side in box), (side.stop for side in box))
+        box = as_box((side.start // 2 * 2 for side in box), (side.stop for side in box))
+        return in_whole_cells(box, self._plan.domain.shape) if self._unrolled else box
 
     def _finest_prior(self, estimate: np.ndarray | None) -> FinestPrior | None:
         if self._plan.method == "edge":

@@ -6,12 +6,14 @@ import platform
 import shutil
 import subprocess
 import warnings
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 
 from ..errors import SuperResolutionError
+from .memory import available_bytes
 
 _OUT_OF_MEMORY = ("out of memory", "alloc_failed", "allocate memory", "not enough memory")
 _REINSTALL = "reinstall PyTorch with CUDA support (in Slicer, use the PyTorch Utils module; elsewhere, see pytorch.org)"
@@ -73,6 +75,18 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cpu" and torch.backends.mkldnn.is_available() and _cpu_has_bfloat16():
         return torch.bfloat16
     return torch.float32
+
+
+def in_precision(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    """Within it, products and convolutions compute in `dtype`. Nothing is cached, which a CUDA graph would not allow."""
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type != "cuda":
+        return available_bytes()  # an Apple GPU shares the computer's memory
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device.index)[0] + cached  # torch 2.4 refuses a device without an index
 
 
 def describe_devices() -> DeviceReport:

@@ -11,10 +11,10 @@ from torch import nn
 
 from ..errors import SuperResolutionError
 from ..networks.loading import cached_model
-from ..networks.mtvnet.any_ratio import AnyRatioMTVNet
-from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.enlarger import Enlarger
 from ..networks.mtvnet.ensemble import MAX_VIEWS, Ensemble
+from ..networks.mtvnet.one_pass.network import AnyRatioMTVNet
+from ..networks.mtvnet.one_pass.survey import Survey
 from ..physics.scan import Scan
 from ..plan import Plan
 from ..runtime.device import choose_device, fast_dtype, first_line
@@ -22,7 +22,7 @@ from ..runtime.fallback import is_device_failure
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Shape, as_box, box_shape
 from .any_ratio_examples import PooledExamples
-from .any_ratio_optimiser import Muon
+from .muon import Muon
 from .rescanning import Rescanner, Scanner
 from .update import gain_over_spline, learning_rate, relative_loss, update
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.config import Config
+from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
+from ..networks.mtvnet.one_pass.survey import Survey
 from ..physics.acquisition import Acquisition
 from ..volume.grid import Grid, as_box, whole_box
 from ..volume.matrices import mirrored
@@ -134,5 +134,5 @@ class AnyRatioExamples(PooledExamples):
         return ScannedBlock.of(truth, fine, AnyRatioInputs(replace(scan, voxels=voxels, texture=texture), fine))
 
     def _generate_phantom(self, number: int) -> Volume:
-        voxels = synthetic_anatomy(np.random.default_rng([self._seed, 2, number]))
+        voxels = synthetic_anatomy(np.random.default_rng([self._seed, 2, number]), torch.device("cpu")).numpy()
         return Volume(voxels, Grid.axis_aligned(voxels.shape))

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
+
+from ..runtime.device import in_precision
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The prediction is `model(cubes, **conditions)`."""
-
     cubes: Tensor
     """[B, 1, S, S, S] context cubes."""
     conditions: dict[str, Tensor]
@@ -20,3 +21,11 @@ class Batch:
     """[B]: the mean squared error of B-spline interpolation."""
     weight: Tensor
     """[B]: what the relative loss multiplies each mean squared error by."""
+
+    def through(self, model: nn.Module, dtype: torch.dtype) -> Tensor:
+        """The model's prediction of `truth`, computed in `dtype`."""
+        with in_precision(self.cubes.device, dtype):
+            return model(self.cubes, **self.conditions).float()
+
+    def tensors(self) -> list[Tensor]:
+        return [self.cubes, *self.conditions.values(), self.truth, self.spline_error, self.weight]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
@@ -15,21 +14,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..errors import SuperResolutionError
-from ..networks.weights import WeightsInfo, config_of, save_weights
-from ..runtime.device import fast_dtype
+from ..networks.weights import WeightsInfo, any_config_of, save_weights
 from ..runtime.progress import Progress
 from .any_ratio_examples import AnyRatioExamples
-from .any_ratio_optimiser import Muon
 from .examples import Batch
+from .learner import Learner
 from .logbook import Logbook
 from .recipe import Recipe
 from .run_folder import RunFolder
 from .sources import Examples
 from .team import Team
-from .update import LOSSES, gain_over_spline, learning_rate, update
+from .update import gain_over_spline, learning_rate
 
 _CHECKPOINT_SECONDS = 20.0
 _CHECKPOINT_SHARE = 0.02
@@ -51,34 +49,18 @@ class Standing:
 class Trainer:
     def __init__(self, model: nn.Module, recipe: Recipe, run: RunFolder, team: Team) -> None:
         self.recipe, self.run, self.team = recipe, run, team
-        self.model = model.to(team.device).train()
-        for module in model.modules():
-            spatial = isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and max(module.kernel_size) > 1
-            if spatial and team.device.type != "mps":
-                module.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-            if hasattr(module, "gradient_checkpointing"):
-                module.gradient_checkpointing = recipe.gradient_checkpointing  # type: ignore[assignment]
-        optimiser = Muon if recipe.optimiser == "muon" else torch.optim.Adam
-        self.optimiser = optimiser(self.model.parameters(), recipe.learning_rate)
-        self.dtype = fast_dtype(team.device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
-        if self.dtype == torch.float16 and team.device.type != "cuda":
-            raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.2 lacks the newer name
-            self.scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
+        self.learner = Learner(model, recipe, team)
+        self.model = self.learner.model
         self.standing = Standing()
         self._guesses_blur = False
         self._shares = team.share(recipe.batch_size, recipe.accumulate)
-        self._wrapped = team.wrap(self.model)
 
     @property
     def fraction(self) -> float:
         return self.recipe.fraction_done(self.standing.step, self.standing.seconds)
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
-        self.model.load_state_dict(checkpoint["model"])
-        self.optimiser.load_state_dict(checkpoint["optimiser"])
-        if self.scaler and checkpoint["scaler"]:
-            self.scaler.load_state_dict(checkpoint["scaler"])
+        self.learner.restore(checkpoint)
         self.standing = Standing(**checkpoint["standing"])
 
     def train(
@@ -90,14 +72,20 @@ class Trainer:
         if self.fraction >= 1 and self.team.leads:
             self._save_weights()  # a kill may have come between the last checkpoint and its weights
         logbook = Logbook(self.run, standing.step) if self.team.leads else None
+        if self.team.leads and self.recipe.weights and not standing.step:
+            standing.gain = gain_over_spline(self.model, validation, self.learner.dtype)
+            say(f"Step 0: {standing.gain:+.2f} dB over B-spline, with the weights as they were given")
         origin = time.monotonic() - standing.seconds
         next_checkpoint, failures = standing.seconds + _CHECKPOINT_SECONDS, 0
         every = self.recipe.checkpoint_steps
         with closing(self._batches(examples)) as batches, closing(logbook) if logbook else nullcontext():
+            parts = next(batches) if self.fraction < 1 else []
             while self.fraction < 1:
                 rate = learning_rate(self.recipe.schedule, self.recipe.learning_rate, self.fraction)
+                queued = self._learn(parts, rate)
+                parts = next(batches)  # while a card is still at work on this step
                 # Sharing the clock too makes every process follow one schedule and stop at one step.
-                loss, standing.seconds = self.team.mean(self.learn(next(batches), rate), time.monotonic() - origin)
+                loss, standing.seconds = self.team.mean(queued.item(), time.monotonic() - origin)
                 standing.step += 1
                 finished = self.fraction >= 1
                 failures = 0 if math.isfinite(loss) else failures + 1
@@ -114,28 +102,17 @@ class Trainer:
                     logbook.add(standing.step, standing.seconds, loss, rate)
                 progress(self.fraction, f"Step {standing.step}, loss {loss:.4g}")
 
-    def learn(self, parts: list[Batch], rate: float) -> float:
-        """One step on this process's parts of a batch."""
-        recipe = self.recipe
-        # Stochastic depth draws from torch's generator, which must not depend on where a run was resumed.
-        torch.manual_seed(hash((recipe.seed, self.standing.step, self.team.rank)) % 2**32)
-        return update(
-            self._wrapped,
-            self.optimiser,
-            parts,
-            loss=LOSSES[recipe.loss],
-            rate=rate,
-            clip=recipe.clip,
-            dtype=self.dtype,
-            scaler=self.scaler,
-            examples=recipe.batch_size / self.team.size,
-        )
+    def _learn(self, parts: list[Batch], rate: float) -> Tensor:
+        if not self.learner.is_graphed:
+            # Stochastic depth draws from torch's generator, which must not depend on where a run was resumed.
+            torch.manual_seed(hash((self.recipe.seed, self.standing.step, self.team.rank)) % 2**32)
+        return self.learner.learn(parts, rate)
 
     def _batches(self, examples: Examples) -> Generator[list[Batch], None, None]:
         def make(step: int) -> list[Batch]:
             return [examples.batch(step, share, self.recipe.batch_size) for share in self._shares]
 
-        if self.team.device.type == "cpu":
+        if self.team.device.type == "cpu" or self.learner.is_graphed:
             yield from map(make, count(self.standing.step))
             return
         # A thread, not a process, so that this also works inside Slicer. It reads while the GPU computes.
@@ -147,21 +124,14 @@ class Trainer:
 
     def _checkpoint(self, validation: list[Batch], logbook: Logbook | None, loss: float, rate: float) -> None:
         assert logbook is not None
-        gain = gain_over_spline(self.model, validation, self.dtype)
+        gain = gain_over_spline(self.model, validation, self.learner.dtype)
         if not (math.isfinite(gain) and all(parameter.isfinite().all() for parameter in self.model.parameters())):
             raise self._diverged()
         self.standing.gain = gain
         # The row comes first: resuming can drop a row that is ahead of the checkpoint, but not invent a missing one.
         logbook.add(self.standing.step, self.standing.seconds, loss, rate, gain)
-        self.run.write_checkpoint(
-            {
-                "config": asdict(config_of(self.model)),
-                "model": self.model.state_dict(),
-                "optimiser": self.optimiser.state_dict(),
-                "scaler": self.scaler and self.scaler.state_dict(),
-                "standing": asdict(self.standing),
-            }
-        )
+        described = {"config": asdict(any_config_of(self.model)), "standing": asdict(self.standing)}
+        self.run.write_checkpoint(self.learner.state() | described)
         self._save_weights()
         logbook.draw()
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..errors import SuperResolutionError
-from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..networks.mtvnet.any_ratio_survey import Survey
 from ..networks.mtvnet.config import Config
+from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
+from ..networks.mtvnet.one_pass.survey import Survey
 from ..physics.acquisition import Acquisition
 from ..volume.grid import as_box
 from ..volume.matrices import mirrored

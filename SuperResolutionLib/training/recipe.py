@@ -6,17 +6,21 @@ import math
 import tomllib
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
+from ..networks.mtvnet.unrolled.config import CELL, UnrolledConfig
 from ..request import PROFILES
+
+if TYPE_CHECKING:
+    from ..networks.weights import AnyConfig
 
 PRESETS = ("compact", "L1", "L2", "L3")
 CHOICES = {
     "preset": PRESETS,
     "profile": tuple(name for name in PROFILES if name != "auto"),
     "schedule": ("halving", "cosine"),
-    "loss": ("l1", "relative"),
+    "loss": ("l1", "relative", "local"),
     "optimiser": ("adam", "muon"),
     "precision": ("auto", "float32", "bfloat16", "float16"),
 }
@@ -50,6 +54,8 @@ class Recipe:
     minutes: float | None = None
     batch_size: int = 4
     """Examples a step, over all processes."""
+    patch: int = 32
+    """The edge of an example of the compact network, in voxels. It learns ratios up to a quarter of that."""
     accumulate: int = 1
     """Each process works through its share of a batch in this many parts."""
     learning_rate: float = 2e-4
@@ -75,6 +81,8 @@ class Recipe:
             raise SuperResolutionError("give a preset or weights to fine-tune, not both: weights bring their network")
         if self.scale is not None and not 1 < self.scale <= 8:
             raise SuperResolutionError(f"scale must be above 1 and at most 8, not {self.scale:g}")
+        if self.patch % CELL or not 32 <= self.patch <= 128:
+            raise SuperResolutionError(f"patch must be a multiple of {CELL} from 32 to 128, not {self.patch}")
         if not 0 <= self.held_out < 1:
             raise SuperResolutionError(f"held_out must be at least 0 and below 1, not {self.held_out:g}")
         if not 0 <= self.synthetic_share <= 1:
@@ -83,9 +91,12 @@ class Recipe:
             raise SuperResolutionError(f"seed must lie between 0 and {2**31 - 1}, not {self.seed}")
 
     @classmethod
-    def complete(cls, given: dict[str, Any], any_ratio: bool) -> Recipe:
+    def complete(cls, given: dict[str, Any], config: AnyConfig) -> Recipe:
         """The given fields, and for the others what suits an any-ratio network or one of the paper's."""
+        any_ratio = config.any_ratio
         defaults: dict[str, Any] = _COMPACT | {"clip": 1.0} if any_ratio else {}
+        if isinstance(config, UnrolledConfig):
+            defaults["loss"] = "local"
         if given.get("optimiser", "muon" if any_ratio else "adam") == "muon":
             defaults["learning_rate"] = _COMPACT["learning_rate"]
         else:

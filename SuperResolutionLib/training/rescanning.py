@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ..networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from ..networks.mtvnet.any_ratio_survey import Survey
+from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
+from ..networks.mtvnet.one_pass.survey import Survey
 from ..physics.acquisition import Acquisition
 from ..physics.profile import Profile, profile_matrix
 from ..volume.grid import ANISOTROPY, Grid, as_box, whole_box

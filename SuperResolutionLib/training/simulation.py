@@ -14,26 +14,34 @@ MAX_RATIO = 8.0
 @dataclass(frozen=True)
 class Simulation:
     scale: float | None = None
-    """One ratio for all axes, or None for any from 1 to 8 on each."""
+    """One ratio for all axes, or None for any on each."""
     profile: str | None = None
     """A profile's name, or None for any shape."""
     synthetic_share: float = 0.0
     """The share of examples cut from generated phantoms."""
 
-    def ratios(self, rng: np.random.Generator) -> np.ndarray:
+    def ratios(self, rng: np.random.Generator, largest: float = MAX_RATIO) -> np.ndarray:
         """Coarse spacing over fine spacing on each axis, largest first."""
         if self.scale is not None:
             return np.full(3, float(self.scale))
         kind = rng.random()
-        if kind < 0.47:
-            return np.array([_ratio(rng, 1.7, MAX_RATIO), 1, 1])
-        if kind < 0.5:
-            return np.array([*[_ratio(rng, 1.5, 4.0)] * 2, 1])
+        if kind < 0.09 and largest > MAX_RATIO:
+            return np.array([random_ratio(rng, MAX_RATIO, largest), 1, 1])
+        if kind < 0.49:
+            return np.array([random_ratio(rng, 1.7, MAX_RATIO), 1, 1])
+        if kind < 0.51:
+            return np.array([*[random_ratio(rng, 1.5, 4.0)] * 2, 1])
         if kind < 0.88:
-            return np.full(3, 2.0 if rng.random() < 0.45 else _ratio(rng, 1.3, 6.0))
-        in_plane = _ratio(rng, 1.0, 3.0)
+            return np.full(
+                3, rng.choice([2.0, 4.0], p=[0.8, 0.2]) if rng.random() < 0.6 else random_ratio(rng, 1.3, 6.0)
+            )
+        in_plane = random_ratio(rng, 1.0, 3.0)
         return np.sort(
-            [_ratio(rng, 1.2, MAX_RATIO), _ratio(rng, 1.0, MAX_RATIO) if kind > 0.96 else in_plane, in_plane]
+            [
+                random_ratio(rng, 1.2, MAX_RATIO),
+                random_ratio(rng, 1.0, MAX_RATIO) if kind > 0.96 else in_plane,
+                in_plane,
+            ]
         )[::-1]
 
     def profiles(self, rng: np.random.Generator, ratios: np.ndarray) -> tuple[Profile, ...]:
@@ -67,6 +75,6 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
-def _ratio(rng: np.random.Generator, low: float, high: float) -> float:
+def random_ratio(rng: np.random.Generator, low: float, high: float) -> float:
     ratio = log_uniform(rng, low, high)
     return float(max(round(ratio), np.ceil(low))) if rng.random() < 0.5 else ratio

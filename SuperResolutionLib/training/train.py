@@ -15,7 +15,8 @@ from torch import nn
 from ..errors import SuperResolutionError
 from ..networks.loading import build_model, load_model
 from ..networks.mtvnet.config import Config, preset
-from ..networks.weights import config_of
+from ..networks.mtvnet.unrolled.config import UnrolledConfig
+from ..networks.weights import any_config_of, config_from
 from ..runtime.device import is_out_of_memory
 from ..runtime.locks import reading_in
 from ..runtime.progress import Progress, silent
@@ -53,11 +54,12 @@ def train(
         team.by_leader(lambda: locks.enter_context(run.locked()))
         fields = team.by_leader(lambda: run.recipe_fields(fields, resume))
         checkpoint = team.by_leader(run.read_checkpoint) if resume else None
-        model = build_model(Config(**checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
-        config = config_of(model)
-        recipe = Recipe.complete(fields, config.any_ratio)
+        model = build_model(config_from(checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
+        config = any_config_of(model)
+        recipe = Recipe.complete(fields, config)
         on_cpu = team.device.type == "cpu"
-        if "accumulate" not in fields and on_cpu and not config.any_ratio and config.core >= _PAPER_CORE:
+        is_large = isinstance(config, Config) and not config.any_ratio and config.core >= _PAPER_CORE
+        if "accumulate" not in fields and on_cpu and is_large:
             # One such example keeps a CPU busy, and several at once can exhaust its memory.
             recipe = replace(recipe, accumulate=max(recipe.batch_size // team.size, 1))
         trainer = Trainer(model, recipe, run, team)
@@ -93,14 +95,12 @@ def first_model(recipe: Recipe) -> nn.Module:
     """The weights to fine-tune, or the preset's network with its initial values."""
     if recipe.weights is not None:
         model = load_model(None if recipe.weights == SHIPPED else recipe.weights)
-        config = config_of(model)
+        config = any_config_of(model)
         if not config.any_ratio and (config.scale == 1 or recipe.scale not in (None, config.scale)):
             raise SuperResolutionError(f"{recipe.weights} enlarges {config.scale} times and can learn no other scale")
         return model
     if recipe.preset in (None, "compact"):
-        from ..networks.mtvnet.any_ratio import COMPACT
-
-        config = COMPACT
+        config = UnrolledConfig()
     elif recipe.scale in (None, 2, 3, 4):
         config = preset(str(recipe.preset), int(recipe.scale or _PAPER_SCALE))
     else:
@@ -112,7 +112,7 @@ def first_model(recipe: Recipe) -> nn.Module:
 def _introduction(trainer: Trainer, training: list[str], held_out: list[str]) -> list[str]:
     parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
     processes = f" in {trainer.team.size} processes" if trainer.team.size > 1 else ""
-    precision = str(trainer.dtype).removeprefix("torch.")
+    precision = str(trainer.learner.dtype).removeprefix("torch.")
     sentences = [
         f"Training {parameters:,} parameters on {len(training)} volume(s), "
         f"on {trainer.team.device.type} in {precision}{processes}.",

@@ -9,14 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
 
 from .examples import Batch
+from .muon import Muon
 
 Loss = Callable[[Tensor, Batch], Tensor]
 
 _HALVINGS = (0.5, 0.7, 0.85, 0.95)
 _WARM_UP = 0.02
+_BLOCK, _BLOCK_SHARE = 4, 0.4
+_UNSEEN = 1e-3
+"""Of the intensity range. The loss does not chase smaller errors."""
 
 
 def l1_loss(prediction: Tensor, batch: Batch) -> Tensor:
@@ -28,7 +33,14 @@ def relative_loss(prediction: Tensor, batch: Batch) -> Tensor:
     return (batch.weight * (prediction - batch.truth).square().flatten(1).mean(1)).mean()
 
 
-LOSSES: dict[str, Loss] = {"l1": l1_loss, "relative": relative_loss}
+def local_loss(prediction: Tensor, batch: Batch) -> Tensor:
+    """The logarithm of the squared error, of each example and of each small block, so that quiet tissue counts."""
+    squares = (prediction - batch.truth).square()
+    whole = (squares.flatten(1).mean(1) + _UNSEEN**2).log().mean()
+    return torch.lerp(whole, (functional.avg_pool3d(squares, _BLOCK) + _UNSEEN**2).log().mean(), _BLOCK_SHARE)
+
+
+LOSSES: dict[str, Loss] = {"l1": l1_loss, "relative": relative_loss, "local": local_loss}
 
 
 def learning_rate(schedule: str, peak: float, fraction: float) -> float:
@@ -38,26 +50,21 @@ def learning_rate(schedule: str, peak: float, fraction: float) -> float:
     return peak * min(1.0, 0.05 + fraction / _WARM_UP) * (1 + math.cos(math.pi * fraction)) / 2
 
 
-def predict(model: nn.Module, batch: Batch, dtype: torch.dtype = torch.float32) -> Tensor:
-    narrow = dtype != torch.float32
-    with torch.autocast(batch.cubes.device.type, dtype) if narrow else nullcontext():
-        return model(batch.cubes, **batch.conditions).float()
-
-
 def update(
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
     parts: Sequence[Batch],
     *,
     loss: Loss,
-    rate: float,
+    rate: float | Tensor,
     clip: float,
     dtype: torch.dtype = torch.float32,
     scaler: Any = None,
     examples: float | None = None,
-) -> float:
+) -> Tensor:
     """Learn from one batch, given in parts, and return its loss: NaN if it was not finite and nothing was learnt.
 
+    With Muon, nothing waits for the device.
     `scaler` is the gradient scaler that float16 needs. Among several processes, `examples` is their mean number of
     examples, so that every example weighs the same however unevenly they are shared out.
     """
@@ -67,20 +74,22 @@ def update(
     for part in parts:
         waits = isinstance(model, DistributedDataParallel) and part is not parts[-1]
         with model.no_sync() if waits else nullcontext():  # type: ignore[operator]
-            share = loss(predict(model, part, dtype), part) * (len(part.cubes) / examples)
+            share = loss(part.through(model, dtype), part) * (len(part.cubes) / examples)
             (scaler.scale(share) if scaler else share).backward()
         total += share.detach()
     if scaler:
         scaler.unscale_(optimiser)
     # Gradients are the same in every process, so all of them take the step or none does.
-    finite = bool(nn.utils.clip_grad_norm_(model.parameters(), clip).isfinite())
-    if finite:
+    finite = nn.utils.clip_grad_norm_(model.parameters(), clip).isfinite()
+    if isinstance(optimiser, Muon):
+        optimiser.step_if(finite, rate)
+    elif finite:
         for group in optimiser.param_groups:
             group["lr"] = rate
         optimiser.step()
     if scaler:
         scaler.update()
-    return total.item() if finite else math.nan
+    return torch.where(finite, total, math.nan)
 
 
 @torch.no_grad()
@@ -90,7 +99,7 @@ def gain_over_spline(model: nn.Module, batches: Iterable[Batch], dtype: torch.dt
     model.eval()
     ours = spline = torch.tensor(1e-20)
     for batch in batches:
-        ours = ours + relative_loss(predict(model, batch, dtype), batch).cpu() * len(batch.cubes)
+        ours = ours + relative_loss(batch.through(model, dtype), batch).cpu() * len(batch.cubes)
         spline = spline + (batch.weight * batch.spline_error).sum().cpu()
     model.train(was_training)
     return float(10 * torch.log10(spline / ours))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from SuperResolutionLib.networks.loading import build_model
-from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
+from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import save_weights
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT, AnyRatioMTVNet
+from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT, AnyRatioMTVNet
 from SuperResolutionLib.networks.weights import save_weights
 
 

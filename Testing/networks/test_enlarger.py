@@ -9,10 +9,10 @@ from SuperResolutionLib.calibration.calibrate import describe
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
 from SuperResolutionLib.networks.loading import cached_model
 from SuperResolutionLib.networks.mtvnet import engine
-from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.enlarger import Enlarger
 from SuperResolutionLib.networks.mtvnet.network import central_cube
+from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request

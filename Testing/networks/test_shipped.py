@@ -14,9 +14,9 @@ from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
 from SuperResolutionLib.networks.mtvnet import any_ratio, svhat
-from SuperResolutionLib.networks.mtvnet.any_ratio_inputs import AnyRatioInputs
-from SuperResolutionLib.networks.mtvnet.any_ratio_survey import Survey
 from SuperResolutionLib.networks.mtvnet.ensemble import in_orientation
+from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
+from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.training import adapting

@@ -6,7 +6,7 @@ import pytest
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.inr import paper
-from SuperResolutionLib.networks.mtvnet.any_ratio_survey import restoration_matrices
+from SuperResolutionLib.networks.mtvnet.one_pass.survey import restoration_matrices
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.matrices import along_axes

@@ -6,8 +6,8 @@ import torch
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.networks.loading import build_model, load_model
-from SuperResolutionLib.networks.mtvnet.any_ratio import COMPACT
 from SuperResolutionLib.networks.mtvnet.config import Config
+from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
 

@@ -68,7 +68,7 @@ class Config:
         self._check_numbers()
         self._check_transformer()
         if self.any_ratio:
-            _require(self.scale == 1 and len(self.trunk_blocks or ()) == 2, "an any-ratio network has scale 1")
+            require(self.scale == 1 and len(self.trunk_blocks or ()) == 2, "an any-ratio network has scale 1")
         else:
             self._check_convolutions()
 
@@ -109,44 +109,44 @@ class Config:
         return self.windows_per_axis * self.carriers
 
     def _check_numbers(self) -> None:
-        _require(1 <= self.levels <= 3, "it takes one to three levels")
+        require(1 <= self.levels <= 3, "it takes one to three levels")
         for name in _PER_LEVEL if isinstance(self.window, int) else (*_PER_LEVEL, "window"):
-            _require(len(getattr(self, name)) == self.levels, f"{name} needs one entry a level")
+            require(len(getattr(self, name)) == self.levels, f"{name} needs one entry a level")
         may_be_zero = ("carriers", "trunk_blocks", *(["shallow_channels"] if self.any_ratio else []))
         others = ("scale", "width", "growth", "heads", "window", "head_channels", "mlp_ratios", "position_width")
         for name in (*_PER_LEVEL, *others, *may_be_zero):
             value, lowest = getattr(self, name), int(name not in may_be_zero)
             numbers = () if value is None else value if isinstance(value, tuple) else (value,)
             valid = all(type(number) is int and lowest <= number <= _MAX_NUMBER for number in numbers)
-            _require(valid, f"{name} takes whole numbers from {lowest} to {_MAX_NUMBER}")
-        _require(self.scale in _STAGE_FACTORS, "the scale must be 1, 2, 3 or 4")
-        _require(bool(self.mlp_ratios), "mlp_ratios is empty")
-        _require(0 <= self.stochastic_depth < 1, "stochastic_depth must lie between 0 and 1")
-        _require(self.context <= _MAX_CONTEXT, f"the context may be at most {_MAX_CONTEXT} voxels wide")
+            require(valid, f"{name} takes whole numbers from {lowest} to {_MAX_NUMBER}")
+        require(self.scale in _STAGE_FACTORS, "the scale must be 1, 2, 3 or 4")
+        require(bool(self.mlp_ratios), "mlp_ratios is empty")
+        require(0 <= self.stochastic_depth < 1, "stochastic_depth must lie between 0 and 1")
+        require(self.context <= _MAX_CONTEXT, f"the context may be at most {_MAX_CONTEXT} voxels wide")
 
     def _check_transformer(self) -> None:
-        _require(min(self.layers) >= 2, "a block needs two layers or more")
-        _require(max(self.blocks) * max(self.layers) <= _MAX_LAYERS, f"a level may have at most {_MAX_LAYERS} layers")
-        _require(self.width % self.heads == self.growth % self.heads == 0, "heads must divide the width and the growth")
-        _require(self.carriers % 2 == 0 or not self.shift, "an odd number of carriers cannot be shifted with a window")
+        require(min(self.layers) >= 2, "a block needs two layers or more")
+        require(max(self.blocks) * max(self.layers) <= _MAX_LAYERS, f"a level may have at most {_MAX_LAYERS} layers")
+        require(self.width % self.heads == self.growth % self.heads == 0, "heads must divide the width and the growth")
+        require(self.carriers % 2 == 0 or not self.shift, "an odd number of carriers cannot be shifted with a window")
         for level, (size, patch) in enumerate(zip(self.context_sizes, self.patch_sizes, strict=True)):
             window = self.window_at(level)
-            _require(size % (patch * window) == 0, f"a cube of {size} is no whole number of windows")
-            _require(size // (patch * window) == self.windows_per_axis, "the levels have unequal window counts")
-            _require(window % 2 == 0, "the window's edge must be even")
-            _require(window % (self.carriers or 1) == 0, "the carriers must divide the window's edge")
+            require(size % (patch * window) == 0, f"a cube of {size} is no whole number of windows")
+            require(size // (patch * window) == self.windows_per_axis, "the levels have unequal window counts")
+            require(window % 2 == 0, "the window's edge must be even")
+            require(window % (self.carriers or 1) == 0, "the carriers must divide the window's edge")
             margin = self.context_sizes[max(level - 1, 0)] - size
-            _require(margin >= 0 and margin % 2 == 0, "each level's cube must sit centred in the one before")
+            require(margin >= 0 and margin % 2 == 0, "each level's cube must sit centred in the one before")
             scores = self.heads * self.windows_per_axis**3 * (window**3 + self.carriers**3) ** 2
-            _require(scores <= _MAX_SCORES and self.token_edge(level) ** 3 <= _MAX_TOKENS, "its tile is too large")
-        _require(self.heads * self.carrier_edge**6 <= _MAX_SCORES, "its tile has too many carriers")
+            require(scores <= _MAX_SCORES and self.token_edge(level) ** 3 <= _MAX_TOKENS, "its tile is too large")
+        require(self.heads * self.carrier_edge**6 <= _MAX_SCORES, "its tile has too many carriers")
 
     def _check_convolutions(self) -> None:
-        _require(len(self.head_channels) >= len(self.stage_factors), "head_channels needs one entry a stage")
-        _require(self.upsampler in ("shuffle", "nearest"), f"unknown upsampler {self.upsampler!r}")
-        _require(self.token_upsampler in ("deconvolution", "shuffle"), f"unknown upsampler {self.token_upsampler!r}")
+        require(len(self.head_channels) >= len(self.stage_factors), "head_channels needs one entry a stage")
+        require(self.upsampler in ("shuffle", "nearest"), f"unknown upsampler {self.upsampler!r}")
+        require(self.token_upsampler in ("deconvolution", "shuffle"), f"unknown upsampler {self.token_upsampler!r}")
         doubles = self.token_upsampler == "deconvolution"
-        _require(self.patch_sizes[-1] <= 2 or not doubles, "token deconvolution needs a finest patch size of 1 or 2")
+        require(self.patch_sizes[-1] <= 2 or not doubles, "token deconvolution needs a finest patch size of 1 or 2")
 
 
 def preset(name: str, scale: int = 4) -> Config:
@@ -159,6 +159,6 @@ def preset(name: str, scale: int = 4) -> Config:
     return replace(config, carriers=0) if name.endswith("no-carriers") else config
 
 
-def _require(condition: bool, reason: str) -> None:
+def require(condition: bool, reason: str) -> None:
     if not condition:
         raise SuperResolutionError(f"this MTVNet cannot be built: {reason}")

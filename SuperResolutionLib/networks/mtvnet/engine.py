@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...runtime.device import fast_dtype
+from ...runtime.device import fast_dtype, free_bytes
 from ...runtime.progress import Progress
 from ...runtime.transfers import upload
 from ...volume.grid import Box
@@ -27,7 +27,7 @@ from .cubes import Cubes, overlap_for
 from .fast.form import fast_form
 from .fast.kernels import heartbeat
 from .network import MTVNet
-from .runner import Graphed, TileFunction, fitting_batch, free_bytes, run_tiles
+from .runner import Graphed, TileFunction, fitting_batch, run_tiles
 
 STAGE = "Enlarging"
 _SECONDS_BETWEEN_REPORTS = 0.2

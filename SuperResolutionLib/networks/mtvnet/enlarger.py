@@ -19,10 +19,10 @@ from ...runtime.transfers import download
 from ...volume.grid import Box, Grid, Shape, box_shape
 from ...volume.lattice import core_starts
 from ..weights import config_of, info_of
-from .any_ratio_inputs import AnyRatioInputs
-from .any_ratio_survey import Survey
 from .cubes import overlap_for
 from .engine import STAGE, Engine, Savings
+from .one_pass.inputs import AnyRatioInputs
+from .one_pass.survey import Survey
 from .placement import Placement, Rescaled, network_grid
 
 LARGEST_CORE = 64

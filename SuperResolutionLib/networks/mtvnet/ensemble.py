@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from .any_ratio import AnyRatioMTVNet
+from .one_pass.network import AnyRatioMTVNet
 
 # Neighbours are opposites, so that any even number of views sees each axis both ways.
 _MIRRORED_AXES = ((), (0, 1, 2), (0,), (1, 2), (1,), (0, 2), (2,), (0, 1))

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...runtime.memory import available_bytes
+from ...runtime.device import free_bytes
 from ...volume.tiling import Index
 from .cubes import Tile
 
@@ -20,13 +20,6 @@ MAX_BATCH = 8
 class TileFunction(Protocol):
     def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
         """Context cubes [B, 1, S, S, S], whose cores begin at `starts` [B, 3], to results [B, 1, T, T, T]."""
-
-
-def free_bytes(device: torch.device) -> int:
-    if device.type != "cuda":
-        return available_bytes()  # an Apple GPU shares the computer's memory
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return torch.cuda.mem_get_info(device.index)[0] + cached  # torch 2.4 refuses a device without an index
 
 
 def fitting_batch(function: TileFunction, context: int, device: torch.device) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...physics.acquisition import Acquisition
-from ...volume.grid import Grid
-from ...volume.matrices import along_axes
-from ...volume.resample import AxisSampling, Resampled, resample
-from .any_ratio_survey import Survey, restoration_matrices
+from ....physics.acquisition import Acquisition
+from ....volume.grid import Grid
+from ....volume.matrices import along_axes
+from ....volume.resample import AxisSampling, Resampled, resample
+from .survey import Survey, restoration_matrices
 
 
 class AnyRatioInputs(Resampled):

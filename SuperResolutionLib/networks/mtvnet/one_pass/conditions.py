@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from .any_ratio_survey import TEXTURE_BANDS
+from .survey import TEXTURE_BANDS
 
 GENTLE = 0.1
 """Scales every learnt gain and the output. Gains multiply one another, and training diverges if they move fast."""

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..weights import WeightsInfo
-from .any_ratio_conditions import GENTLE, Conditioning, hedge, phase_waves, pulled_to_scan
-from .any_ratio_inputs import doubled_conditions
-from .config import Config
-from .fast.kernels import convolve
-from .transformer import TokenLevels
+from ...weights import WeightsInfo
+from ..config import Config
+from ..fast.kernels import convolve
+from ..transformer import TokenLevels
+from .conditions import GENTLE, Conditioning, hedge, phase_waves, pulled_to_scan
+from .inputs import doubled_conditions
 
 COMPACT = Config(
     context_sizes=(48, 32),

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from ...physics.acquisition import Acquisition
-from ...physics.noise import sample_blocks, white_noise
-from ...physics.profile import Profile, profile_matrix
-from ...physics.scan import Scan
-from ...volume.grid import ANISOTROPY, Grid
-from ...volume.matrices import mirrored, spline_matrix
-from ...volume.resample import REACH, AxisSampling
+from ....physics.acquisition import Acquisition
+from ....physics.noise import sample_blocks, white_noise
+from ....physics.profile import Profile, profile_matrix
+from ....physics.scan import Scan
+from ....volume.grid import ANISOTROPY, Grid
+from ....volume.matrices import mirrored, spline_matrix
+from ....volume.resample import REACH, AxisSampling
 
 TEXTURE_BANDS = 7
 

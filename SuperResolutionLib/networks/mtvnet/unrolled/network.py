@@ -1,0 +1,77 @@
+"""The unrolled MTVNet: from any scans of a tile, through their operators, to the tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ....runtime.device import in_precision
+from ...weights import WeightsInfo
+from .cells import Cells
+from .config import UnrolledConfig
+from .data_step import data_step
+from .problem import DESCRIPTION_LENGTH, Problem
+from .stage import Stage
+
+_CONDITIONING_WIDTH = 64
+_LEAST_DEVIATION = 3e-4
+"""Of the intensity range: what no estimate is surer than."""
+_USUAL_DOUBT = 0.03
+_USUAL_NOISE_SHARE = 0.1
+
+
+class UnrolledMTVNet(nn.Module):
+    def __init__(self, config: UnrolledConfig) -> None:
+        super().__init__()
+        self.config, self.info = config, WeightsInfo()
+        stages = [Stage(config, number) for number in range(len(config.stages))]
+        self.stages = nn.ModuleList(stages)
+        self._shares = [1, 2 * len(stages), *(sum(stage.gain_counts) for stage in stages)]
+        last = nn.Linear(_CONDITIONING_WIDTH, sum(self._shares))
+        for parameter in last.parameters():
+            nn.init.zeros_(parameter)
+        self.conditioning = nn.Sequential(
+            nn.Linear(DESCRIPTION_LENGTH + 1, _CONDITIONING_WIDTH),
+            nn.SiLU(),
+            nn.Linear(_CONDITIONING_WIDTH, _CONDITIONING_WIDTH),
+            nn.SiLU(),
+            last,
+        )
+
+    def forward(
+        self, problem: Problem, dtype: torch.dtype = torch.float32, tick: Callable[[], object] = lambda: None
+    ) -> Tensor:
+        """Convolutions and attention compute in `dtype`; the estimate and the data steps stay float32.
+
+        `tick` is called before each stage. Nothing here waits for the device.
+        """
+        volume, operators, sweeps = problem.start(), problem.operators, self.config.sweeps
+        cells, each = Cells(volume.shape, problem.order), (*volume.shape[:-3], 1, 1, 1)
+        noise = problem.noise.reshape(-1, 1)
+        known = torch.cat([problem.description.reshape(len(noise), -1), (noise + 1e-3).log() / 2 + 2.5], 1)
+        taken, trust, *gains = self.conditioning(known).split(self._shares, 1)
+        trust = (12 * (trust / 6).tanh()).exp()
+
+        with torch.no_grad():
+            local = cells.of((problem.sampling_density() - 0.5).to(dtype))
+            little = volume.new_full((), _USUAL_DOUBT)
+            moved = data_step(volume, operators, torch.ones_like(volume), little, little, 1) - volume
+        volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
+
+        carried = None
+        for number, stage in enumerate(self.stages):
+            tick()
+            inputs = cells.of(volume), cells.of(moved.to(dtype)), noise, local, carried, (1 + gains[number]).to(dtype)
+            with in_precision(volume.device, dtype):
+                correction, variance, local, carried = stage(*inputs)
+            del inputs
+            estimate = volume + cells.volume(correction)
+            variance = cells.volume(variance).float() + _LEAST_DEVIATION**2
+            tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
+            doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
+            volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each), sweeps)
+            if number + 1 < len(self.stages):
+                moved = volume - estimate
+        return volume

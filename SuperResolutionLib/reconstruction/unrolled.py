@@ -1,0 +1,64 @@
+"""One tile by the unrolled MTVNet, which takes the place of the edge prior's solver."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..networks.mtvnet.unrolled.config import CELL
+from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
+from ..networks.mtvnet.unrolled.problem import Problem, coarsest_first, describe_scans
+from ..physics.operator import Operator, as_tensor
+from ..physics.scan import Scan
+from ..runtime.device import fast_dtype
+from ..runtime.progress import Progress
+from ..volume.grid import Box, Grid, Shape, as_box, box_shape
+from .agreement import agreement
+from .bounds import local_bounds
+from .pyramid import STAGE, part_near
+from .settings import doubt
+from .terms import operator_for
+
+_DEEPENING = 1.4
+"""How far a valley may deepen, over its depth in the scan."""
+
+
+class UnrolledSolver:
+    def __init__(self, model: UnrolledMTVNet, device: torch.device, exact: bool) -> None:
+        self._model = model if device.type == "cpu" else copy.deepcopy(model).to(device)
+        self._device, self._dtype = device, torch.float32 if exact else fast_dtype(device)
+
+    def solve(self, scans: Sequence[Scan], tile: Grid, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
+        """The tile, and the operators, by their scan's number, through which it was solved."""
+        near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tile)) is not None}
+        operators = {n: operator_for(scan, tile, self._device) for n, scan in near.items()}
+        first, *others = operators.values()
+        for number, operator in operators.items():
+            if number:
+                trusted = agreement(operator, first, first.first_estimate(), scans[number].mismatch)
+                operator.weights = operator.weights * trusted
+                operator.doubt = operator.doubt + (0.0 if scans[0].displacement else doubt(scans[number]))
+        problem = problem_of(list(near.values()), [first, *others], tile)
+        stages, done = len(self._model.stages), count()
+        with torch.no_grad():  # which each thread must say for itself
+            volume = self._model(problem, self._dtype, lambda: progress(next(done) / stages, STAGE))
+        return volume.clamp_(*local_bounds(first, others, scans[0].intensity, _DEEPENING)), operators
+
+
+def problem_of(scans: Sequence[Scan], operators: Sequence[Operator], tile: Grid) -> Problem:
+    noise = np.mean([scan.mismatch for scan in scans]) if len(scans) > 1 else scans[0].noise
+    numbers = as_tensor(np.append(describe_scans(scans, tile), noise), operators[0].samples.device)
+    return Problem(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile))
+
+
+def in_whole_cells(box: Box, shape: Shape) -> Box:
+    """Lengthened as far as the volume allows, since the network would otherwise fill that room with copies."""
+    starts = np.array([side.start for side in box])
+    sizes = -(-np.array(box_shape(box)) // CELL) * CELL
+    stops = np.minimum(starts + sizes, shape)
+    return as_box(np.maximum(-((sizes - stops) // 2) * 2, 0), stops)

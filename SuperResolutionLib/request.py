@@ -17,6 +17,8 @@ DEVICES = ("auto", "cpu", "cuda", "mps")
 CONTENTS = ("auto", "scan", "labels")
 INR_PRESETS = ("default", "paper")
 INR_PARTS = ("basis", "coefficients", "sawtooth", "one-blob")
+SHIPPED = "shipped"
+"""In place of a weights file: the weights that come with the package."""
 SHIPPED_WEIGHTS = Path(__file__).resolve().parent / "weights" / "compact.safetensors"
 
 
@@ -83,6 +85,9 @@ class Request:
             raise SuperResolutionError("weights and adapting belong to the mtvnet method, not to inr")
         if (self.method == "mtvnet" or self.needs_mtvnet) and self.needs_inr:
             raise SuperResolutionError("INR presets and ablations belong to the inr method, not to mtvnet")
+        if self.weights == SHIPPED:
+            object.__setattr__(self, "weights", None)
+            object.__setattr__(self, "method", "mtvnet")
         if {"basis", "coefficients"} <= set(self.inr_without):
             raise SuperResolutionError("the field needs its basis or its coefficients; leave out only one")
 

@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("method").add_argument
     add("--method", choices=METHODS, default="auto", help="auto is what measures best: the edge prior on plain voxels")
     add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
-    add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones")
+    add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones, which are 'shipped'")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
     add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
     add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
@@ -120,7 +120,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
     if arguments.like and (arguments.scale is not None or arguments.spacing or arguments.straighten):
         raise SuperResolutionError("--like sets the whole grid; give no --scale, --spacing or --straighten with it")
-    for file in (arguments.weights, *arguments.mask, arguments.guide, arguments.like, *arguments.labels):
+    for file in (request.weights, *arguments.mask, arguments.guide, arguments.like, *arguments.labels):
         if file and not Path(file).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 

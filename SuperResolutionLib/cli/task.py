@@ -46,7 +46,7 @@ class Task:
 
     def run(self, sources: list[io.Source] | None = None, label: str = "") -> None:
         arguments = self.arguments
-        others = (*arguments.mask, arguments.weights, arguments.guide, arguments.like, *arguments.labels)
+        others = (*arguments.mask, self.request.weights, arguments.guide, arguments.like, *arguments.labels)
         files = [file for file in (*self.inputs, *others) if file]
         io.check_destination(self.output, inputs=files, overwrite=arguments.overwrite)
         label_paths = label_outputs(self.output, arguments.labels, files, arguments.overwrite)

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES
-from ..training.recipe import CHOICES, SHIPPED, Recipe, overridden, read_recipe
+from ..request import DEVICES, SHIPPED
+from ..training.recipe import CHOICES, Recipe, overridden, read_recipe
 from ..training.run_folder import RunFolder
 from .console import progress_bar, say
 from .options import spacing

@@ -171,6 +171,6 @@ def _has_fixed_scale(weights: str | None) -> bool:
     if weights is None:
         return False
     from ..networks.loading import load_model
-    from ..networks.weights import config_of
+    from ..networks.weights import any_config_of
 
-    return not config_of(load_model(weights)).any_ratio
+    return not any_config_of(load_model(weights)).any_ratio

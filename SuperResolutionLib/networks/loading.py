@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..errors import SuperResolutionError
-from ..request import SHIPPED_WEIGHTS
+from ..request import SHIPPED, SHIPPED_WEIGHTS
 from ..runtime.device import is_out_of_memory
 from ..runtime.memory import describe_bytes
 from .mtvnet.checkpoints import read_checkpoint
@@ -37,11 +37,11 @@ def build_model(config: AnyConfig) -> nn.Module:
 
 
 def load_model(path: str | os.PathLike | None = None) -> nn.Module:
-    """The network in a weights file or an authors' checkpoint; with no path, the shipped one.
+    """The network in a weights file or an authors' checkpoint; with no path or 'shipped', the built-in one.
 
     It is on the CPU, in float32 and in evaluation mode, and has `.config` and `.info`.
     """
-    path = SHIPPED_WEIGHTS if path is None else Path(path)
+    path = SHIPPED_WEIGHTS if path is None or str(path) == SHIPPED else Path(path)
     try:
         return _model_from(_read(path))
     except SuperResolutionError as error:

@@ -69,6 +69,10 @@ def config_from(fields: dict[str, Any]) -> AnyConfig:
     return UnrolledConfig(**fields) if "stages" in fields else Config(**fields)
 
 
+def is_unrolled(model: nn.Module) -> bool:
+    return isinstance(model.config, UnrolledConfig)
+
+
 def any_config_of(model: nn.Module) -> AnyConfig:
     config: object = model.config
     return config if isinstance(config, UnrolledConfig) else config_of(model)

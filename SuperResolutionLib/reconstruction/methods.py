@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
+from ..networks.weights import is_unrolled
 from ..physics.guide import Guide
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
@@ -55,7 +55,7 @@ class Reconstruction:
         self._unrolled: UnrolledSolver | None = None
         if len(scans) == 1 and _is_on_grid(scans[0], plan):
             self.estimator = _Unchanged(scans[0])
-        elif isinstance(model, UnrolledMTVNet):
+        elif model is not None and is_unrolled(model):
             self._unrolled = UnrolledSolver(model, device, plan.request.exact)
         elif model is not None:
             from ..networks.mtvnet.engine import Savings

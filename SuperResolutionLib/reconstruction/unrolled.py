@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..networks.mtvnet.unrolled.config import CELL
-from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
-from ..networks.mtvnet.unrolled.problem import Problem, coarsest_first, describe_scans
-from ..physics.operator import Operator, as_tensor
+from ..networks.mtvnet.unrolled.problem import Problem
+from ..physics.operator import Operator
 from ..physics.scan import Scan
 from ..runtime.device import fast_dtype
 from ..runtime.progress import Progress
@@ -29,7 +27,7 @@ _DEEPENING = 1.4
 
 
 class UnrolledSolver:
-    def __init__(self, model: UnrolledMTVNet, device: torch.device, exact: bool) -> None:
+    def __init__(self, model: nn.Module, device: torch.device, exact: bool) -> None:
         self._model = model if device.type == "cpu" else copy.deepcopy(model).to(device)
         self._device, self._dtype = device, torch.float32 if exact else fast_dtype(device)
 
@@ -43,17 +41,10 @@ class UnrolledSolver:
                 trusted = agreement(operator, first, first.first_estimate(), scans[number].mismatch)
                 operator.weights = operator.weights * trusted
                 operator.doubt = operator.doubt + (0.0 if scans[0].displacement else doubt(scans[number]))
-        problem = problem_of(list(near.values()), [first, *others], tile)
-        stages, done = len(self._model.stages), count()
+        problem = Problem.of(list(near.values()), [first, *others], tile)
         with torch.no_grad():  # which each thread must say for itself
-            volume = self._model(problem, self._dtype, lambda: progress(next(done) / stages, STAGE))
+            volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))
         return volume.clamp_(*local_bounds(first, others, scans[0].intensity, _DEEPENING)), operators
-
-
-def problem_of(scans: Sequence[Scan], operators: Sequence[Operator], tile: Grid) -> Problem:
-    noise = np.mean([scan.mismatch for scan in scans]) if len(scans) > 1 else scans[0].noise
-    numbers = as_tensor(np.append(describe_scans(scans, tile), noise), operators[0].samples.device)
-    return Problem(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile))
 
 
 def in_whole_cells(box: Box, shape: Shape) -> Box:

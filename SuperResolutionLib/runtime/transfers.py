@@ -14,7 +14,8 @@ Label = TypeVar("Label")
 
 def upload(array: np.ndarray | Tensor, device: torch.device) -> Tensor:
     tensor = array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=["C", "W"]))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    is_crossing = device.type == "cuda" and tensor.is_cpu
+    return tensor.pin_memory().to(device, non_blocking=True) if is_crossing else tensor.to(device)
 
 
 def download(pieces: Iterable[tuple[Label, Tensor]]) -> Iterator[tuple[Label, np.ndarray]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from math import prod
 
@@ -11,27 +12,27 @@ from torch import nn
 
 from ..errors import SuperResolutionError
 from ..networks.loading import cached_model
-from ..networks.mtvnet.enlarger import Enlarger
-from ..networks.mtvnet.ensemble import MAX_VIEWS, Ensemble
-from ..networks.mtvnet.one_pass.network import AnyRatioMTVNet
-from ..networks.mtvnet.one_pass.survey import Survey
+from ..networks.mtvnet.unrolled.ensemble import MAX_VIEWS, Ensemble
+from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
+from ..networks.weights import any_config_of
 from ..physics.scan import Scan
 from ..plan import Plan
-from ..runtime.device import choose_device, fast_dtype, first_line
+from ..reconstruction.methods import Reconstruction
+from ..reconstruction.residuals import Residuals
+from ..runtime.device import choose_device, first_line
 from ..runtime.fallback import is_device_failure
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Shape, as_box, box_shape
-from .any_ratio_examples import PooledExamples
-from .muon import Muon
-from .rescanning import Rescanner, Scanner
-from .update import gain_over_spline, learning_rate, relative_loss, update
+from .learner import Learner
+from .recipe import Recipe
+from .rescanning import ImpliedScanner, RescannedProblems
+from .team import Team
+from .update import gain_over_spline, learning_rate
 
 STAGE = "Adapting to this scan"
 _LARGEST_EDGE = 192
 _HELD_BACK_SHARE = 0.25
-_BATCH_SIZE = 4
-_RATE = 1.5e-3
-_SCANS_IN_USE = 32
+_RECIPE = Recipe(batch_size=4, learning_rate=2e-4, schedule="cosine", loss="local", optimiser="muon", clip=1.0)
 _HELD_BACK_BATCHES = 8
 _SHARE_FOR_VIEWS = 0.3
 """The most of the time that goes to computing the result in further orientations."""
@@ -43,8 +44,10 @@ def adapt(scan: Scan, plan: Plan, progress: Progress) -> tuple[nn.Module, str]:
     The copy learns the scan's textures and forgets some of what real fine scans taught, so the mean beats both.
     """
     model, device = cached_model(plan.request.weights), choose_device(plan.request.device)[0]
-    if not isinstance(model, AnyRatioMTVNet):
+    if not any_config_of(model).any_ratio:
         raise SuperResolutionError("only any-ratio weights, such as the built-in ones, can adapt to a scan")
+    if not isinstance(model, UnrolledMTVNet):
+        return model, "Not adapted: these weights are of release 0.1.0's network. Fine-tune the built-in ones instead."
     if (scan.grid.spacing < 1.001 * plan.domain.spacing).all():
         return model, "Not adapted: no axis is made finer."
     try:
@@ -58,7 +61,7 @@ def adapt(scan: Scan, plan: Plan, progress: Progress) -> tuple[nn.Module, str]:
 
 
 def _adapt_on(
-    device: torch.device, model: AnyRatioMTVNet, scan: Scan, plan: Plan, progress: Progress
+    device: torch.device, model: UnrolledMTVNet, scan: Scan, plan: Plan, progress: Progress
 ) -> tuple[nn.Module, str]:
     started, seconds = time.monotonic(), 60 * plan.request.adapt_minutes
 
@@ -68,33 +71,33 @@ def _adapt_on(
         return fraction
 
     wanted = plan.kept
-    sample, core = _middle(wanted, plan.domain.shape), model.config.core
+    sample, edge = _middle(wanted, plan.domain.shape), _RECIPE.patch
     shape = box_shape(sample)
-    held = max(core, int(max(shape) * _HELD_BACK_SHARE))
-    if min(shape) < core or max(shape) < core + held:
-        return model, f"Not adapted: that takes a result of at least {2 * core} x {core} x {core} voxels."
-    anatomy = Enlarger(model, scan, plan.domain, device).block(sample, spent)
+    held = max(edge, int(max(shape) * _HELD_BACK_SHARE))
+    if min(shape) < edge or max(shape) < edge + held:
+        return model, f"Not adapted: that takes a result of at least {2 * edge} x {edge} x {edge} voxels."
+    slabs = Reconstruction([scan], plan, device, model).slabs(
+        sample, Residuals([scan], plan.domain, sample, False), spent
+    )
+    anatomy = torch.cat([slab.cpu().clone() for _, slab in slabs]).numpy()
     view_cost = spent() * prod(box_shape(wanted)) / anatomy.size
     views = int(np.clip((1 + _SHARE_FOR_VIEWS / view_cost) // 2 * 2, 2, MAX_VIEWS))
 
-    scanner = Scanner.implied_by(anatomy, plan.domain.cropped(sample), Survey.of(scan))
+    scanner = ImpliedScanner.by(anatomy, plan.domain.cropped(sample), scan)
     learning, held_back = (
-        PooledExamples(Rescanner(part, scanner, core, device), model.config, 0, _SCANS_IN_USE)
-        for part in np.split(anatomy, [-held], np.argmax(shape))
+        RescannedProblems(part, scanner, edge, device) for part in np.split(anatomy, [-held], np.argmax(shape))
     )
-    exam = [held_back.batch(step, range(_BATCH_SIZE), _BATCH_SIZE) for step in range(_HELD_BACK_BATCHES)]
-    original, tuned = (model.retiled(core).to(device) for _ in range(2))
-    optimiser, dtype = Muon(tuned.train().parameters(), _RATE), fast_dtype(device)
-    if dtype == torch.float16:  # its gradients would underflow
-        dtype = torch.float32
+    size, (original, tuned) = _RECIPE.batch_size, (copy.deepcopy(model).to(device) for _ in range(2))
+    exam = [held_back.batch(step, range(size), size) for step in range(_HELD_BACK_BATCHES)]
+    learner = Learner(tuned, _RECIPE, Team(device))
     step, first, last = 0, spent(), 1 - min((views - 1) * view_cost, _SHARE_FOR_VIEWS)
     while (fraction := spent()) < last:
-        batch = learning.batch(step, range(_BATCH_SIZE), _BATCH_SIZE)
-        rate = learning_rate("cosine", _RATE, (fraction - first) / (last - first))
-        update(tuned, optimiser, [batch], loss=relative_loss, rate=rate, clip=1.0, dtype=dtype)
+        rate = learning_rate(_RECIPE.schedule, _RECIPE.learning_rate, (fraction - first) / (last - first))
+        learner.learn([learning.batch(step, range(size), size)], rate)
         step += 1
 
-    gain = gain_over_spline(Ensemble(original, tuned, 2), exam, dtype) - gain_over_spline(original, exam, dtype)
+    gain = gain_over_spline(Ensemble(original, tuned, 2), exam, learner.dtype)
+    gain -= gain_over_spline(original, exam, learner.dtype)
     if not gain > 0:
         return model, "Adapting did not help on a held-back part of the scan, so the weights were left as they were."
     return (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -79,7 +80,8 @@ class Muon(torch.optim.Optimizer):
         sizes = torch._foreach_sqrt(squares)
         torch._foreach_add_(sizes, 1e-10)
         updates = torch._foreach_div(self._states(parameters, "mean"), sizes)
-        torch._foreach_mul_(updates, rate * (1 - _SECOND_MOMENTUM ** steps[0]).sqrt() / (1 - _MOMENTUM ** steps[0]))
+        first, second = (-(steps[0] * math.log(momentum)).expm1() for momentum in (_MOMENTUM, _SECOND_MOMENTUM))
+        torch._foreach_mul_(updates, rate * second.sqrt() / first)
         torch._foreach_sub_(parameters, updates)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
 from ..networks.mtvnet.unrolled.config import CELL, UnrolledConfig
-from ..request import PROFILES
+from ..request import PROFILES, SHIPPED
 
 if TYPE_CHECKING:
     from ..networks.weights import AnyConfig
@@ -24,8 +24,6 @@ CHOICES = {
     "optimiser": ("adam", "muon"),
     "precision": ("auto", "float32", "bfloat16", "float16"),
 }
-SHIPPED = "shipped"
-"""In place of a weights file: the weights that come with the package."""
 PAPER_STEPS = 100_000
 COMPACT_STEPS = 20_000
 

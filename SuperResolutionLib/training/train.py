@@ -94,7 +94,7 @@ def train(
 def first_model(recipe: Recipe) -> nn.Module:
     """The weights to fine-tune, or the preset's network with its initial values."""
     if recipe.weights is not None:
-        model = load_model(None if recipe.weights == SHIPPED else recipe.weights)
+        model = load_model(recipe.weights)
         config = any_config_of(model)
         if not config.any_ratio and (config.scale == 1 or recipe.scale not in (None, config.scale)):
             raise SuperResolutionError(f"{recipe.weights} enlarges {config.scale} times and can learn no other scale")

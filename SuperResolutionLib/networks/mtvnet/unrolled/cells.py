@@ -12,14 +12,17 @@ from .config import CELL
 class Cells:
     """For volumes of one shape, with or without a batch axis. Their axes are put in `order` and lengthened to fit."""
 
-    def __init__(self, shape: torch.Size, order: tuple[int, ...]) -> None:
+    def __init__(self, shape: torch.Size, order: tuple[int, ...], mirrored: tuple[int, ...] = ()) -> None:
         self._shape, self._order = shape, order
+        self._mirrored = [1 + axis for axis in mirrored]
         self._padding = [end for size in reversed(shape[-3:]) for end in (0, -size % CELL)]
 
     def of(self, volume: Tensor) -> Tensor:
         volume = volume.reshape(-1, *self._shape[-3:])
         if any(self._padding):
             volume = functional.pad(volume, self._padding, "replicate")
+        if self._mirrored:
+            volume = volume.flip(self._mirrored)
         batch, k, j, i = volume.shape
         split = volume.reshape(batch, k // 2, 2, j // 2, 2, i // 2, 2)
         return split.permute(0, *(1 + 2 * a for a in self._order), *(2 + 2 * a for a in self._order)).flatten(4)
@@ -29,7 +32,7 @@ class Cells:
         split = cells.unflatten(4, (2, 2, 2)).permute(0, *(part + place for place in places for part in (1, 4)))
         k, j, i = self._shape[-3:]
         whole = split.reshape(len(cells), *(2 * cells.shape[1 + place] for place in places))
-        return whole[:, :k, :j, :i].reshape(self._shape)
+        return (whole.flip(self._mirrored) if self._mirrored else whole)[:, :k, :j, :i].reshape(self._shape)
 
 
 def gathered(grid: Tensor, edge: int = 2) -> Tensor:

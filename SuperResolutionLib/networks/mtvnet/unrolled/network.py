@@ -41,28 +41,27 @@ class UnrolledMTVNet(nn.Module):
         )
 
     def forward(
-        self, problem: Problem, dtype: torch.dtype = torch.float32, tick: Callable[[], object] = lambda: None
+        self, problem: Problem, dtype: torch.dtype = torch.float32, tick: Callable[[float], object] = lambda done: None
     ) -> Tensor:
         """Convolutions and attention compute in `dtype`; the estimate and the data steps stay float32.
 
-        `tick` is called before each stage. Nothing here waits for the device.
+        `tick` is called before each stage, with the share that is done. Nothing here waits for the device.
         """
         volume, operators, sweeps = problem.start(), problem.operators, self.config.sweeps
-        cells, each = Cells(volume.shape, problem.order), (*volume.shape[:-3], 1, 1, 1)
+        cells, each = Cells(volume.shape, problem.order, problem.mirrored), (*volume.shape[:-3], 1, 1, 1)
         noise = problem.noise.reshape(-1, 1)
         known = torch.cat([problem.description.reshape(len(noise), -1), (noise + 1e-3).log() / 2 + 2.5], 1)
         taken, trust, *gains = self.conditioning(known).split(self._shares, 1)
         trust = (12 * (trust / 6).tanh()).exp()
 
-        with torch.no_grad():
-            local = cells.of((problem.sampling_density() - 0.5).to(dtype))
-            little = volume.new_full((), _USUAL_DOUBT)
-            moved = data_step(volume, operators, torch.ones_like(volume), little, little, 1) - volume
+        local = cells.of((problem.sampling_density() - 0.5).to(dtype))
+        little = volume.new_full((), _USUAL_DOUBT)
+        moved = data_step(volume, operators, torch.ones_like(volume), little, little, 1) - volume
         volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
 
         carried = None
         for number, stage in enumerate(self.stages):
-            tick()
+            tick(number / len(self.stages))
             inputs = cells.of(volume), cells.of(moved.to(dtype)), noise, local, carried, (1 + gains[number]).to(dtype)
             with in_precision(volume.device, dtype):
                 correction, variance, local, carried = stage(*inputs)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ....physics.operator import Operator
+from ....physics.operator import Operator, as_tensor
 from ....physics.scan import Scan
 from ....volume.grid import Grid
 
@@ -29,6 +29,14 @@ class Problem:
     """A standard deviation: of the noise in one scan, or of the mismatch between several."""
     order: tuple[int, ...] = (0, 1, 2)
     """See `coarsest_first`."""
+    mirrored: tuple[int, ...] = ()
+    """The axes along which the network sees the tile reversed."""
+
+    @classmethod
+    def of(cls, scans: Sequence[Scan], operators: Sequence[Operator], tile: Grid) -> Problem:
+        noise = np.mean([scan.mismatch for scan in scans]) if len(scans) > 1 else scans[0].noise
+        numbers = as_tensor(np.append(describe_scans(scans, tile), noise), operators[0].samples.device)
+        return cls(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile))
 
     def start(self) -> Tensor:
         return self.operators[0].first_estimate()

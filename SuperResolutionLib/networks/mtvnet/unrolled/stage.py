@@ -17,6 +17,7 @@ from .config import CELL, UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
 
 _INPUTS, _OUTPUTS = 24, 24
+ACT = torch.relu_
 _UNIT = 8.0
 """Inputs are multiplied by this, so that typical features are not far below 1."""
 
@@ -35,11 +36,11 @@ class Block(nn.Module):
         self.first = nn.Conv3d(channels, hidden, 2, padding=1, bias=False)
         self.second = nn.Conv3d(hidden, channels, 2, bias=False)
         nn.init.normal_(self.first.weight, std=(8 * channels) ** -0.5)
-        nn.init.normal_(self.second.weight, std=0.5 * (8 * hidden) ** -0.5)
+        nn.init.normal_(self.second.weight, std=0.05 * (8 * hidden) ** -0.5)
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, features: Tensor, gains: Tensor) -> Tensor:
-        hidden = self.first(features.movedim(4, 1)).relu_()
+        hidden = ACT(self.first(features.movedim(4, 1)))
         if len(gains) == 1:  # cheaper on the weights than on the features
             change = functional.conv3d(hidden, self.second.weight * gains[..., None, None, None])
         else:
@@ -60,7 +61,7 @@ class Stage(nn.Module):
         )
         self.gain_counts = [config.hidden[level] for level, n in zip(levels, counts, strict=True) for _ in range(n)]
         self.down = nn.ModuleList(_linear(8 * channels[level], channels[level + 1]) for level in range(self.depth))
-        self.up = nn.ModuleList(_linear(channels[level + 1], 8 * channels[level], 0.5) for level in range(self.depth))
+        self.up = nn.ModuleList(_linear(channels[level + 1], 8 * channels[level], 0.05) for level in range(self.depth))
         self.transformer = ContextTransformer(config) if config.width and not number else None
         self.entry_gains = _linear(8 + TEXTURE_CHANNELS * bool(config.width and number), channels[0], 0.2)
         self.exit_gains = _linear(8 + TEXTURE_CHANNELS * bool(config.width), channels[0], 0.2)

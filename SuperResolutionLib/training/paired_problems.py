@@ -1,0 +1,53 @@
+"""Examples for the unrolled network, cut from pairs of real coarse and fine scans."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from ..networks.mtvnet.unrolled.problem import coarsest_first
+from ..physics.acquisition import Acquisition
+from ..physics.noise import sample_blocks, white_noise
+from ..physics.scan import Scan
+from ..volume.grid import Grid, as_box, intersection, whole_box
+from .cache import Entry
+from .patches import core_start, pick_place
+from .problems import ProblemBatch, ScannedCube
+from .scanners import believed
+
+
+class PairedProblems:
+    def __init__(
+        self, entries: Sequence[Entry], profile: str | None, edge: int, seed: int, device: torch.device
+    ) -> None:
+        self._entries, self._profile, self._edge, self._seed, self._device = entries, profile, edge, seed, device
+        self._scan = lru_cache(None)(self._describe)
+
+    def batch(self, step: int, indices: range, batch_size: int) -> ProblemBatch:
+        generators = (np.random.default_rng([self._seed, step, index]) for index in indices)
+        return ProblemBatch.joined([self._cube(rng) for rng in generators], self._device)
+
+    def _cube(self, rng: np.random.Generator) -> ScannedCube:
+        number, place = pick_place(self._entries, rng)
+        fine, scan, edge = self._entries[number].fine, self._scan(number), self._edge
+        start = core_start(place, edge, fine.grid.shape, rng) // 2 * 2
+        box = as_box(start, start + edge)
+        truth, tile = fine.voxels[intersection(box, whole_box(fine.grid.shape))], fine.grid.cropped(box)
+        truth = np.pad(truth, [(0, edge - size) for size in truth.shape], "edge")
+        order, flipped = list(coarsest_first(scan, tile)), np.flatnonzero(rng.random(3) < 0.5)
+        new_to_old = np.eye(4)
+        new_to_old[flipped, flipped], new_to_old[flipped, 3] = -1, edge - 1
+        turned = Grid(tile.shape, tile.index_to_lps @ new_to_old[:, [*order, 3]])
+        part = scan.cropped(scan.acquisition.samples_within(tile)).rotated_to(turned)
+        return ScannedCube(np.flip(truth, flipped.tolist()).transpose(order), turned, part)
+
+    def _describe(self, number: int) -> Scan:
+        coarse, fine = self._entries[number].coarse, self._entries[number].fine
+        assert coarse is not None
+        scan = believed(Acquisition.named(coarse.grid, "box"), coarse.header, self._profile or "auto")
+        scan = replace(scan, voxels=coarse.voxels, noise=white_noise(sample_blocks(coarse.voxels)))
+        return scan.no_finer_than(fine.grid)

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from .errors import SuperResolutionError, TooLargeError
 from .request import Request
 from .runtime.memory import available_bytes, describe_bytes
+from .volume.cell_lattice import cell_lattices
 from .volume.grid import ANISOTROPY, Box, Grid, as_shape, relative_box, whole_box, widened
 from .volume.labels import looks_like_labels
 from .volume.lattice import AxisLattice, fitted_lattices
@@ -26,6 +27,9 @@ Masks = Volume | Sequence[Volume] | None
 
 MAX_AXIS_VOXELS = 32768
 MAX_RATIO = 64
+TRAINED_RATIO = 16
+TRAINED_MODALITIES = ("CT", "MR")
+"""Both of the built-in network."""
 _MERGE_CONTEXT_SLICES = 6
 """Around a region, that are aligned and solved with it and then cut away."""
 _TILE_CONTEXT_SAMPLES = 2
@@ -107,9 +111,11 @@ def plan_for(
     inputs: Inputs, request: Request, mask: Masks = None, guide: Volume | None = None, with_labels: bool = False
 ) -> Plan:
     """It reads a few slices of the inputs, to tell scans from label maps."""
-    choose_method(request, len(inputs))
+    method_asked_for(request, len(inputs))
     check_inputs(inputs, mask)
-    plan = make_plan([frames[0].grid for frames in inputs], inputs[0][0].voxels.dtype, request, len(inputs[0]))
+    first, grids = inputs[0][0], [frames[0].grid for frames in inputs]
+    is_familiar = guide is None and first.header.modality in ("", *TRAINED_MODALITIES)
+    plan = make_plan(grids, first.voxels.dtype, request, len(inputs[0]), is_familiar)
     maps = [frames[0].name for frames in inputs if is_label_map(frames[0], request)]
     if maps and len(inputs) > 1:
         raise SuperResolutionError(
@@ -166,10 +172,17 @@ def check_inputs(inputs: Inputs, mask: Masks) -> None:
         )
 
 
-def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_count: int = 1) -> Plan:
-    """Plan for inputs on `grids`, the first of which has voxels of type `dtype`."""
-    method = choose_method(request, len(grids))
+def make_plan(
+    grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_count: int = 1, is_familiar: bool = True
+) -> Plan:
+    """Plan for inputs on `grids`, the first of which has voxels of type `dtype`.
+
+    The job `is_familiar` unless it has a guide or a modality that the built-in network never learnt.
+    """
+    method = method_asked_for(request, len(grids))
     domain = whole = output_grid(grids[0], request)
+    if method == "auto":
+        method = _best_method(grids, whole, is_familiar)
     kept, like = whole_box(whole.shape), _part_of_like(request)
     if request.region or like:
         # The margin is for the spline that takes the result to the other grid.
@@ -185,7 +198,10 @@ def make_plan(grids: Sequence[Grid], dtype: DTypeLike, request: Request, frame_c
     steps = np.array([np.abs(grid.index_map_to(whole)[:3, :3]).max(axis=1) for grid in grids])
     reach = np.maximum(_TILE_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
     context = np.ceil(reach - 1e-3).clip(*_TILE_CONTEXT_LIMITS).astype(int)
-    lattices = fitted_lattices(domain.shape, context)
+    if method == "mtvnet":
+        lattices, context = cell_lattices(domain.shape, context)
+    else:
+        lattices = fitted_lattices(domain.shape, context)
     worked = math.prod(
         _length_worked(axis, side, int(margin), size)
         for axis, side, margin, size in zip(lattices, kept, context, domain.shape, strict=True)
@@ -254,16 +270,23 @@ def _length_worked(axis: AxisLattice, side: slice, context: int, size: int) -> i
     return sum(min(span.stop + context, size) - max(span.start - context, 0) for span in spans)
 
 
-def choose_method(request: Request, input_count: int) -> str:
+def method_asked_for(request: Request, input_count: int) -> str:
+    """'auto' if the choice is ours."""
     if not input_count:
         raise SuperResolutionError("give at least one input")
     request.profiles_for(input_count)
     request.thicknesses_for(input_count)
-    if input_count > 1 and (request.method == "mtvnet" or request.needs_mtvnet):
-        raise SuperResolutionError("MTVNet enlarges one scan at a time; merge several with the method auto or inr")
+    if input_count > 1 and request.adapt_minutes:
+        raise SuperResolutionError("MTVNet adapts to one scan at a time; merge several without adapting")
     if request.method != "auto":
         return request.method
-    return "mtvnet" if request.needs_mtvnet else "inr" if request.needs_inr else "edge"
+    return "mtvnet" if request.needs_mtvnet else "inr" if request.needs_inr else "auto"
+
+
+def _best_method(grids: Sequence[Grid], output: Grid, is_familiar: bool) -> str:
+    """The built-in network where it was trained and measured to win, and the edge prior elsewhere."""
+    ratio = (grids[0].spacing / output.spacing).max()
+    return "mtvnet" if is_familiar and len(grids) == 1 and ratio <= TRAINED_RATIO * 1.001 else "edge"
 
 
 def output_grid(source: Grid, request: Request) -> Grid:

@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import SuperResolutionError
 
-METHODS = ("auto", "mtvnet", "inr")
+METHODS = ("auto", "mtvnet", "edge", "inr")
 PROFILES = ("auto", "gaussian", "box", "sinc")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 CONTENTS = ("auto", "scan", "labels")
@@ -81,10 +81,10 @@ class Request:
             raise SuperResolutionError("spacing takes one value or three (I,J,K)")
         if any(len(point) != 3 or not all(map(math.isfinite, point)) for point in self.region):
             raise SuperResolutionError("a region is given by points of three finite coordinates")
-        if self.method == "inr" and self.needs_mtvnet:
-            raise SuperResolutionError("weights and adapting belong to the mtvnet method, not to inr")
-        if (self.method == "mtvnet" or self.needs_mtvnet) and self.needs_inr:
-            raise SuperResolutionError("INR presets and ablations belong to the inr method, not to mtvnet")
+        if self.method in ("edge", "inr") and self.needs_mtvnet:
+            raise SuperResolutionError(f"weights and adapting belong to the mtvnet method, not to {self.method}")
+        if (other := "mtvnet" if self.needs_mtvnet else self.method) in ("edge", "mtvnet") and self.needs_inr:
+            raise SuperResolutionError(f"INR presets and ablations belong to the inr method, not to {other}")
         if self.weights == SHIPPED:
             object.__setattr__(self, "weights", None)
             object.__setattr__(self, "method", "mtvnet")

@@ -21,7 +21,7 @@ from ..errors import SuperResolutionError
 from ..io import bids
 from ..io.destination import holds_grid
 from ..io.formats import suffix_of
-from ..plan import choose_method, output_grid
+from ..plan import method_asked_for, output_grid
 from ..request import Request
 from ..runtime.locks import writing_in
 from ..runtime.records import read_record, write_record
@@ -39,7 +39,7 @@ _FINE_MM = 1.3
 
 
 def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
-    choose_method(request, 1)
+    method_asked_for(request, 1)
     folder = Path(arguments.output)
     if suffix_of(folder) or folder.is_file():
         raise SuperResolutionError(f"with --each the output is a folder, not {folder}; choose the format with --format")

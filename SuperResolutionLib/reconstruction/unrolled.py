@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..networks.mtvnet.unrolled.config import CELL
 from ..networks.mtvnet.unrolled.problem import Problem
 from ..physics.operator import Operator
 from ..physics.scan import Scan
 from ..runtime.device import fast_dtype
 from ..runtime.progress import Progress
-from ..volume.grid import Box, Grid, Shape, as_box, box_shape
+from ..volume.cell_lattice import CELL
+from ..volume.grid import Box, Grid, Shape, as_box
 from .agreement import agreement
 from .bounds import local_bounds
 from .pyramid import STAGE, part_near
@@ -48,8 +48,6 @@ class UnrolledSolver:
 
 
 def in_whole_cells(box: Box, shape: Shape) -> Box:
-    """Lengthened as far as the volume allows, since the network would otherwise fill that room with copies."""
-    starts = np.array([side.start for side in box])
-    sizes = -(-np.array(box_shape(box)) // CELL) * CELL
-    stops = np.minimum(starts + sizes, shape)
-    return as_box(np.maximum(-((sizes - stops) // 2) * 2, 0), stops)
+    return as_box(
+        (side.start // CELL * CELL for side in box), np.minimum([-(-s.stop // CELL) * CELL for s in box], shape)
+    )

@@ -19,6 +19,7 @@ from .cache import Entry
 from .simulation import log_uniform
 from .synthetic import synthetic_anatomy
 
+_CLINICAL_RATIO = 6.5
 _EXAMPLES_A_PHANTOM = 120
 _PHANTOMS_IN_USE = 48
 _STEPS_AN_OCTAVE = 6
@@ -37,16 +38,16 @@ class Anatomy:
         # Larger volumes hold more anatomy, but small ones are other subjects and scanners.
         self._odds = np.sqrt(counts) / np.sqrt(counts).sum()
         self._matrix = lru_cache(4096)(self._resizing)
-        self._phantom = lru_cache(2 * _PHANTOMS_IN_USE)(
-            lambda number: synthetic_anatomy(np.random.default_rng([seed, 2, number]), device)
-        )
+        self._seed, self._phantom = seed, lru_cache(3 * _PHANTOMS_IN_USE)(self._generate_phantom)
 
     def cube(self, number: int, ratio: float, rng: np.random.Generator) -> tuple[Tensor, bool]:
         """For a scanner whose largest ratio is `ratio`; and whether it was smoothed, and so has lost its noise."""
-        if rng.random() < self._synthetic_share:
+        is_clinical = ratio > _CLINICAL_RATIO
+        # No fine scan has pixels as small as a clinical one's, so there phantoms stand in more often.
+        if is_generated := rng.random() < 1 - (1 - self._synthetic_share) ** (2 if is_clinical else 1):
             in_use = min(_PHANTOMS_IN_USE, 1 + number // 8)  # so that a short run does not wait for them all
-            voxels = self._phantom(number // _EXAMPLES_A_PHANTOM + int(rng.integers(in_use)))
-            centre = rng.random(3) * voxels.shape
+            voxels = self._phantom(number // _EXAMPLES_A_PHANTOM + int(rng.integers(in_use)), is_clinical)
+            centre = rng.uniform(0.3, 0.7, 3) * voxels.shape
         else:
             chosen = rng.choice(len(self._odds), p=self._odds)
             voxels, foreground = self._voxels[chosen], self._entries[chosen].foreground
@@ -55,9 +56,9 @@ class Anatomy:
         # Shrinking gives anatomy that is sharp to the last voxel. Enlarging and softening give clinical pixels, which
         # are finer than their resolution.
         zooms, softness, kind = np.ones(3), 1.0, rng.random()
-        if kind < (0.55 if ratio > 6.5 else 0.05):
+        if kind < (0.55 if is_clinical and not is_generated else 0.05):
             zooms *= rng.uniform(0.4, 0.85)
-        elif kind > 0.62:
+        elif kind > (0.85 if is_generated else 0.62):
             zooms = (rng.uniform(1, 1.8) * rng.uniform(0.85, 1.15, 3)).clip(
                 1, np.maximum(voxels.shape, self._edge) / self._edge
             )
@@ -75,6 +76,10 @@ class Anatomy:
         cube = along_axes(matrices, as_tensor(voxels[as_box(starts, starts + sizes)], self._device))
         cube = cube.permute(rng.permutation(3).tolist()).flip([axis for axis in range(3) if rng.random() < 0.5])
         return cube, bool(zooms.min() < 1 or softness > 1)
+
+    def _generate_phantom(self, number: int, is_clinical: bool) -> Tensor:
+        rng = np.random.default_rng([self._seed, 2, number, is_clinical])
+        return synthetic_anatomy(rng, self._device, rng.uniform(1.2, 2.4) if is_clinical and rng.random() < 0.8 else 1)
 
     def _resizing(self, available: int, zoom: float, softness: float, blur: int) -> Tensor | None:
         """[edge, read], along one axis. A short axis is mirrored to length."""

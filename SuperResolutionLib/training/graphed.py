@@ -40,7 +40,7 @@ class GraphedStep:
         self._calls[shapes] += 1
         if self._calls[shapes] <= _PLAIN_STEPS:
             self._stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(self._stream):
+            with torch.cuda.stream(self._stream), torch.backends.cudnn.flags(enabled=True, benchmark=True):
                 loss = self._step(parts, self._rate)
             torch.cuda.current_stream().wait_stream(self._stream)
             return loss

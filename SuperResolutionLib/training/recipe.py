@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
-from ..networks.mtvnet.unrolled.config import CELL, UnrolledConfig
+from ..networks.mtvnet.unrolled.config import UnrolledConfig
 from ..request import PROFILES, SHIPPED
 
 if TYPE_CHECKING:
@@ -79,8 +79,8 @@ class Recipe:
             raise SuperResolutionError("give a preset or weights to fine-tune, not both: weights bring their network")
         if self.scale is not None and not 1 < self.scale <= 8:
             raise SuperResolutionError(f"scale must be above 1 and at most 8, not {self.scale:g}")
-        if self.patch % CELL or not 32 <= self.patch <= 128:
-            raise SuperResolutionError(f"patch must be a multiple of {CELL} from 32 to 128, not {self.patch}")
+        if self.patch % 8 or not 32 <= self.patch <= 128:
+            raise SuperResolutionError(f"patch must be a multiple of 8 from 32 to 128, not {self.patch}")
         if not 0 <= self.held_out < 1:
             raise SuperResolutionError(f"held_out must be at least 0 and below 1, not {self.held_out:g}")
         if not 0 <= self.synthetic_share <= 1:

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from ..calibration.assumptions import assume
-from ..networks.mtvnet.unrolled.problem import LARGEST_RATIO, describe_scans
+from ..networks.mtvnet.unrolled.problem import describe_scans
 from ..physics.acquisition import Acquisition, UnevenSlices
 from ..physics.operator import as_tensor
 from ..physics.profile import Profile
 from ..physics.scan import Scan
 from ..physics.separable import SeparableOperator
+from ..plan import TRAINED_RATIO
 from ..volume.grid import ANISOTROPY, Grid
 from ..volume.header import Header
 from ..volume.intensity import IntensityScale
@@ -145,7 +146,7 @@ def several_stacks(rng: np.random.Generator, simulation: Simulation, tile: Grid)
 
 
 def _largest_ratio(tile: Grid) -> float:
-    return min(LARGEST_RATIO, tile.shape[0] / 4)
+    return min(TRAINED_RATIO, tile.shape[0] / 4)
 
 
 def _shape_odds(is_sliced: bool) -> list[float]:

@@ -21,7 +21,7 @@ from .simulation import Simulation, log_uniform
 _EXAMPLES_A_SCANNER = 20
 _SCANNERS_IN_USE = 600
 _STEPS_A_MERGE = 6
-_KEPT_NOISE_SIGMA = 0.8
+_KEPT_NOISE_SIGMA = 1.0
 """In voxels. Noise that is broader looks like a faint lesion, so the truth keeps it and the network leaves it alone."""
 _MISMATCH_PER_ERROR = 0.75
 """Series are compared where they cross, after each is blurred by the other's profile."""
@@ -38,7 +38,8 @@ class SimulatedProblems:
         self._scanner = lru_cache(3 * _SCANNERS_IN_USE)(self._draw_scanner)
         self._generator = torch.Generator(device)
         blur = profile_matrix(np.arange(edge), edge, _KEPT_NOISE_SIGMA * FWHM_PER_SIGMA, Profile.named("gaussian"))
-        self._blur = as_tensor(blur, device).expand(1, 3, edge, edge)
+        # Adding back the blur of what the blur removed passes a lesion's frequencies in full.
+        self._blur = as_tensor(2 * blur - blur @ blur, device).expand(1, 3, edge, edge)
 
     def batch(self, step: int, indices: range, batch_size: int) -> ProblemBatch:
         merged = self._simulation.scale is None and step % _STEPS_A_MERGE == _STEPS_A_MERGE - 1

@@ -25,13 +25,13 @@ class Simulation:
         if self.scale is not None:
             return np.full(3, float(self.scale))
         kind = rng.random()
-        if kind < 0.09 and largest > MAX_RATIO:
+        if kind < 0.13 and largest > MAX_RATIO:
             return np.array([random_ratio(rng, MAX_RATIO, largest), 1, 1])
-        if kind < 0.49:
+        if kind < 0.52:
             return np.array([random_ratio(rng, 1.7, MAX_RATIO), 1, 1])
-        if kind < 0.51:
+        if kind < 0.54:
             return np.array([*[random_ratio(rng, 1.5, 4.0)] * 2, 1])
-        if kind < 0.88:
+        if kind < 0.89:
             return np.full(
                 3, rng.choice([2.0, 4.0], p=[0.8, 0.2]) if rng.random() < 0.6 else random_ratio(rng, 1.3, 6.0)
             )
@@ -39,7 +39,7 @@ class Simulation:
         return np.sort(
             [
                 random_ratio(rng, 1.2, MAX_RATIO),
-                random_ratio(rng, 1.0, MAX_RATIO) if kind > 0.96 else in_plane,
+                random_ratio(rng, 1.0, MAX_RATIO) if kind > 0.965 else in_plane,
                 in_plane,
             ]
         )[::-1]

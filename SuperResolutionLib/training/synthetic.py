@@ -15,13 +15,16 @@ from .simulation import log_uniform
 EDGE = 96
 
 
-def synthetic_anatomy(rng: np.random.Generator, device: torch.device) -> Tensor:
-    """A float32 cube of `EDGE` voxels, mostly between 0 and 1, with random contrasts."""
+def synthetic_anatomy(rng: np.random.Generator, device: torch.device, fineness: float = 1.0) -> Tensor:
+    """A float32 cube of `EDGE` voxels, mostly between 0 and 1, with random contrasts.
+
+    The voxels are 1 / `fineness` mm wide. Above 1 they are those of a clinical scan of a head.
+    """
     shapes = _Shapes(rng, device)
-    if rng.random() < 0.15:
+    if rng.random() < 0.15 and fineness == 1:
         return _test_object(rng, shapes)
     # Soft tissue in CT differs little beside bone and air; in MRI every tissue has a level of its own.
-    like_ct = rng.random() < 0.5
+    like_ct = rng.random() < (0.5 if fineness == 1 else 0.7)
 
     def soft_tissue() -> float:
         return rng.normal(0.4, 0.02) if like_ct else rng.uniform(0.05, 0.9)
@@ -35,33 +38,39 @@ def synthetic_anatomy(rng: np.random.Generator, device: torch.device) -> Tensor:
         """Cover the voxels whose `depth` inside a surface is positive, with partial volume along it."""
         image.addcmul_((depth + 0.5).clip(0, 1), -(image - value))
 
-    for _ in range(rng.integers(1, 4)):  # organs, some with a capsule
-        depth = shapes.depth(log_uniform(rng, 10, 60)) - rng.uniform(0, 5)
+    is_head = fineness > 1 or rng.random() < 0.3
+    for _ in range(rng.integers(0 if is_head else 1, 4)):  # organs, some with a capsule
+        depth = shapes.depth(fineness * log_uniform(rng, 10, 60)) - rng.uniform(0, 5)
         if rng.random() < 0.4:
             paint(depth + rng.uniform(0.7, 4), soft_tissue())
-        paint(depth, soft_tissue() if rng.random() < 0.8 else 0.0)
-    for _ in range(rng.integers(0, 3)):  # vessels run where two surfaces cross
-        scale = log_uniform(rng, 20, 60)
-        radius = log_uniform(rng, 0.6, 4) * (1 + 0.3 * shapes.smooth_noise(30))
+        paint(depth, soft_tissue() if rng.random() < (0.95 if is_head else 0.8) else 0.0)
+    for _ in range(rng.integers(0, 2 if is_head else 3)):  # vessels run where two surfaces cross
+        scale = fineness * log_uniform(rng, 20, 60)
+        radius = fineness * log_uniform(rng, 0.6, 4) * (1 + 0.3 * shapes.smooth_noise(30))
         paint(
             radius - torch.hypot(shapes.depth(scale), shapes.depth(scale)), float(rng.choice([soft_tissue(), bone()]))
         )
-    if rng.random() < 0.6:  # bones: a cortex around marrow or trabeculae
+    if rng.random() < (0.2 if is_head else 0.6):  # bones: a cortex around marrow or trabeculae
         depth = shapes.depth(log_uniform(rng, 20, 60)) - rng.uniform(2, 8)
         paint(depth, level := bone())
         marrow = soft_tissue()
         struts = (shapes.depth(log_uniform(rng, 2.5, 7)) + rng.uniform(-0.7, 0.5)).clip(0, 1) * rng.random()
         paint(depth - log_uniform(rng, 0.8, 4), marrow + struts * (level - marrow))
-    if rng.random() < 0.6:  # skull, scalp and the air around them
-        depth = shapes.ellipsoid_depth(rng.uniform(50, 90), rng.uniform(10, EDGE - 10, 3)) + shapes.smooth_noise(25)
-        for value in (bone(), soft_tissue(), bone(), soft_tissue(), 0.0)[rng.integers(0, 5) :]:
+    if is_head or rng.random() < 0.35:  # skull, scalp and the air around them
+        radius, direction, roughness = fineness * log_uniform(rng, 22, 100), rng.normal(size=3), rng.random() ** 2
+        depth = shapes.ellipsoid_depth(radius, EDGE / 2 + radius * direction / np.linalg.norm(direction))
+        depth -= depth[EDGE // 2, EDGE // 2, EDGE // 2] - rng.uniform(-8, 16)  # so that it runs through the cube
+        depth += 1.5 * roughness * fineness * shapes.smooth_noise(25 * fineness)
+        layers = (bone(), soft_tissue() + like_ct * rng.uniform(0, 0.3), bone(), soft_tissue(), 0.0)
+        for value in layers[rng.choice([0, 2] if is_head else [0, 1, 2, 3, 4]) :]:
             paint(-depth, value)
-            depth += log_uniform(rng, 1, 6) * (1 + 0.25 * shapes.smooth_noise(30))
+            thickness = fineness * log_uniform(rng, 1.2, 9)
+            depth += thickness * (1 + 0.3 * roughness * shapes.smooth_noise(30 * fineness))
     for _ in range(rng.integers(0, 8)):  # lesions, and now and then metal
         value = log_uniform(rng, 1.5, 8) if like_ct and rng.random() < 0.06 else soft_tissue() + rng.normal(0, 0.1)
         paint(shapes.ellipsoid_depth(log_uniform(rng, 1.5, 12), rng.uniform(0, EDGE, 3)), value)
 
-    if rng.random() < 0.85:  # otherwise a noiseless test object
+    if rng.random() < 0.78:  # otherwise a noiseless test object
         image *= 1 + rng.uniform(0, 0.08) * shapes.smooth_noise(40)
         image *= 1 + log_uniform(rng, 0.003, 0.05) * shapes.smooth_noise(log_uniform(rng, 2, 8))
         image += log_uniform(rng, 0.001, 0.03) * shapes.white_noise([EDGE] * 3)

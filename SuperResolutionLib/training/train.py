@@ -23,7 +23,7 @@ from ..runtime.progress import Progress, silent
 from .cache import is_cache
 from .loop import Standing, Trainer
 from .preparation import Sources, prepare_cache, split_by_subject
-from .recipe import SHIPPED, Recipe
+from .recipe import Recipe
 from .run_folder import RunFolder
 from .same_data import check_same_data, marks_of
 from .sources import make_examples, validation_batches

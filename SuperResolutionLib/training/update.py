@@ -19,8 +19,8 @@ Loss = Callable[[Tensor, Batch], Tensor]
 
 _HALVINGS = (0.5, 0.7, 0.85, 0.95)
 _WARM_UP = 0.02
-_BLOCK, _BLOCK_SHARE = 4, 0.4
-_UNSEEN = 1e-3
+_BLOCK, _BLOCK_SHARE = 4, 0.5
+_UNSEEN = 7e-4
 """Of the intensity range. The loss does not chase smaller errors."""
 
 

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from SuperResolutionLib.networks.mtvnet.ensemble import in_orientation
 
 from SuperResolutionLib import load_model, pipeline
 from SuperResolutionLib.calibration.calibrate import describe
@@ -14,7 +15,6 @@ from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
 from SuperResolutionLib.networks.mtvnet import any_ratio, svhat
-from SuperResolutionLib.networks.mtvnet.ensemble import in_orientation
 from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
 from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
 from SuperResolutionLib.physics.acquisition import Acquisition

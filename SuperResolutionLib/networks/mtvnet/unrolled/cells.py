@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .config import CELL
+from ....volume.cell_lattice import CELL
 
 
 class Cells:

@@ -8,13 +8,12 @@ from ..config import require
 
 LEVELS = 3
 """Their cells are 2, 4 and 8 voxels wide."""
-CELL = 2**LEVELS
 _MAX_CHANNELS, _MAX_COUNT = 1024, 16
 
 
 @dataclass(frozen=True)
 class UnrolledConfig:
-    stages: tuple[tuple[int, ...], ...] = ((1, 2, 4, 3, 2), (1, 2, 1))
+    stages: tuple[tuple[int, ...], ...] = ((2, 2, 4, 3, 2), (2,))
     """Each stage's residual blocks at each level, on its way down to coarser cells and back up."""
     channels: tuple[int, ...] = (32, 64, 96)
     hidden: tuple[int, ...] = (48, 64, 96)
@@ -23,8 +22,6 @@ class UnrolledConfig:
     """Channels of a token; 0 leaves the transformer out. It works in the first stage, at the coarsest level."""
     carriers: bool = True
     context_level: bool = True
-    sweeps: int = 2
-    """Over the scans, in each data step."""
 
     any_ratio = True
     scale = 1
@@ -34,7 +31,7 @@ class UnrolledConfig:
         for name in ("channels", "hidden"):
             object.__setattr__(self, name, sizes := tuple(getattr(self, name)))
             require(len(sizes) == LEVELS and _within(sizes, 1, _MAX_CHANNELS), f"{name} needs {LEVELS} sizes")
-        require(_within((len(self.stages), self.sweeps), 1, _MAX_COUNT), "it has too few or too many stages or sweeps")
+        require(1 <= len(self.stages) <= _MAX_COUNT, "it has too few or too many stages")
         for stage in self.stages:
             require(len(stage) in (1, 3, 5) and _within(stage, 0, _MAX_COUNT), "a stage must go down and back up")
         require(_within((self.width,), 0, _MAX_CHANNELS) and self.width % 2 == 0, "the width must be even")

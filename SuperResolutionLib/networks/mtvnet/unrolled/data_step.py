@@ -10,46 +10,28 @@ from torch import Tensor
 from ....physics.operator import Operator
 
 _MOST_OVERSHOOT = 1.5
-"""Of the step that is best along its direction. Below 2 every sweep converges, whatever the profile."""
+"""Of the step that is best along its direction. Below 2 it cannot diverge, whatever the profile."""
 
 
-def data_step(
-    volume: Tensor, operators: Sequence[Operator], variance: Tensor, noise: Tensor, doubt: Tensor, sweeps: int
-) -> Tensor:
+def data_step(volume: Tensor, operators: Sequence[Operator], variance: Tensor, noise: Tensor, doubt: Tensor) -> Tensor:
     """`variance` is C. A sample's s is the variance `noise`, plus `doubt` times the variance of what it sees.
 
-    The first scan has the last word in each sweep.
+    The inverse is one preconditioned iteration, exact for samples that do not overlap. The first scan has the last word.
     """
-    terms = [_Term(operator, variance, noise, doubt) for operator in reversed(operators)]
-    for term in terms * sweeps:
-        volume = term.corrected(volume)
-    return volume
-
-
-class _Term:
-    """One scan's part of the inverse, scaled so that a sample that stands alone is solved in one sweep."""
-
-    def __init__(self, operator: Operator, variance: Tensor, noise: Tensor, doubt: Tensor) -> None:
-        self._operator, self._variance = operator, variance
-        response, weights = operator.response(variance), operator.weights
-        tolerance = noise + (doubt + (1 - weights) + operator.doubt) * response
-        total = weights * response + tolerance
-        self._scale, self._slack = weights.sqrt() * total.rsqrt(), tolerance / total
-        self._multipliers: Tensor | None = None
-
-    def corrected(self, volume: Tensor) -> Tensor:
-        operator = self._operator
-        residual = self._scale * operator.residual(volume)
-        if self._multipliers is not None:
-            residual = torch.addcmul(residual, self._slack, self._multipliers, value=-1)
+    for operator in reversed(operators):
+        response, weights, density = operator.response(variance), operator.weights, operator.voxels_per_sample
+        tolerance = torch.addcmul(noise, doubt + (1 - weights) + operator.doubt, response)
+        total = torch.addcmul(tolerance, weights, response)
+        scale = weights.sqrt() * total.rsqrt()
+        residual = scale * operator.residual(volume)
         change = operator.sharpen(residual)
-        force = operator.adjoint(change * self._scale * operator.voxels_per_sample)
-        move = force * self._variance
+        force = operator.adjoint(change * scale * density)
+        move = force * variance
         with torch.no_grad():
-            curvature = _dot(force, move) / operator.voxels_per_sample + _dot(change, self._slack * change)
+            curvature = _dot(force, move) / density + _dot(change, tolerance / total * change)
             share = (_MOST_OVERSHOOT * _dot(residual, change) / (curvature + 1e-30)).clamp_(0, 1)
-        self._multipliers = share * change + (0 if self._multipliers is None else self._multipliers)
-        return torch.addcmul(volume, move, share)
+        volume = torch.addcmul(volume, move, share)
+    return volume
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:

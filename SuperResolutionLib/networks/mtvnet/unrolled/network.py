@@ -47,7 +47,7 @@ class UnrolledMTVNet(nn.Module):
 
         `tick` is called before each stage, with the share that is done. Nothing here waits for the device.
         """
-        volume, operators, sweeps = problem.start(), problem.operators, self.config.sweeps
+        volume, operators = problem.start(), problem.operators
         cells, each = Cells(volume.shape, problem.order, problem.mirrored), (*volume.shape[:-3], 1, 1, 1)
         noise = problem.noise.reshape(-1, 1)
         known = torch.cat([problem.description.reshape(len(noise), -1), (noise + 1e-3).log() / 2 + 2.5], 1)
@@ -56,7 +56,7 @@ class UnrolledMTVNet(nn.Module):
 
         local = cells.of((problem.sampling_density() - 0.5).to(dtype))
         little = volume.new_full((), _USUAL_DOUBT)
-        moved = data_step(volume, operators, torch.ones_like(volume), little, little, 1) - volume
+        moved = data_step(volume, operators, torch.ones_like(volume), little, little) - volume
         volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
 
         carried = None
@@ -70,7 +70,7 @@ class UnrolledMTVNet(nn.Module):
             variance = cells.volume(variance).float() + _LEAST_DEVIATION**2
             tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
             doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
-            volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each), sweeps)
+            volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each))
             if number + 1 < len(self.stages):
                 moved = volume - estimate
         return volume

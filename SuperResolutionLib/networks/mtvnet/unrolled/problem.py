@@ -11,11 +11,10 @@ from torch import Tensor
 
 from ....physics.operator import Operator, as_tensor
 from ....physics.scan import Scan
+from ....plan import TRAINED_RATIO
 from ....volume.grid import Grid
 
 DESCRIPTION_LENGTH = 15
-LARGEST_RATIO = 16.0
-"""That training has seen. Beyond it, a scan is described as if it had this ratio."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ def coarsest_first(scan: Scan, tile: Grid) -> tuple[int, ...]:
 def describe_scans(scans: Sequence[Scan], tile: Grid) -> np.ndarray:
     """The ratios, the first scan's profile and how sure that is. The scans' axes run along the tile's."""
     first, order = scans[0], list(coarsest_first(scans[0], tile))
-    ratios = np.array([_ratios(scan, tile)[order] for scan in scans]).clip(1, LARGEST_RATIO)
+    ratios = np.array([_ratios(scan, tile)[order] for scan in scans]).clip(1, TRAINED_RATIO)
     across, within = (first.acquisition.profiles[axis] for axis in order[:2])
     is_enlarged = ratios[0, 1] > 1.01  # or the profile within the slices plays no part
     numbers = [

@@ -12,12 +12,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....volume.cell_lattice import CELL
 from .cells import gathered, scattered, spread
-from .config import CELL, UnrolledConfig
+from .config import UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
 
 _INPUTS, _OUTPUTS = 24, 24
-ACT = torch.relu_
+_NEGATIVE_SLOPE = -0.5
+"""Between a rectifier and a magnitude. Both sides pass a gradient, so no channel can die."""
 _UNIT = 8.0
 """Inputs are multiplied by this, so that typical features are not far below 1."""
 
@@ -40,7 +42,7 @@ class Block(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, features: Tensor, gains: Tensor) -> Tensor:
-        hidden = ACT(self.first(features.movedim(4, 1)))
+        hidden = functional.leaky_relu(self.first(features.movedim(4, 1)), _NEGATIVE_SLOPE, not torch.is_grad_enabled())
         if len(gains) == 1:  # cheaper on the weights than on the features
             change = functional.conv3d(hidden, self.second.weight * gains[..., None, None, None])
         else:

@@ -1,0 +1,51 @@
+"""Tiles for a network that works on cells: they begin and end on the cells of the whole output, so neighbours agree."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+import numpy as np
+
+from . import lattice
+from .grid import Shape
+from .lattice import BLOCK_EDGE, AxisLattice
+
+CELL = 8
+"""The edge of the network's coarsest cells, in voxels."""
+_FADE = 3
+_TILE_VOXELS = 1_300_000
+
+
+def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], np.ndarray]:
+    """Those that compute the fewest voxels, and the context around each span. A tile sees about `reach` past a cut."""
+    margins = np.maximum(np.ceil(reach / CELL - 0.4), 1).astype(int) * CELL
+    choices = [_ways_to_cut(size, int(margin)) for size, margin in zip(shape, margins, strict=True)]
+    worked, longest = (
+        np.einsum("k,j,i->kji", *(np.array([measure(edges) for _, edges in ways], float) for ways in choices))
+        for measure in (sum, max)
+    )
+    best = np.unravel_index((worked * np.maximum(longest / _TILE_VOXELS, 1) ** 8).argmin(), worked.shape)
+    return [_faded(ways[number][0]) for ways, number in zip(choices, best, strict=True)], margins - _FADE
+
+
+def _ways_to_cut(size: int, margin: int) -> list[tuple[list[int], list[int]]]:
+    """Each has the cuts, from 0 to `size`, and the tiles' edges with their margins."""
+    ways = []
+    for pitch in range(2 * CELL, max(lattice._LONGEST_EDGE - margin, 2 * CELL) + 1, CELL):
+        cuts = [0]
+        for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
+            cells = -(-(last - first) // CELL)
+            even = np.linspace(0, cells, -(-cells * CELL // pitch) + 1).round().astype(int)
+            cuts += np.minimum(first + CELL * even[1:], last).tolist()
+        ways.append((cuts, [min(stop + margin, size) - max(start - margin, 0) for start, stop in pairwise(cuts)]))
+    return ways
+
+
+def _faded(cuts: list[int]) -> AxisLattice:
+    starts, windows = [], []
+    for start, stop in pairwise(cuts):
+        first = start // BLOCK_EDGE * BLOCK_EDGE
+        voxels = np.arange(max(start - _FADE, first), min(stop + _FADE, first + BLOCK_EDGE, cuts[-1]))
+        starts.append(int(voxels[0]))
+        windows.append(np.minimum(voxels - start, stop - 1 - voxels) + _FADE + 0.5)
+    return AxisLattice.of_windows(starts, windows)

@@ -30,6 +30,8 @@ MAX_RATIO = 64
 TRAINED_RATIO = 16
 TRAINED_MODALITIES = ("CT", "MR")
 """Both of the built-in network."""
+_DIRECT_RATIO = 8
+"""Beyond it, an edge moves farther between slices than the network sees, so that works on wider voxels."""
 _MERGE_CONTEXT_SLICES = 6
 """Around a region, that are aligned and solved with it and then cut away."""
 _TILE_CONTEXT_SAMPLES = 2
@@ -59,6 +61,15 @@ _SHARPER = 0.9
 
 
 @dataclass(frozen=True, eq=False)
+class Level:
+    """A whole output with wider voxels, and its tiles as in `Plan`."""
+
+    domain: Grid
+    lattices: list[AxisLattice]
+    context: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
 class Plan:
     request: Request
     method: str
@@ -79,6 +90,8 @@ class Plan:
     fixed_seconds: float
     resampled_to: Grid | None = None
     """The output, if it is another volume's grid and not simply what is computed."""
+    coarser: Level | None = None
+    """Where the built-in network works, if not on `domain`."""
 
     @property
     def computed(self) -> Grid:
@@ -88,6 +101,10 @@ class Plan:
     def grid(self) -> Grid:
         """The output."""
         return self.resampled_to or self.computed
+
+    def at(self, level: Level) -> Plan:
+        tiles = {"lattices": level.lattices, "context": level.context}
+        return replace(self, domain=level.domain, kept=whole_box(level.domain.shape), coarser=None, **tiles)
 
     def seconds(self, on_gpu: bool = False) -> float:
         """A rough duration on this computer."""
@@ -198,14 +215,14 @@ def make_plan(
     steps = np.array([np.abs(grid.index_map_to(whole)[:3, :3]).max(axis=1) for grid in grids])
     reach = np.maximum(_TILE_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
     context = np.ceil(reach - 1e-3).clip(*_TILE_CONTEXT_LIMITS).astype(int)
-    if method == "mtvnet":
+    coarser = None
+    if method == "mtvnet" and len(grids) == 1 and steps.max() > _DIRECT_RATIO * 1.001:
+        coarser = _coarser(domain, reach, steps.max())
+    if method == "mtvnet" and not coarser:
         lattices, context = cell_lattices(domain.shape, context)
     else:
         lattices = fitted_lattices(domain.shape, context)
-    worked = math.prod(
-        _length_worked(axis, side, int(margin), size)
-        for axis, side, margin, size in zip(lattices, kept, context, domain.shape, strict=True)
-    )
+    worked = _voxels_worked(lattices, kept, context, domain)
 
     cost, further = _COSTS[method], len(grids) - 1
     voxel_count, itemsize = domain.cropped(kept).voxel_count, np.dtype(dtype).itemsize
@@ -236,6 +253,7 @@ def make_plan(
         core_seconds=frame_count * (cost.core_seconds + further * _FURTHER_SCAN_COST.core_seconds) * worked,
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
         resampled_to=like,
+        coarser=coarser,
     )
 
 
@@ -262,6 +280,19 @@ def _box_within(part: Grid, whole: Grid) -> Box | None:
     if box is None or (found := whole.cropped(box)).shape != part.shape:
         return None
     return box if np.abs(found.corners_lps() - part.corners_lps()).max() < 1e-3 * part.spacing.min() else None
+
+
+def _coarser(domain: Grid, reach: np.ndarray, ratio: float) -> Level:
+    times = 2 ** math.ceil(math.log2(ratio / _DIRECT_RATIO))
+    widening = np.diag([times, times, times, 1.0])
+    widening[:3, 3] = (times - 1) / 2
+    grid = Grid(as_shape(-(-size // times) for size in domain.shape), domain.index_to_lps @ widening)
+    return Level(grid, *cell_lattices(grid.shape, reach / times))
+
+
+def _voxels_worked(lattices: list[AxisLattice], box: Box, context: np.ndarray, domain: Grid) -> int:
+    sides = zip(lattices, box, context, domain.shape, strict=True)
+    return math.prod(_length_worked(axis, side, int(margin), size) for axis, side, margin, size in sides)
 
 
 def _length_worked(axis: AxisLattice, side: slice, context: int, size: int) -> int:

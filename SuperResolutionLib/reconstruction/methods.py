@@ -12,19 +12,20 @@ from torch import Tensor, nn
 
 from ..networks.weights import is_unrolled
 from ..physics.guide import Guide
-from ..physics.operator import Operator, as_tensor
+from ..physics.operator import as_tensor
 from ..physics.scan import Scan
 from ..plan import Plan
 from ..runtime.parallel import side_by_side
 from ..runtime.progress import Progress, part_of
-from ..volume.grid import Box, as_box, intersection, relative_box, widened
-from ..volume.resample import AxisSampling
+from ..volume.grid import Box, as_box, box_shape, intersection, relative_box, whole_box, widened
+from ..volume.matrices import along_axes
+from ..volume.resample import REACH, AxisSampling, narrowed, resampling_matrices
 from ..volume.tiling import Index, Tiling
 from .edge_prior import EdgePrior
 from .pyramid import STAGE, FinestPrior, solve_tile
 from .residuals import Residuals
 from .terms import operator_for
-from .unrolled import UnrolledSolver, in_whole_cells
+from .unrolled import Solved, UnrolledSolver, in_whole_cells, refined
 
 _NETWORK_SHARE = 0.7
 """Of the time, where a trained network comes before the solver."""
@@ -53,10 +54,14 @@ class Reconstruction:
         self._tiling = Tiling(plan.lattices)
         self.estimator: Estimator | None = None
         self._unrolled: UnrolledSolver | None = None
+        self._coarser: Reconstruction | None = None
         if len(scans) == 1 and _is_on_grid(scans[0], plan):
             self.estimator = _Unchanged(scans[0])
         elif model is not None and is_unrolled(model):
-            self._unrolled = UnrolledSolver(model, device, plan.request.exact)
+            if level := plan.coarser:
+                self._coarser = Reconstruction([scans[0].no_finer_than(level.domain)], plan.at(level), device, model)
+            else:
+                self._unrolled = UnrolledSolver(model, device, plan.request.exact)
         elif model is not None:
             from ..networks.mtvnet.engine import Savings
             from ..networks.mtvnet.enlarger import Enlarger
@@ -81,24 +86,43 @@ class Reconstruction:
         else:
             yield from self._tiling.slabs(self._solved(box, residuals, progress), box)
 
-    def _solved(self, box: Box, residuals: Residuals, progress: Progress) -> Iterator[tuple[Index, Tensor]]:
+    def block(self, box: Box, progress: Progress) -> Tensor:
+        """A box of the plan's domain in one piece, on the device."""
+        volume = torch.empty(box_shape(box), device=self.device)
+        for place, slab in self._tiling.slabs(self._solved(box, None, progress), box):
+            volume[relative_box(place, box)] = slab
+        return volume
+
+    def _solved(self, box: Box, residuals: Residuals | None, progress: Progress) -> Iterator[tuple[Index, Tensor]]:
         indices = self._tiling.over(box)
         tiles = [self._with_context(self._tiling.span(index)) for index in indices]
         around, estimate = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1])), None
         if self.estimator:
             estimate = self.estimator.block(around, part_of(progress, 0, _NETWORK_SHARE))
             progress = part_of(progress, _NETWORK_SHARE, 1)
+        elif self._coarser:
+            wider = self._coarser._plan.domain
+            needed = wider.box_around(self._plan.domain.cropped(around).corners_lps(), REACH)
+            assert needed is not None
+            coarser, wider = self._coarser.block(needed, part_of(progress, 0, _NETWORK_SHARE)), wider.cropped(needed)
+            progress = part_of(progress, _NETWORK_SHARE, 1)
 
-        def solve(tile: Box, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
+        def solve(tile: Box, progress: Progress) -> Solved:
+            grid = self._plan.domain.cropped(tile)
+            if self._coarser:
+                read, matrices = narrowed(resampling_matrices(wider, grid), whole_box(grid.shape))
+                uploaded = [None if matrix is None else as_tensor(matrix, self.device) for matrix in matrices]
+                return refined(along_axes(uploaded, coarser[read]), self._scans[0], grid)
             if self._unrolled:
-                return self._unrolled.solve(self._scans, self._plan.domain.cropped(tile), progress)
+                return self._unrolled.solve(self._scans, grid, progress)
             finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
             return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress, self._guide)
 
         solved = side_by_side(solve, tiles, self.device, progress, STAGE)
         for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):
             span = self._tiling.span(index)
-            residuals.add(volume, operators, tile, intersection(span, box))
+            if residuals:
+                residuals.add(volume, operators, tile, intersection(span, box))
             yield index, volume[relative_box(span, tile)]
 
     def _with_context(self, span: Box) -> Box:

@@ -22,8 +22,14 @@ from .pyramid import STAGE, part_near
 from .settings import doubt
 from .terms import operator_for
 
+Solved = tuple[Tensor, dict[int, Operator]]
+"""A tile, and the operators, by their scan's number, through which it was solved."""
+
 _DEEPENING = 1.4
 """How far a valley may deepen, over its depth in the scan."""
+_UNRESOLVED_RATIO = 2.9
+_FAINT_RIPPLE = 0.004
+"""Of the intensity range; about 10 HU in a head CT."""
 
 
 class UnrolledSolver:
@@ -31,8 +37,7 @@ class UnrolledSolver:
         self._model = model if device.type == "cpu" else copy.deepcopy(model).to(device)
         self._device, self._dtype = device, torch.float32 if exact else fast_dtype(device)
 
-    def solve(self, scans: Sequence[Scan], tile: Grid, progress: Progress) -> tuple[Tensor, dict[int, Operator]]:
-        """The tile, and the operators, by their scan's number, through which it was solved."""
+    def solve(self, scans: Sequence[Scan], tile: Grid, progress: Progress) -> Solved:
         near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tile)) is not None}
         operators = {n: operator_for(scan, tile, self._device) for n, scan in near.items()}
         first, *others = operators.values()
@@ -44,10 +49,25 @@ class UnrolledSolver:
         problem = Problem.of(list(near.values()), [first, *others], tile)
         with torch.no_grad():  # which each thread must say for itself
             volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))
+        if not others:
+            for axis in np.flatnonzero(scans[0].grid.spacing / tile.spacing > _UNRESOLVED_RATIO):
+                _remove_ripple(volume.movedim(int(axis), 0))
         return volume.clamp_(*local_bounds(first, others, scans[0].intensity, _DEEPENING)), operators
 
 
+def refined(coarser: Tensor, scan: Scan, tile: Grid) -> Solved:
+    """`coarser` is a result for wider voxels, interpolated to the tile. It gains what only finer pixels show."""
+    operator = operator_for(part_near(scan, tile) or scan, tile, coarser.device)
+    volume = coarser.add_(operator.interpolate(operator.residual(coarser) * operator.weights))
+    return volume.clamp_(*local_bounds(operator, [], scan.intensity, _DEEPENING)), {0: operator}
+
+
 def in_whole_cells(box: Box, shape: Shape) -> Box:
-    return as_box(
-        (side.start // CELL * CELL for side in box), np.minimum([-(-s.stop // CELL) * CELL for s in box], shape)
-    )
+    stops = [-(-side.stop // CELL) * CELL for side in box]
+    return as_box((side.start // CELL * CELL for side in box), np.minimum(stops, shape))
+
+
+def _remove_ripple(volume: Tensor) -> None:
+    """What alternates faintly along axis 0, in place. The scan cannot have shown it; it is the trace of the cells."""
+    ripple = torch.add(volume[:-2], volume[2:]).sub_(volume[1:-1], alpha=2).div_(4 * _FAINT_RIPPLE)
+    volume[1:-1].addcdiv_(ripple, ripple.square().add_(1), value=_FAINT_RIPPLE)

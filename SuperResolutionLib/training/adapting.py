@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from dataclasses import replace
 from math import prod
 
 import numpy as np
@@ -18,11 +19,10 @@ from ..networks.weights import any_config_of
 from ..physics.scan import Scan
 from ..plan import Plan
 from ..reconstruction.methods import Reconstruction
-from ..reconstruction.residuals import Residuals
 from ..runtime.device import choose_device, first_line
 from ..runtime.fallback import is_device_failure
 from ..runtime.progress import Progress
-from ..volume.grid import Box, Shape, as_box, box_shape
+from ..volume.grid import Box, Shape, as_box, box_shape, whole_box
 from .learner import Learner
 from .recipe import Recipe
 from .rescanning import ImpliedScanner, RescannedProblems
@@ -50,6 +50,9 @@ def adapt(scan: Scan, plan: Plan, progress: Progress) -> tuple[nn.Module, str]:
         return model, "Not adapted: these weights are of release 0.1.0's network. Fine-tune the built-in ones instead."
     if (scan.grid.spacing < 1.001 * plan.domain.spacing).all():
         return model, "Not adapted: no axis is made finer."
+    if level := plan.coarser:
+        kept = level.domain.box_around(plan.computed.corners_lps()) or whole_box(level.domain.shape)
+        scan, plan = scan.no_finer_than(level.domain), replace(plan.at(level), kept=kept)
     try:
         return _adapt_on(device, model, scan, plan, progress)
     except RuntimeError as error:
@@ -76,10 +79,7 @@ def _adapt_on(
     held = max(edge, int(max(shape) * _HELD_BACK_SHARE))
     if min(shape) < edge or max(shape) < edge + held:
         return model, f"Not adapted: that takes a result of at least {2 * edge} x {edge} x {edge} voxels."
-    slabs = Reconstruction([scan], plan, device, model).slabs(
-        sample, Residuals([scan], plan.domain, sample, False), spent
-    )
-    anatomy = torch.cat([slab.cpu().clone() for _, slab in slabs]).numpy()
+    anatomy = Reconstruction([scan], plan, device, model).block(sample, spent).cpu().numpy()
     view_cost = spent() * prod(box_shape(wanted)) / anatomy.size
     views = int(np.clip((1 + _SHARE_FOR_VIEWS / view_cost) // 2 * 2, 2, MAX_VIEWS))
 

@@ -13,12 +13,14 @@ from .lattice import BLOCK_EDGE, AxisLattice
 CELL = 8
 """The edge of the network's coarsest cells, in voxels."""
 _FADE = 3
+_FARTHER = 1.3
+"""The network deconvolves more than the edge prior does, so it feels a cut between slices from farther away."""
 _TILE_VOXELS = 1_300_000
 
 
 def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], np.ndarray]:
-    """Those that compute the fewest voxels, and the context around each span. A tile sees about `reach` past a cut."""
-    margins = np.maximum(np.ceil(reach / CELL - 0.4), 1).astype(int) * CELL
+    """Those that compute the fewest voxels, and the context around each span. `reach` is the edge prior's context."""
+    margins = np.ceil(_FARTHER * reach / CELL).clip(1).astype(int) * CELL
     choices = [_ways_to_cut(size, int(margin)) for size, margin in zip(shape, margins, strict=True)]
     worked, longest = (
         np.einsum("k,j,i->kji", *(np.array([measure(edges) for _, edges in ways], float) for ways in choices))

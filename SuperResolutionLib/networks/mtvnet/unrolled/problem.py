@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ....physics.operator import Operator, as_tensor
+from ....physics.profile import Profile
 from ....physics.scan import Scan
 from ....plan import TRAINED_RATIO
 from ....volume.grid import Grid
@@ -34,7 +35,8 @@ class Problem:
     @classmethod
     def of(cls, scans: Sequence[Scan], operators: Sequence[Operator], tile: Grid) -> Problem:
         noise = np.mean([scan.mismatch for scan in scans]) if len(scans) > 1 else scans[0].noise
-        numbers = as_tensor(np.append(describe_scans(scans, tile), noise), operators[0].samples.device)
+        description = describe_scans([_cautiously(scans[0])] if len(scans) == 1 else scans, tile)
+        numbers = as_tensor(np.append(description, noise), operators[0].samples.device)
         return cls(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile))
 
     def start(self) -> Tensor:
@@ -78,6 +80,16 @@ def describe_scans(scans: Sequence[Scan], tile: Grid) -> np.ndarray:
         min(len(scans) - 1, 2),
     ]
     return np.array(numbers, np.float32)
+
+
+def _cautiously(scan: Scan) -> Scan:
+    """A scan that may have been truncated in k-space is described as if it was; its operator stays as assumed.
+
+    Left to guess, the network takes smooth anatomy for blur, and can then fall several dB below interpolation.
+    """
+    if scan.profile_source != "default" or scan.slice_profile.sinc <= 0.01:
+        return scan
+    return replace(scan, acquisition=replace(scan.acquisition, profiles=(Profile(),) * 3), profile_source="header")
 
 
 def _ratios(scan: Scan, tile: Grid) -> np.ndarray:

@@ -130,10 +130,6 @@ set(SCRIPTS
   SuperResolutionLib/networks/inr/residual_field.py
   SuperResolutionLib/networks/loading.py
   SuperResolutionLib/networks/mtvnet/__init__.py
-  SuperResolutionLib/networks/mtvnet/any_ratio.py
-  SuperResolutionLib/networks/mtvnet/any_ratio_conditions.py
-  SuperResolutionLib/networks/mtvnet/any_ratio_inputs.py
-  SuperResolutionLib/networks/mtvnet/any_ratio_survey.py
   SuperResolutionLib/networks/mtvnet/attention.py
   SuperResolutionLib/networks/mtvnet/baseline.py
   SuperResolutionLib/networks/mtvnet/checkpoint_config.py
@@ -142,7 +138,6 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/cubes.py
   SuperResolutionLib/networks/mtvnet/engine.py
   SuperResolutionLib/networks/mtvnet/enlarger.py
-  SuperResolutionLib/networks/mtvnet/ensemble.py
   SuperResolutionLib/networks/mtvnet/fast/__init__.py
   SuperResolutionLib/networks/mtvnet/fast/form.py
   SuperResolutionLib/networks/mtvnet/fast/head.py
@@ -150,10 +145,24 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/fast/stem.py
   SuperResolutionLib/networks/mtvnet/fast/transformer.py
   SuperResolutionLib/networks/mtvnet/network.py
+  SuperResolutionLib/networks/mtvnet/one_pass/__init__.py
+  SuperResolutionLib/networks/mtvnet/one_pass/conditions.py
+  SuperResolutionLib/networks/mtvnet/one_pass/inputs.py
+  SuperResolutionLib/networks/mtvnet/one_pass/network.py
+  SuperResolutionLib/networks/mtvnet/one_pass/survey.py
   SuperResolutionLib/networks/mtvnet/placement.py
   SuperResolutionLib/networks/mtvnet/runner.py
   SuperResolutionLib/networks/mtvnet/svhat.py
   SuperResolutionLib/networks/mtvnet/transformer.py
+  SuperResolutionLib/networks/mtvnet/unrolled/__init__.py
+  SuperResolutionLib/networks/mtvnet/unrolled/cells.py
+  SuperResolutionLib/networks/mtvnet/unrolled/config.py
+  SuperResolutionLib/networks/mtvnet/unrolled/context.py
+  SuperResolutionLib/networks/mtvnet/unrolled/data_step.py
+  SuperResolutionLib/networks/mtvnet/unrolled/ensemble.py
+  SuperResolutionLib/networks/mtvnet/unrolled/network.py
+  SuperResolutionLib/networks/mtvnet/unrolled/problem.py
+  SuperResolutionLib/networks/mtvnet/unrolled/stage.py
   SuperResolutionLib/networks/mtvnet/upsampling.py
   SuperResolutionLib/networks/mtvnet/windows.py
   SuperResolutionLib/networks/weights.py
@@ -185,6 +194,7 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/settings.py
   SuperResolutionLib/reconstruction/solver.py
   SuperResolutionLib/reconstruction/terms.py
+  SuperResolutionLib/reconstruction/unrolled.py
   SuperResolutionLib/request.py
   SuperResolutionLib/result.py
   SuperResolutionLib/runtime/__init__.py
@@ -211,24 +221,31 @@ set(SCRIPTS
   SuperResolutionLib/runtime/worker/voxel_files.py
   SuperResolutionLib/training/__init__.py
   SuperResolutionLib/training/adapting.py
+  SuperResolutionLib/training/anatomy.py
   SuperResolutionLib/training/any_ratio_anatomy.py
   SuperResolutionLib/training/any_ratio_examples.py
-  SuperResolutionLib/training/any_ratio_optimiser.py
   SuperResolutionLib/training/cache.py
   SuperResolutionLib/training/cache_index.py
   SuperResolutionLib/training/examples.py
   SuperResolutionLib/training/fixed_scale_examples.py
   SuperResolutionLib/training/foreground.py
+  SuperResolutionLib/training/graphed.py
+  SuperResolutionLib/training/learner.py
   SuperResolutionLib/training/logbook.py
   SuperResolutionLib/training/loop.py
+  SuperResolutionLib/training/muon.py
   SuperResolutionLib/training/paired_examples.py
+  SuperResolutionLib/training/paired_problems.py
   SuperResolutionLib/training/pairing.py
   SuperResolutionLib/training/patches.py
   SuperResolutionLib/training/preparation.py
+  SuperResolutionLib/training/problems.py
   SuperResolutionLib/training/recipe.py
   SuperResolutionLib/training/rescanning.py
   SuperResolutionLib/training/run_folder.py
   SuperResolutionLib/training/same_data.py
+  SuperResolutionLib/training/scanners.py
+  SuperResolutionLib/training/simulated_problems.py
   SuperResolutionLib/training/simulation.py
   SuperResolutionLib/training/sources.py
   SuperResolutionLib/training/stored.py
@@ -237,6 +254,7 @@ set(SCRIPTS
   SuperResolutionLib/training/train.py
   SuperResolutionLib/training/update.py
   SuperResolutionLib/volume/__init__.py
+  SuperResolutionLib/volume/cell_lattice.py
   SuperResolutionLib/volume/grid.py
   SuperResolutionLib/volume/header.py
   SuperResolutionLib/volume/intensity.py

@@ -1,4 +1,4 @@
-"""Between voxels and cells of 2 x 2 x 2. A grid of cells is [batch, k, j, i, channels]."""
+"""Between voxels and cells of 2 x 2 x 2. A grid of features is [batch, k, j, i, channels]."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ class Cells:
         self._padding = [end for size in reversed(shape[-3:]) for end in (0, -size % CELL)]
 
     def of(self, volume: Tensor) -> Tensor:
+        """[batch, 8, k, j, i]. With a cell's voxels first, this copy and the sums over them run along whole rows."""
         volume = volume.reshape(-1, *self._shape[-3:])
         if any(self._padding):
             volume = functional.pad(volume, self._padding, "replicate")
@@ -25,13 +26,13 @@ class Cells:
             volume = volume.flip(self._mirrored)
         batch, k, j, i = volume.shape
         split = volume.reshape(batch, k // 2, 2, j // 2, 2, i // 2, 2)
-        return split.permute(0, *(1 + 2 * a for a in self._order), *(2 + 2 * a for a in self._order)).flatten(4)
+        return split.permute(0, *(2 + 2 * a for a in self._order), *(1 + 2 * a for a in self._order)).flatten(1, 3)
 
     def volume(self, cells: Tensor) -> Tensor:
         places = [self._order.index(axis) for axis in range(3)]
-        split = cells.unflatten(4, (2, 2, 2)).permute(0, *(part + place for place in places for part in (1, 4)))
+        split = cells.unflatten(1, (2, 2, 2)).permute(0, *(part + place for place in places for part in (4, 1)))
         k, j, i = self._shape[-3:]
-        whole = split.reshape(len(cells), *(2 * cells.shape[1 + place] for place in places))
+        whole = split.reshape(len(cells), *(2 * cells.shape[2 + place] for place in places))
         return (whole.flip(self._mirrored) if self._mirrored else whole)[:, :k, :j, :i].reshape(self._shape)
 
 

@@ -13,7 +13,7 @@ from .cells import Cells
 from .config import UnrolledConfig
 from .data_step import data_step
 from .problem import DESCRIPTION_LENGTH, Problem
-from .stage import Stage
+from .stage import Stage, differences
 
 _CONDITIONING_WIDTH = 64
 _LEAST_DEVIATION = 3e-4
@@ -54,7 +54,7 @@ class UnrolledMTVNet(nn.Module):
         taken, trust, *gains = self.conditioning(known).split(self._shares, 1)
         trust = (12 * (trust / 6).tanh()).exp()
 
-        local = cells.of((problem.sampling_density() - 0.5).to(dtype))
+        local = cells.of((problem.sampling_density() - 0.5).to(dtype)).movedim(1, 4).contiguous()
         little = volume.new_full((), _USUAL_DOUBT)
         moved = data_step(volume, operators, torch.ones_like(volume), little, little) - volume
         volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
@@ -62,15 +62,17 @@ class UnrolledMTVNet(nn.Module):
         carried = None
         for number, stage in enumerate(self.stages):
             tick(number / len(self.stages))
-            inputs = cells.of(volume), cells.of(moved.to(dtype)), noise, local, carried, (1 + gains[number]).to(dtype)
+            inputs = differences(cells.of(volume), cells.of(moved.to(dtype)), noise)
+            del moved
             with in_precision(volume.device, dtype):
-                correction, variance, local, carried = stage(*inputs)
-            del inputs
+                correction, variance, local, carried = stage(inputs, local, carried, (1 + gains[number]).to(dtype))
             estimate = volume + cells.volume(correction)
-            variance = cells.volume(variance).float() + _LEAST_DEVIATION**2
+            del inputs, correction, volume
+            variance = cells.volume(variance).float().add_(_LEAST_DEVIATION**2)
             tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
             doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
             volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each))
             if number + 1 < len(self.stages):
                 moved = volume - estimate
+            del estimate, variance
         return volume

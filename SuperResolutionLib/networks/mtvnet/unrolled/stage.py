@@ -72,16 +72,16 @@ class Stage(nn.Module):
             self.exit.weight[:8] *= 0.02
 
     def forward(
-        self, cells: Tensor, moved: Tensor, noise: Tensor, local: Tensor, carried: Tensor | None, gains: Tensor
+        self, inputs: Tensor, local: Tensor, carried: Tensor | None, gains: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """From the estimate and the last data step to a correction and a variance, each with a cell's 8 voxels.
+        """From `differences` to a correction and a variance, both as `Cells.of` gives them.
 
         `local` steers each cell. It and the features, `carried`, are given back for the next stage.
         """
-        features = self.entry(_inputs(cells, moved, noise, local.dtype))
+        features = (inputs.flatten(2).mT @ self.entry.weight.T).unflatten(1, inputs.shape[2:])
         features = torch.addcmul(features, features, self.entry_gains(local))
         if carried is not None:
-            features = features + carried
+            features += carried
         steering, skipped = iter(gains.split(self.gain_counts, 1)), []
         runs: list = list(self.runs)
         for blocks, down in zip(runs, self.down, strict=False):
@@ -94,10 +94,11 @@ class Stage(nn.Module):
             local = torch.cat([local, spread(texture, CELL // 2)], -1)
         features = _through(middle[len(middle) // 2 :], features, steering)
         for blocks, up in zip(runs[self.depth + 1 :], reversed(self.up), strict=True):
-            features = _through(blocks, scattered(up(features).unflatten(4, (8, -1))) + skipped.pop(), steering)
-        outputs = self.exit(torch.addcmul(features, features, self.exit_gains(local))) / _UNIT
-        variance = outputs[..., 8:16].square() + outputs[..., 16:].square().mean(-1, keepdim=True)
-        return outputs[..., :8], variance, local, features
+            features = _through(blocks, scattered(up(features).unflatten(4, (8, -1))).add_(skipped.pop()), steering)
+        steered = torch.addcmul(features, features, self.exit_gains(local)).flatten(1, 3)
+        outputs = ((self.exit.weight / _UNIT) @ steered.mT).unflatten(2, features.shape[1:4])
+        squares = outputs[:, 8:] * outputs[:, 8:]
+        return outputs[:, :8], squares[:, :8] + squares[:, 8:].mean(1, keepdim=True), local, features
 
 
 def _through(blocks: nn.ModuleList, features: Tensor, steering: Iterator[Tensor]) -> Tensor:
@@ -106,12 +107,15 @@ def _through(blocks: nn.ModuleList, features: Tensor, steering: Iterator[Tensor]
     return features
 
 
-def _inputs(cells: Tensor, moved: Tensor, noise: Tensor, dtype: torch.dtype) -> Tensor:
-    """Differences only, taken in float32, since half precision would round a CT's values by several HU."""
-    means = cells.mean(-1, keepdim=True)
+def differences(cells: Tensor, moved: Tensor, noise: Tensor) -> Tensor:
+    """What a stage sees of the estimate, its last data step and the noise, in the type of `moved`.
+
+    They are taken in float32, since half precision would round a CT's values by several HU.
+    """
+    means = cells.mean(1, keepdim=True)
     parts = [cells - means, moved]
-    for axis in (1, 2, 3):
+    for axis in (2, 3, 4):
         steps = means.diff(dim=axis)
         parts += [functional.pad(steps, [0, 0] * (4 - axis) + ends) for ends in ([1, 0], [0, 1])]
-    parts.append(noise.view(-1, 1, 1, 1, 1).expand(*means.shape[:4], 2))
-    return torch.cat([part.to(dtype) for part in parts], -1).mul_(_UNIT)
+    parts.append(noise.view(-1, 1, 1, 1, 1).expand(-1, 2, *means.shape[2:]))
+    return torch.cat([part.to(moved.dtype) for part in parts], 1).mul_(_UNIT)

@@ -11,6 +11,7 @@ import numpy as np
 
 from .calibration.calibrate import calibrate
 from .calibration.guide import calibrate_guide
+from .errors import SuperResolutionError
 from .job import BlockReport, Job
 from .plan import Inputs, Masks, Plan, check_guide, check_inputs, masks_of, plan_for
 from .request import SHIPPED_WEIGHTS, Request
@@ -84,6 +85,8 @@ def run(
 ) -> Result:
     """`labels` are maps that were drawn on the first input; the result has them on its own grid."""
     check_inputs(inputs, mask)
+    if len(inputs) > 1 and plan.request.weights:
+        _check_weights_merge(plan.request.weights)
     if guide is not None:
         check_guide(guide, inputs, plan)
     begin = _LABEL_SHARE * bool(labels)
@@ -99,6 +102,14 @@ def run(
         )
     progress(1.0, "Finishing")
     return replace(result, labels=carried, notes=list(dict.fromkeys(result.notes + notes)))
+
+
+def _check_weights_merge(path: str) -> None:
+    from .networks.loading import cached_model
+    from .networks.weights import is_unrolled
+
+    if not is_unrolled(cached_model(path)):
+        raise SuperResolutionError(f"the weights {path} enlarge one scan at a time; merge with the built-in ones")
 
 
 def _label_maps(maps: Sequence[Volume], plan: Plan, progress: Progress) -> tuple[tuple[Volume, ...], list[str]]:

@@ -103,8 +103,8 @@ class Plan:
         return self.resampled_to or self.computed
 
     def at(self, level: Level) -> Plan:
-        tiles = {"lattices": level.lattices, "context": level.context}
-        return replace(self, domain=level.domain, kept=whole_box(level.domain.shape), coarser=None, **tiles)
+        domain, kept = level.domain, whole_box(level.domain.shape)
+        return replace(self, domain=domain, kept=kept, lattices=level.lattices, context=level.context, coarser=None)
 
     def seconds(self, on_gpu: bool = False) -> float:
         """A rough duration on this computer."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import SuperResolutionError
 
-METHODS = ("auto", "mtvnet", "edge", "inr")
+METHODS = ("auto", "mtvnet", "inr", "edge")
 PROFILES = ("auto", "gaussian", "box", "sinc")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 CONTENTS = ("auto", "scan", "labels")

@@ -1,8 +1,11 @@
 """What several benchmarks share: timing a whole process, and generated scans of any size."""
 
+import io
 import subprocess
+import tarfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -12,6 +15,18 @@ from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
 
 GIB = 2**30
+ROOT = Path(__file__).resolve().parents[1]
+HEAD = (160, 224, 192)
+
+
+def checked_out(commit, folder):
+    """A folder that holds that commit's library; `commit` may be such a folder already."""
+    if Path(commit).is_dir():
+        return Path(commit).resolve()
+    archive = subprocess.check_output(["git", "archive", commit, "SuperResolutionLib"], cwd=ROOT)
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder
 
 
 def measure(command, **options):
@@ -40,6 +55,20 @@ def thick_heads(shape, ratio, axis=0, spacing=1.0):
     """The scan whose isotropic result has `shape`."""
     scan = thick_slice_scan(heads(shape, spacing), ratio, axis)
     return Volume(scan.voxels.astype(np.int16), scan.grid)
+
+
+def head():
+    """1 mm pixels and 4 mm slices."""
+    return thick_heads(HEAD, 4)
+
+
+def three_heads():
+    return [thick_heads(HEAD, 4, axis) for axis in range(3)]
+
+
+def clinical_ct():
+    """512 x 512 x 30, with 0.45 mm pixels and 5 mm slices."""
+    return thick_heads((333, 512, 512), 5 / 0.45, spacing=0.45)
 
 
 def large_ct():

@@ -35,9 +35,11 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", arguments.commit, "SuperResolutionLib"], cwd=ROOT)
-        with tarfile.open(fileobj=bytes_io.BytesIO(archive)) as files:
-            files.extractall(earlier := Path(folder, "earlier"), filter="data")
+        earlier = Path(arguments.commit).resolve()
+        if not earlier.is_dir():
+            archive = subprocess.check_output(["git", "archive", arguments.commit, "SuperResolutionLib"], cwd=ROOT)
+            with tarfile.open(fileobj=bytes_io.BytesIO(archive)) as files:
+                files.extractall(earlier := Path(folder, "earlier"), filter="data")
         print(f"{'job':10}{'then, s':>9}{'now, s':>9}{'ratio':>7}{'then, GiB':>11}{'now, GiB':>10}")
         for name in (name for name in JOBS if arguments.only in name):
             inputs = []

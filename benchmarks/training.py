@@ -17,13 +17,12 @@ import torch
 
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
-from SuperResolutionLib.networks.weights import config_of
+from SuperResolutionLib.networks.weights import any_config_of
 from SuperResolutionLib.runtime.device import choose_device
 from SuperResolutionLib.training.cache import Entry
-from SuperResolutionLib.training.loop import Trainer
+from SuperResolutionLib.training.learner import Learner
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
 from SuperResolutionLib.training.recipe import Recipe
-from SuperResolutionLib.training.run_folder import RunFolder
 from SuperResolutionLib.training.sources import make_examples
 from SuperResolutionLib.training.team import Team
 from SuperResolutionLib.training.train import first_model
@@ -33,12 +32,12 @@ from SuperResolutionLib.training.train import first_model
 _SETTLING_STEPS = 128
 
 
-def measure(entries: list[Entry], fields: dict, device: torch.device, folder: Path, quick: bool) -> tuple[float, float]:
+def measure(entries: list[Entry], fields: dict, device: torch.device, quick: bool) -> tuple[float, float]:
     """Seconds a step: preparing the examples, and learning from them."""
     model = first_model(Recipe(**fields))
-    config = config_of(model)
-    recipe = Recipe.complete(fields, config.any_ratio)
-    trainer = Trainer(model, recipe, RunFolder(folder), Team(device))
+    config = any_config_of(model)
+    recipe = Recipe.complete(fields, config)
+    learner = Learner(model, recipe, Team(device))
     examples = make_examples(entries, config, recipe, device, recipe.seed)
 
     def prepare(step: int) -> list:
@@ -60,7 +59,7 @@ def measure(entries: list[Entry], fields: dict, device: torch.device, folder: Pa
     preparing = seconds_each(prepare, steps, steps // 2 if quick else steps)
     parts = prepare(0)
     repeats = 10 if config.any_ratio or device.type != "cpu" else 1
-    return preparing, seconds_each(lambda _: trainer.learn(parts, 1e-5), max(1, repeats // 5), repeats)
+    return preparing, seconds_each(lambda _: learner.learn(parts, 1e-5), max(1, repeats // 3), repeats)
 
 
 def main() -> None:
@@ -85,7 +84,7 @@ def main() -> None:
         print(f"{len(entries)} volumes, {device}, {torch.get_num_threads()} thread(s)")
         print(f"{'':20}{'examples, ms':>14}{'learning, ms':>14}{'share of a step':>17}")
         for name, fields in cases.items():
-            preparing, learning = measure(entries, fields, device, folder, arguments.quick)
+            preparing, learning = measure(entries, fields, device, arguments.quick)
             print(f"{name:20}{1e3 * preparing:14.1f}{1e3 * learning:14.1f}{preparing / (preparing + learning):17.1%}")
 
 

@@ -10,7 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.plan import Plan, output_grid
+from SuperResolutionLib.plan import TRAINED_MODALITIES, TRAINED_RATIO, Plan, output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import describe_bytes
 
@@ -19,9 +19,6 @@ from .form import Form
 from .logic import Logic
 from .selection import SCALAR_VOLUME, Selection
 from .settings import REGION_ROLE, SPACING_DECIMALS, chosen_job, chosen_volumes
-
-TRAINED_RATIO = 8
-TRAINED_MODALITIES = ("CT", "MR")
 
 
 class Forecast:

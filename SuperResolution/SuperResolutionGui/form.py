@@ -118,8 +118,9 @@ class Form:
         input_count, frame_count = len(volumes), sequences.frame_count(volumes[0]) if volumes[0] else 1
         ui.framesBox.visible = frame_count > 1
         ui.framesBox.text = _("All {count} frames").format(count=frame_count)
-        ui.weightsEdit.enabled = ui.adaptBox.enabled = settings.uses_mtvnet(input_count)
-        ui.adaptMinutesBox.enabled = settings.adapt and settings.uses_mtvnet(input_count)
+        ui.weightsEdit.enabled = settings.uses_mtvnet(input_count)
+        ui.adaptBox.enabled = settings.uses_mtvnet(input_count) and input_count <= 1
+        ui.adaptMinutesBox.enabled = settings.adapt and ui.adaptBox.enabled
         ui.maskSelector.enabled = input_count > 1 or ui.maskSelector.currentNode() is not None
         # Two further series, which is the usual case, and always one empty selector after the last chosen one.
         further = [self._selectors[role] for role in stored.INPUT_ROLES[1:]]

@@ -62,7 +62,8 @@ class Settings:
                 parameters.SetParameter(name, json.dumps(value))
 
     def uses_mtvnet(self, input_count: int) -> bool:
-        return self.method != "inr" and input_count <= 1
+        """Whether weights count. A merge takes them only when asked to, since most that users have serve one scan."""
+        return self.method == "mtvnet" or (self.method == "auto" and input_count <= 1)
 
     def request(self, selection: Selection) -> Request:
         mtvnet = self.uses_mtvnet(len(selection.volumes))
@@ -83,7 +84,7 @@ class Settings:
             thickness=(self.thickness,) if self.thickness else (),
             weights=(self.weights.strip() or None) if mtvnet else None,
             device=self.device,
-            adapt_minutes=self.adapt_minutes if mtvnet and self.adapt else 0,
+            adapt_minutes=self.adapt_minutes if mtvnet and self.adapt and len(selection.volumes) == 1 else 0,
         )
 
 

@@ -24,7 +24,7 @@ from .main import describe_error, is_users_error
 if TYPE_CHECKING:
     from ..evaluation.comparison import Comparison
 
-_LABELS = {"auto": "Edge prior", "mtvnet": "MTVNet", "inr": "INR"}
+_LABELS = {"auto": "Automatic", "mtvnet": "MTVNet", "inr": "INR", "edge": "Edge prior"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

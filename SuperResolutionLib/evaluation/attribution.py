@@ -54,8 +54,10 @@ def attribution_map(
     steps: int = PATH_STEPS,
 ) -> Attribution:
     """Explain the cube of `region_edge` output voxels around a point, given in LPS millimetres."""
-    if request.method == "inr" or request.needs_inr:
-        raise SuperResolutionError("attribution maps explain MTVNet; the inr method has no trained network to explain")
+    if request.method in ("inr", "edge") or request.needs_inr:
+        raise SuperResolutionError(
+            "attribution maps explain MTVNet; the other methods have no trained network to explain"
+        )
     if region_edge < 2 or steps < 1:
         raise SuperResolutionError("the region must be at least 2 voxels wide, and the path at least 1 step long")
     if len(point_lps) != 3 or not np.isfinite(point_lps).all() or volume.grid.box_around([point_lps]) is None:

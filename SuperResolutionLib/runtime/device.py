@@ -78,7 +78,7 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 
 def in_precision(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
-    """Within it, products and convolutions compute in `dtype`. Nothing is cached, which a CUDA graph would not allow."""
+    """Within it, products and convolutions compute in `dtype`. A CUDA graph allows no cache of converted weights."""
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
 
 

@@ -43,7 +43,7 @@ class PairedProblems:
         new_to_old[flipped, flipped], new_to_old[flipped, 3] = -1, edge - 1
         turned = Grid(tile.shape, tile.index_to_lps @ new_to_old[:, [*order, 3]])
         part = scan.cropped(scan.acquisition.samples_within(tile)).rotated_to(turned)
-        return ScannedCube(np.flip(truth, flipped.tolist()).transpose(order), turned, part)
+        return ScannedCube(np.flip(truth, tuple(flipped)).transpose(order), turned, part)
 
     def _describe(self, number: int) -> Scan:
         coarse, fine = self._entries[number].coarse, self._entries[number].fine

@@ -123,7 +123,7 @@ def several_stacks(rng: np.random.Generator, simulation: Simulation, tile: Grid)
     profile = Profile.named(simulation.profile) if simulation.profile else random_profile(rng, 0)
     profile = replace(profile, fill=1.0 if rng.random() < 0.5 else rng.uniform(0.7, 1.15))
     is_measured, error = rng.random() < 0.8, log_uniform(rng, 0.03, 0.8) * (rng.random() < 0.5)
-    stacks = []
+    stacks: list[tuple[Scan, Acquisition]] = []
     for axis in axes:
         thickness = ratio * (1 if rng.random() < 0.8 or not stacks else rng.uniform(0.8, 1.25))
         grid = _placed(rng, np.where(np.arange(3) == axis, thickness, 1.0), tile)

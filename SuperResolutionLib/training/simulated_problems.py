@@ -57,8 +57,8 @@ class SimulatedProblems:
             draw.normal_(generator=self._generator.manual_seed(int(rng.integers(2**62))))
 
         given, numbers = stacked(scanners), as_tensor(np.array(settings), self._device)
-        grain, deviation = numbers[:, :2, None, None, None].unbind(1)
-        truth = torch.addcmul(with_contrast(torch.stack(cubes), numbers[:, 3:]), draws[:, 0], grain)
+        grains, deviation = numbers[:, :2, None, None, None].unbind(1)
+        truth = torch.addcmul(with_contrast(torch.stack(cubes), numbers[:, 3:]), draws[:, 0], grains)
         matrices = given["matrices"]
         present = outer((matrices[:, :, FORWARD] != 0).any(-1).float())
         noise = draws[:, 1:] * deviation[:, None] * present

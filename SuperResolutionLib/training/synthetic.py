@@ -46,10 +46,8 @@ def synthetic_anatomy(rng: np.random.Generator, device: torch.device, fineness: 
         paint(depth, soft_tissue() if rng.random() < (0.95 if is_head else 0.8) else 0.0)
     for _ in range(rng.integers(0, 2 if is_head else 3)):  # vessels run where two surfaces cross
         scale = fineness * log_uniform(rng, 20, 60)
-        radius = fineness * log_uniform(rng, 0.6, 4) * (1 + 0.3 * shapes.smooth_noise(30))
-        paint(
-            radius - torch.hypot(shapes.depth(scale), shapes.depth(scale)), float(rng.choice([soft_tissue(), bone()]))
-        )
+        lumen = fineness * log_uniform(rng, 0.6, 4) * (1 + 0.3 * shapes.smooth_noise(30))
+        paint(lumen - torch.hypot(shapes.depth(scale), shapes.depth(scale)), float(rng.choice([soft_tissue(), bone()])))
     if rng.random() < (0.2 if is_head else 0.6):  # bones: a cortex around marrow or trabeculae
         depth = shapes.depth(log_uniform(rng, 20, 60)) - rng.uniform(2, 8)
         paint(depth, level := bone())

@@ -2,10 +2,16 @@ import numpy as np
 import pytest
 import torch
 
+from SuperResolutionLib import pipeline
+from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.networks.loading import load_model
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.fast.form import fast_form
 from SuperResolutionLib.networks.mtvnet.runner import Graphed
+from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
+from SuperResolutionLib.physics.separable import SeparableOperator
+from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.device import choose_device
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.runtime.transfers import download
@@ -57,3 +63,29 @@ def test_the_cards_memory_does_not_grow_with_the_depth(tiny, noise):
         enlarged(engine)
         peaks.append(torch.cuda.max_memory_allocated() - before)
     assert peaks[1] < 1.5 * peaks[0]
+
+
+@pytest.mark.parametrize(("ratio", "axes"), [(4, [1]), (12, [0]), (4, [0, 1, 2])])
+@pytest.mark.parametrize("method", ["mtvnet", "edge", "inr"])
+@pytest.mark.parametrize("exact", [True, False])
+def test_a_job_gives_the_cpus_result(ratio, axes, method, exact):
+    head = make_phantom((72, 64, 48))
+    scans = [thick_slice_scan(head, ratio, axis) for axis in axes]
+    with torch.inference_mode(False):
+        on_cpu = pipeline.enlarge(scans, Request(method, device="cpu", exact=True))
+        on_card = pipeline.enlarge(scans, Request(method, device="cuda", exact=exact))
+    expected, found = (result.volume.voxels.astype("f4") for result in (on_cpu, on_card))
+    assert on_card.device == "cuda"
+    assert np.std(found - expected) < (0.01 if exact else 0.05) * np.std(expected - head.voxels)
+
+
+def test_a_graph_can_hold_the_built_in_network_so_it_never_waits_for_the_card():
+    scan, device = describe(thick_slice_scan(make_phantom((40, 44, 48)), 4, 1))[0], torch.device("cuda")
+    tile = scan.grid.with_spacing(scan.grid.spacing.min())
+    model, problem = load_model().cuda(), Problem.of([scan], [SeparableOperator(scan, tile, device)], tile)
+    model(problem, torch.bfloat16)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        replayed = model(problem, torch.bfloat16)
+    problem.operators[0].samples.square_()
+    graph.replay()
+    torch.testing.assert_close(replayed, model(problem, torch.bfloat16))

@@ -1,4 +1,4 @@
-"""The built-in any-ratio weights, and adapting them to a scan."""
+"""The built-in weights, and adapting them to a scan."""
 
 from dataclasses import replace
 from itertools import count
@@ -7,20 +7,24 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from SuperResolutionLib.networks.mtvnet.ensemble import in_orientation
+from scipy import ndimage
 
 from SuperResolutionLib import load_model, pipeline
 from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
-from SuperResolutionLib.networks.mtvnet import any_ratio, svhat
-from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
-from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
+from SuperResolutionLib.networks.mtvnet.unrolled import problem as problems
+from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
+from SuperResolutionLib.networks.mtvnet.unrolled.stage import Block
 from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.physics.separable import SeparableOperator
+from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.training import adapting
-from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
+from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
 
@@ -67,48 +71,73 @@ def test_the_thick_axis_may_be_any():
     assert np.abs(first.transpose(1, 0, 2) - second).max() < 0.01 * np.ptp(first)
 
 
-@pytest.mark.parametrize("part", [any_ratio.ContextEmbedding, svhat.CarrierBranch])
-def test_the_context_level_and_the_carriers_are_live(monkeypatch, part):
-    scan = scan_of(HEAD, (2, 2, 2))
-    whole = restored(scan, HEAD, exact=True).volume.voxels
-    forward = part.forward
-    monkeypatch.setattr(part, "forward", lambda *arguments: 0 * forward(*arguments))
-    assert np.abs(restored(scan, HEAD, exact=True).volume.voxels - whole).max() > 1e-4 * np.ptp(whole)
+def problem_of(volume):
+    scan, tile = describe(volume)[0], volume.grid.with_spacing(HEAD.grid.spacing)
+    return Problem.of([scan], [SeparableOperator(scan, tile, torch.device("cpu"))], tile)
 
 
-def test_the_loaded_model_maps_context_cubes_to_cores():
-    model = load_model(SHIPPED_WEIGHTS)
-    cubes = torch.rand(2, 1, *[model.config.context] * 3)
-    with torch.no_grad():
-        cores = model(cubes)
-    assert not model.training
-    assert cores.shape == (2, 1, *[model.config.core] * 3)
-    assert torch.allclose(cores.mean((2, 3, 4)), cubes[..., 8:-8, 8:-8, 8:-8].mean((2, 3, 4)), atol=1e-4)
+@torch.no_grad()
+def test_no_block_is_dead_and_neither_are_the_context_level_and_the_carriers():
+    model, problem = load_model("shipped"), problem_of(scan_of(HEAD, (4, 1, 1)))
+    transformer, whole = model.stages[0].transformer, model(problem)
+    parts = [module for module in model.modules() if isinstance(module, Block)]
+    parts += [transformer.context_level, *(layer.among_carriers for layer in transformer.layers)]
+    assert len(parts) == 18
+    for part in parts:
+        with part.register_forward_hook(lambda _, inputs, output: inputs[0]):
+            assert (model(problem) - whole).norm() > 0.005 * (whole - problem.start()).norm()
 
 
-@pytest.mark.parametrize(("mirrored", "order"), [((0,), (0, 1, 2)), ((1, 2), (2, 1, 0)), ((0, 1, 2), (1, 2, 0))])
-def test_a_view_of_a_tile_is_that_tile_of_the_turned_scan(mirrored, order):
-    model = load_model(SHIPPED_WEIGHTS)
-    scan = scan_of(HEAD, (2.4, 1.6, 1))
-    surveyed = Survey.of(describe(scan)[0])
+@torch.no_grad()
+def test_a_mirrored_view_is_the_result_for_the_mirrored_scan():
+    model, scan = load_model(), scan_of(HEAD, (1, 4, 2))
+    problem, mirrored = problem_of(scan), problem_of(replace(scan, voxels=scan.voxels[::-1, ::-1].copy()))
+    expected = model(replace(mirrored, noise=problem.noise)).flip(0, 1)
+    assert (model(replace(problem, mirrored=(0, 1))) - expected).abs().max() < 1e-3 < (model(problem) - expected).max()
 
-    def tile(voxels, axes, start):
-        coarse = Grid.axis_aligned(voxels.shape, scan.grid.spacing[axes])
-        fine = coarse.with_spacing(HEAD.grid.spacing)
-        acquisition = Acquisition.named(coarse, "box")
-        inputs = AnyRatioInputs(
-            replace(surveyed, voxels=voxels, acquisition=acquisition, texture=surveyed.texture[axes]), fine
-        )
-        return torch.from_numpy(inputs[as_box(start - 8, start + 40)])[None, None], inputs.conditions(start[None], 32)
 
-    voxels, start, axes = surveyed.voxels[whole_box(scan.grid.shape)], np.array([8, 11, 8]), list(order)
-    cubes, conditions = tile(voxels, [0, 1, 2], start)
-    start = np.where(np.isin(range(3), mirrored), np.subtract(HEAD.grid.shape, 32) - start, start)
-    turned_cubes, turned_conditions = tile(np.flip(voxels, mirrored).transpose(order).copy(), axes, start[axes])
-    with torch.no_grad():
-        viewed = in_orientation(model, mirrored, order, cubes, **conditions)[0, 0].numpy()
-        expected = model(turned_cubes, **turned_conditions)[0, 0].numpy()
-    assert np.abs(np.flip(viewed, mirrored).transpose(order) - expected).max() < 1e-4
+def test_a_smooth_scan_that_was_never_blurred_is_not_sharpened(monkeypatch):
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(48,) * 3), 1.2)
+    fine = Volume(
+        ndimage.gaussian_filter(np.sign(ndimage.gaussian_filter(texture, 2)), 0.9), Grid.axis_aligned((48,) * 3)
+    )
+    scan = scan_of(fine, (2, 2, 2), "sinc")
+    assert gain(scan, fine) > 0
+    monkeypatch.setattr(problems, "_cautiously", lambda scan: scan)
+    assert gain(scan, fine) < -1
+
+
+def test_a_skull_at_a_clinical_ratio_is_solved_on_wider_voxels_and_loses_its_terraces(monkeypatch):
+    z, y, x = np.ogrid[0:60:0.5, -12:12:0.5, 0:80:0.5]
+    inside = [(0.5 + edge - np.sqrt((z + 30) ** 2 + y**2 + x**2)).clip(0, 1) for edge in (86, 80, 73)]
+    fine = Volume(-1000 + 1040 * inside[0] + 1200 * (inside[1] - inside[2]), Grid.axis_aligned((120, 48, 160), 0.5))
+    scan = scan_of(fine, (12, 1, 1))
+
+    def misplaced(voxels):
+        return ((voxels > 600) != (fine.voxels > 600)).sum()
+
+    whole = restored(scan, fine, profile="gaussian", exact=True).volume
+    assert misplaced(whole.voxels) < 0.5 * misplaced(resample(scan.voxels, scan.grid, fine.grid))
+    box = np.s_[40:70, 10:30, 90:150]
+    part = restored(scan, fine, profile="gaussian", exact=True, region=fine.grid.cropped(box).corners_lps()).volume
+    np.testing.assert_allclose(part.voxels, whole.voxels[box], atol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("modality", "ratio", "method"), [("", 4, "mtvnet"), ("CT", 16, "mtvnet"), ("PT", 4, "edge"), ("MR", 24, "edge")]
+)
+def test_auto_takes_the_network_only_for_what_it_has_learnt(modality, ratio, method):
+    scan = replace(scan_of(HEAD, (ratio, 1, 1)), header=Header(modality=modality))
+    assert plan_for([[scan]], Request()).method == method
+    assert plan_for([[scan]], Request(weights="shipped")).method == "mtvnet"
+
+
+def test_it_merges_but_does_not_adapt_to_a_merge():
+    scans = [scan_of(HEAD, ratios) for ratios in ((4, 1, 1), (1, 4, 1), (1, 1, 4))]
+    merged, single = pipeline.enlarge(scans, Request("mtvnet")), restored(scans[0], HEAD)
+    assert np.std(merged.volume.voxels - HEAD.voxels) < 0.7 * np.std(single.volume.voxels - HEAD.voxels)
+    with pytest.raises(SuperResolutionError, match="adapts to one scan"):
+        pipeline.enlarge(scans, Request(adapt_minutes=1))
 
 
 @pytest.fixture
@@ -128,7 +157,7 @@ def test_adapting_learns_the_scan_and_leaves_the_shared_weights_alone(a_second_a
 
 
 def test_adapting_that_does_harm_is_thrown_away(a_second_a_step, monkeypatch):
-    monkeypatch.setattr(adapting, "_RATE", 0.1)
+    monkeypatch.setattr(adapting, "_RECIPE", replace(adapting._RECIPE, learning_rate=0.03))
     scan = scan_of(HEAD, (4, 1, 1))
     adapted = restored(scan, HEAD, adapt_minutes=0.3)
     assert "did not help" in adapted.notes[0]

@@ -16,7 +16,7 @@ _MOST_OVERSHOOT = 1.5
 def data_step(volume: Tensor, operators: Sequence[Operator], variance: Tensor, noise: Tensor, doubt: Tensor) -> Tensor:
     """`variance` is C. A sample's s is the variance `noise`, plus `doubt` times the variance of what it sees.
 
-    The inverse is one preconditioned iteration, exact for samples that do not overlap. The first scan has the last word.
+    The inverse is one preconditioned iteration, exact for samples that do not overlap. The first scan goes last.
     """
     for operator in reversed(operators):
         response, weights, density = operator.response(variance), operator.weights, operator.voxels_per_sample

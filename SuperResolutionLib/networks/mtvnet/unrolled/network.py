@@ -59,20 +59,19 @@ class UnrolledMTVNet(nn.Module):
         moved = data_step(volume, operators, torch.ones_like(volume), little, little) - volume
         volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
 
-        carried = None
+        inputs, carried = differences(cells.of(volume), cells.of(moved.to(dtype)), noise), None
+        del moved  # here and below: a tile's memory is mostly such volumes
         for number, stage in enumerate(self.stages):
             tick(number / len(self.stages))
-            inputs = differences(cells.of(volume), cells.of(moved.to(dtype)), noise)
-            del moved
             with in_precision(volume.device, dtype):
                 correction, variance, local, carried = stage(inputs, local, carried, (1 + gains[number]).to(dtype))
             estimate = volume + cells.volume(correction)
-            del inputs, correction, volume
+            del correction, volume
             variance = cells.volume(variance).float().add_(_LEAST_DEVIATION**2)
             tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
             doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
             volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each))
             if number + 1 < len(self.stages):
-                moved = volume - estimate
+                inputs = differences(cells.of(volume), cells.of((volume - estimate).to(dtype)), noise)
             del estimate, variance
         return volume

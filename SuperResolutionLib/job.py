@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .errors import TooLargeError
+from .errors import SuperResolutionError, TooLargeError
 from .physics.guide import Guide
 from .physics.scan import Scan
 from .plan import Plan
@@ -68,6 +68,8 @@ class Job:
                 try:
                     for place, slab in download(method.slabs(wanted, residuals, progress)):
                         self._finish(place, slab, lambda part, voxels: write(relative_box(part, wanted), voxels))
+                    if not np.isfinite(residuals.sums()).all():
+                        raise SuperResolutionError("the method gives values that are not finite on this scan")
                     notes = notes + (method.estimator.notes if method.estimator else [])
                     return BlockReport(str(method.device), notes, residuals.sums(), residuals.difference())
                 except RuntimeError as error:

@@ -63,7 +63,7 @@ def scans(tmp_path, monkeypatch):
         ),
         ("io.writing:write_nrrd", f"{RUN} scans/a.nii -o o.nrrd", f"{RUN} scans/b.nii -o o.nrrd"),
         ("cli.cohort:_enlarge", f"{RUN} --each scans -o out", f"{RUN} --each scans -o out"),
-        ("training.loop:Trainer.learn", f"{TRAIN} -o run", f"{TRAIN} -o run --resume"),
+        ("training.loop:Trainer._learn", f"{TRAIN} -o run", f"{TRAIN} -o run --resume"),
         ("training.preparation:_make_entry", f"{TRAIN} -o one --cache c", f"{TRAIN} -o two --cache c"),
     ],
     ids=["blocks", "file", "cohort", "training", "cache"],
@@ -82,7 +82,7 @@ def test_a_cache_keeps_what_another_run_is_reading():
         assert main(f"{TRAIN} -o other --cache c --prepare-only".split()) == 0
         return len(list(Path("c").glob("*.fine.npy")))
 
-    with paused_at("training.loop:Trainer.learn", f"{TRAIN} -o run --cache c"):
+    with paused_at("training.loop:Trainer._learn", f"{TRAIN} -o run --cache c"):
         Path("scans/b.nii").unlink()
         assert prepared() == 2
     assert prepared() == 1

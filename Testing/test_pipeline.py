@@ -23,7 +23,7 @@ ANATOMY = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=THICK.sha
 SPAN = np.ptp(ANATOMY)
 
 
-@pytest.fixture(params=["auto", "inr", "mtvnet"])
+@pytest.fixture(params=["edge", "inr", "mtvnet"])
 def enlarge(request):
     def enlarge(voxels, grid=THICK, **options):
         return pipeline.enlarge([Volume(voxels, grid)], Request(method=request.param, device="cpu", **options)).volume
@@ -37,8 +37,13 @@ def test_a_run_repeats_exactly(enlarge):
 
 @pytest.mark.parametrize(("gain", "offset"), [(1e-6, 0), (4000, -1e5)])
 def test_the_unit_and_offset_do_not_matter(enlarge, gain, offset):
-    converted = enlarge(ANATOMY.astype("f8") * gain + offset).voxels
-    assert np.abs((converted - offset) / gain - enlarge(ANATOMY).voxels).max() < 1e-3 * SPAN
+    """Half precision turns the last bit of a converted value into a rounding error of its own."""
+    converted = enlarge(ANATOMY.astype("f8") * gain + offset, exact=True).voxels
+    assert np.abs((converted - offset) / gain - enlarge(ANATOMY, exact=True).voxels).max() < 1e-3 * SPAN
+
+
+def test_half_precision_changes_no_voxel_much(enlarge):
+    assert np.abs(enlarge(ANATOMY).voxels - enlarge(ANATOMY, exact=True).voxels).max() < 5e-3 * SPAN
 
 
 @pytest.mark.parametrize("value", [np.int16(-1000), np.float32(0), np.uint8(255)])
@@ -76,11 +81,11 @@ def test_nan_outside_a_mask_stays_nan(enlarge):
 
 def test_each_frame_is_solved_at_its_own_scale():
     inputs = [[Volume(gain * ANATOMY, THICK) for gain in (1000, 1)]]
-    bright, faint = pipeline.run(plan_for(inputs, Request()), inputs).frames
+    bright, faint = pipeline.run(plan_for(inputs, Request(exact=True)), inputs).frames
     np.testing.assert_allclose(bright.voxels / 1000, faint.voxels, atol=1e-4 * SPAN)
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "inr"}, {"method": "mtvnet"}])
+@pytest.mark.parametrize("options", [{"method": "edge"}, {"method": "inr"}, {"method": "mtvnet"}])
 def test_the_cpu_takes_over_from_a_device_that_fails_and_the_result_says_so(monkeypatch, options):
     """The meta device computes, and fails when a result is copied out of it."""
     expected = pipeline.enlarge([Volume(ANATOMY, THICK)], Request(device="cpu", **options))

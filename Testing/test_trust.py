@@ -63,8 +63,8 @@ class Scanner:
 
 
 SCANS = {"box": ("box", (4, 1, 1)), "gaussian": ("gaussian", (1, 1, 4)), "isotropic": ("gaussian", 2)}
-SCANNERS = {f"{method}-{name}": (method, *scan) for method in ("auto", "inr", "mtvnet") for name, scan in SCANS.items()}
-SCANNERS["merged"] = ("auto", "gaussian", (4, 1, 1), (1, 4, 1), (1, 1, 4))
+SCANNERS = {f"{method}-{name}": (method, *scan) for method in ("edge", "inr", "mtvnet") for name, scan in SCANS.items()}
+SCANNERS |= {f"{method}-merged": (method, "gaussian", (4, 1, 1), (1, 4, 1), (1, 1, 4)) for method in ("edge", "mtvnet")}
 
 
 @pytest.fixture(params=SCANNERS)
@@ -87,7 +87,7 @@ def test_a_small_faint_lesion_keeps_its_peak_and_its_total(scanner, contrast, de
 
 def test_that_measure_catches_a_prior_that_smooths_too_much(monkeypatch):
     monkeypatch.setattr(settings, "_NOISE_REGULARISATION", 1.5)
-    scanner = Scanner(*SCANNERS["auto-box"])
+    scanner = Scanner(*SCANNERS["edge-box"])
     peak, total = lesion_contrast(scanner, scanner, 40, 25)
     assert peak < 0.85 and total == pytest.approx(1, rel=0.1)
 
@@ -114,7 +114,7 @@ def test_texture_does_not_depend_on_where_tiles_are_cut(scanner, monkeypatch):
 
 def test_that_measure_catches_tiles_without_context(monkeypatch):
     monkeypatch.setattr("SuperResolutionLib.plan._TILE_CONTEXT_LIMITS", (0, 0))
-    assert seam(Scanner(*SCANNERS["auto-box"]), monkeypatch) > 0.03
+    assert seam(Scanner(*SCANNERS["edge-box"]), monkeypatch) > 0.03
 
 
 def test_noise_is_not_amplified(scanner):
@@ -137,7 +137,7 @@ def test_quiet_tissue_under_a_skull_gains_no_bands(scanner):
 
 
 def test_that_measure_catches_a_linear_method():
-    scanner = Scanner(*SCANNERS["auto-box"])
+    scanner = Scanner(*SCANNERS["edge-box"])
     assert bands(scanner, scanner.interpolated) > 20
 
 

@@ -46,6 +46,10 @@ class Operator(ABC):
     def residual(self, volume: Tensor) -> Tensor:
         return self.samples - self.forward(volume)
 
+    def texture(self, volume: Tensor) -> Tensor:
+        """On the tile: what the samples show and `volume` lacks."""
+        return self.interpolate(self.residual(volume) * (self.weights > 0))
+
     def first_estimate(self) -> Tensor:
         """A new tensor, with the samples' mean where there are none."""
         mean = self.samples.mean()

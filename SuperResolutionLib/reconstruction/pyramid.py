@@ -84,8 +84,7 @@ def solve_tile(
         volume = solve(volume, terms, prior, settings.steps_at(level), partial(tick, tile.voxel_count))
     assert volume is not None
     if restored:
-        texture = first.interpolate(first.residual(volume) * (first.weights > 0))
-        volume = edges.project(volume.add_(texture, alpha=restored))
+        volume = edges.project(volume.add_(first.texture(volume), alpha=restored))
     return volume, operators
 
 

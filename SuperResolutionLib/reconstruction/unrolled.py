@@ -19,7 +19,7 @@ from ..volume.grid import Box, Grid, Shape, as_box
 from .agreement import agreement
 from .bounds import local_bounds
 from .pyramid import STAGE, part_near
-from .settings import doubt
+from .settings import doubt, restored_share
 from .terms import operator_for
 
 Solved = tuple[Tensor, dict[int, Operator]]
@@ -35,7 +35,11 @@ _FAINT_RIPPLE = 0.004
 class UnrolledSolver:
     def __init__(self, model: nn.Module, device: torch.device, exact: bool) -> None:
         self._model = model if device.type == "cpu" else copy.deepcopy(model).to(device)
-        self._device, self._dtype = device, torch.float32 if exact else fast_dtype(device)
+        # Variances span more than float16's range.
+        self._device, self._dtype = (
+            device,
+            torch.bfloat16 if not exact and fast_dtype(device) == torch.bfloat16 else torch.float32,
+        )
 
     def solve(self, scans: Sequence[Scan], tile: Grid, progress: Progress) -> Solved:
         near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tile)) is not None}
@@ -52,7 +56,9 @@ class UnrolledSolver:
         if not others:
             for axis in np.flatnonzero(scans[0].grid.spacing / tile.spacing > _UNRESOLVED_RATIO):
                 _remove_ripple(volume.movedim(int(axis), 0))
-        return volume.clamp_(*local_bounds(first, others, scans[0].intensity, _DEEPENING)), operators
+        if restored := restored_share(scans[0]):
+            volume.add_(first.texture(volume), alpha=restored)
+        return volume.clamp_(*local_bounds(first, others, scans[0].intensity, _DEEPENING, restored > 0)), operators
 
 
 def refined(coarser: Tensor, scan: Scan, tile: Grid) -> Solved:
@@ -69,5 +75,5 @@ def in_whole_cells(box: Box, shape: Shape) -> Box:
 
 def _remove_ripple(volume: Tensor) -> None:
     """What alternates faintly along axis 0, in place. The scan cannot have shown it; it is the trace of the cells."""
-    ripple = torch.add(volume[:-2], volume[2:]).sub_(volume[1:-1], alpha=2).div_(4 * _FAINT_RIPPLE)
-    volume[1:-1].addcdiv_(ripple, ripple.square().add_(1), value=_FAINT_RIPPLE)
+    ripple = volume.diff(4, 0).div_(16 * _FAINT_RIPPLE)  # of this order, it leaves a lesion's frequencies alone
+    volume[2:-2].addcdiv_(ripple, ripple.square().add_(1), value=-_FAINT_RIPPLE)

@@ -14,6 +14,8 @@ from ..networks.loading import load_model
 from ..networks.mtvnet.unrolled.problem import Problem
 from ..physics.separable import SeparableOperator
 from ..volume.grid import Grid, whole_box
+from ..volume.lattice import hann_lattice
+from ..volume.tiling import Tiling
 from ..volume.volume import Volume
 
 _TOLERANCE = 0.1
@@ -21,7 +23,7 @@ _TOLERANCE = 0.1
 
 
 def agrees_with_cpu(device: torch.device, dtype: torch.dtype) -> bool:
-    """A small random scan goes through the built-in network and its data steps, as in a job."""
+    """A small random scan goes through the built-in network and its data steps, and is blended, as in a job."""
     model, expected = _on_cpu()
     found = _detail(copy.deepcopy(model).to(device), device, dtype)
     return bool((found - expected).norm() <= _TOLERANCE * expected.norm())
@@ -34,9 +36,12 @@ def _on_cpu() -> tuple[nn.Module, Tensor]:
 
 
 def _detail(model: nn.Module, device: torch.device, dtype: torch.dtype) -> Tensor:
-    voxels = np.random.default_rng(0).random((12, 8, 20), np.float32)
+    voxels = np.random.default_rng(0).random((12, 8, 24), np.float32)
     scan = describe(Volume(voxels, Grid.axis_aligned(voxels.shape, (2, 4, 1))))[0].cropped(whole_box(voxels.shape))
     tile = scan.grid.with_spacing(1)
     problem = Problem.of([scan], [SeparableOperator(scan, tile, device)], tile)
     with torch.no_grad():
-        return (model(problem, dtype) - problem.start()).cpu()
+        detail = model(problem, dtype) - problem.start()
+    tiling, box = Tiling([hann_lattice(size, 20, 4) for size in tile.shape]), whole_box(tile.shape)
+    parts = ((index, detail[tiling.span(index)]) for index in tiling.over(box))
+    return torch.cat([slab.cpu() for _, slab in tiling.slabs(parts, box)])

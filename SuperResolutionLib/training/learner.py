@@ -33,6 +33,8 @@ class Learner:
         optimiser = Muon if recipe.optimiser == "muon" else torch.optim.Adam
         self._optimiser = optimiser(model.parameters(), recipe.learning_rate)
         self.dtype = fast_dtype(device) if recipe.precision == "auto" else getattr(torch, recipe.precision)
+        if recipe.precision == "auto" and self.dtype == torch.float16 and isinstance(model, UnrolledMTVNet):
+            self.dtype = torch.float32  # its variances span more than float16's range
         if self.dtype == torch.float16 and device.type != "cuda":
             raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.2 lacks the newer name

@@ -18,7 +18,9 @@ def gain_db(estimate, scan, truth):
     return 20 * np.log10(np.linalg.norm(interpolated - truth.voxels) / np.linalg.norm(estimate - truth.voxels))
 
 
-@pytest.mark.parametrize(("choice", "method"), [("Automatic", "edge"), ("MTVNet", "mtvnet"), ("INR", "inr")])
+@pytest.mark.parametrize(
+    ("choice", "method"), [("Automatic", "mtvnet"), ("Edge", "edge"), ("MTVNet", "mtvnet"), ("INR", "inr")]
+)
 def test_apply_sharpens_a_real_scan(user, host, gui, shared, tmp_path, choice, method):
     whole = io.read_volume(shared / "volumes/train/mr_t1_uih.nii.gz")
     truth = whole.cropped(as_box((100, 60, 60), (140, 92, 92)))

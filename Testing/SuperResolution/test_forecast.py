@@ -31,7 +31,7 @@ def test_a_scan_loaded_into_the_open_panel_becomes_the_input_unless_there_is_one
 def test_size_spacing_memory_and_time_follow_the_typing(user, head):
     assert user.reads("inputLabel") == f"28{X}36{X}8 voxels of 1{X}1{X}4 mm"
     assert user.reads("outputLabel") == f"28{X}36{X}32 voxels of 1{X}1{X}1 mm"
-    assert all(word in user.reads("needsLabel") for word in (" s ", "iB of memory", "edge-preserving"))
+    assert all(word in user.reads("needsLabel") for word in (" s ", "iB of memory", "MTVNet"))
     user.pick("resolutionBox", "One spacing")
     user.type("isotropicBox", 0.5)
     assert user.reads("outputLabel").startswith(f"56{X}72{X}64 ")

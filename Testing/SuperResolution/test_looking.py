@@ -69,6 +69,7 @@ def test_difference_overlays_what_the_report_measured_for_any_result(user, head,
 
 def test_attribution_marks_the_input_around_the_views_crossing(user, head, gui, monkeypatch):
     monkeypatch.setattr(gui.logic, "ATTRIBUTION_STEPS", 2)
+    user.pick("methodBox", "Edge")
     user.run("applyButton")
     assert not user.can_use("attributionButton")
     user.pick("methodBox", "MTVNet")
@@ -88,11 +89,7 @@ def test_check_reports_the_gain_and_changes_nothing(user, add_volume):
     assert "depending on the slice profile" in user.reads("statusLabel")
     user.pick("profileBox", "Gaussian")
     user.run("checkButton")
-    gain = float(
-        re.search(
-            r"restored by edge-preserving reconstruction: (\S+) dB against interpolation", user.reads("statusLabel")
-        )[1]
-    )
+    gain = float(re.search(r"restored by MTVNet: (\S+) dB against interpolation", user.reads("statusLabel"))[1])
     assert gain > 0.3 and "suits this data" in user.reads("statusLabel")
     assert scene.volume_names() == ["Head"]
 

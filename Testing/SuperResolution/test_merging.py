@@ -21,7 +21,7 @@ def test_series_merge_where_their_parent_transforms_put_them(user, head, add_vol
         node = add_volume(replace(scan, grid=scan.grid.moved(far_away)), name)
         scene.move(node, 0, (200 * number, 0, 300))
         user.pick(f"input{number + 1}Selector", node)
-    assert "one scan at a time" in user.reads("problemLabel")
+    assert not user.can_use("adaptBox") and "MTVNet" in user.reads("needsLabel")
     user.pick("methodBox", "Automatic")
     assert "merging 3 series" in user.reads("needsLabel")
     assert user.can_use("input4Selector") and not user.can_use("input5Selector") and not user.can_use("checkButton")

@@ -210,10 +210,13 @@ class TestLimitedMemory:
         np.testing.assert_allclose(result.volume.voxels, expected, atol=1e-4)
         assert tried == [4, 2, 1, 1, 4, 2, 2] and "out of memory, so the CPU was used" in result.notes[0]
 
-    def test_a_full_cpu_is_an_error_for_the_user(self, noise, limit):
+    def test_a_full_cpu_is_an_error_for_the_user(self, tiny, noise, limit, tmp_path):
+        save_weights(tiny(), weights := tmp_path / "model.safetensors")
         limit(cpu=0)
         with pytest.raises(TooLargeError):
-            pipeline.enlarge([Volume(noise(8, 8, 8), Grid.axis_aligned((8, 8, 8)))], Request("mtvnet", device="cpu"))
+            pipeline.enlarge(
+                [Volume(noise(8, 8, 8), Grid.axis_aligned((8, 8, 8)))], Request(weights=weights, device="cpu")
+            )
 
 
 def test_an_overflow_is_never_returned(tiny, noise):

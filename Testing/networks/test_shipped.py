@@ -18,6 +18,7 @@ from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
 from SuperResolutionLib.networks.mtvnet.unrolled import problem as problems
 from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
 from SuperResolutionLib.networks.mtvnet.unrolled.stage import Block
+from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.physics.separable import SeparableOperator
 from SuperResolutionLib.plan import plan_for
@@ -121,6 +122,26 @@ def test_a_skull_at_a_clinical_ratio_is_solved_on_wider_voxels_and_loses_its_ter
     box = np.s_[40:70, 10:30, 90:150]
     part = restored(scan, fine, profile="gaussian", exact=True, region=fine.grid.cropped(box).corners_lps()).volume
     np.testing.assert_allclose(part.voxels, whole.voxels[box], atol=0.05)
+
+
+@pytest.mark.parametrize("profile", ["gaussian", "box"])
+def test_a_real_skull_at_a_clinical_ratio_has_its_bone_in_place(shared, profile):
+    head = read_volume(shared / "volumes/test/ct_head_invesalius.nii.gz").voxels[-60:, :64, :64].astype("f4")
+    grid = Grid.axis_aligned(head.shape)
+    fine = Volume(resample(head, grid, grid.with_spacing(0.5)), grid.with_spacing(0.5))
+    scan = scan_of(fine, (12, 1, 1), profile)
+    estimates = restored(scan, fine).volume.voxels, resample(scan.voxels, scan.grid, fine.grid)
+    ours, spline = (((voxels > 300) != (fine.voxels > 300)).sum() for voxels in estimates)
+    assert ours < 0.65 * spline
+
+
+def test_weights_that_overflow_give_an_error_and_no_result(tmp_path):
+    model = load_model()
+    with torch.no_grad():
+        model.stages[0].entry.weight.mul_(1e37)
+    save_weights(model, weights := tmp_path / "model.safetensors")
+    with pytest.raises(SuperResolutionError, match="not finite"):
+        restored(scan_of(HEAD, (4, 1, 1)), HEAD, weights=weights)
 
 
 @pytest.mark.parametrize(

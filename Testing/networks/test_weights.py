@@ -56,8 +56,8 @@ def test_a_saved_model_comes_back_whole_and_leaves_random_numbers_alone(tiny, tm
 
 
 def test_a_newer_format_is_refused(saved):
-    rewrite(saved, format_version="2")
-    assert "format version 2" in refusal(saved)
+    rewrite(saved, format_version="3")
+    assert "format version 3" in refusal(saved)
 
 
 def test_a_small_file_cannot_ask_for_a_huge_network(saved, tiny):

@@ -13,7 +13,7 @@ from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.volume import Volume
 from SuperResolutionLib.volume.warp import warp
 
-TOLD = Request(profile="gaussian")
+TOLD = Request("edge", profile="gaussian")
 RNG = np.random.default_rng(0)
 
 

@@ -73,7 +73,7 @@ def test_labels_are_told_from_scans():
     found = [looks_like_labels(Volume(voxels, THICK)) for voxels in scans + maps]
     assert found == [False] * len(scans) + [True] * len(maps)
     assert not looks_like_labels(replace(parcels(THICK), header=Header(modality="CT")))
-    assert pipeline.enlarge([balls(THICK)], Request(content="scan")).method == "edge"
+    assert pipeline.enlarge([balls(THICK)], Request(content="scan")).method == "mtvnet"
 
 
 def test_no_real_scan_is_taken_for_labels(shared):

@@ -25,7 +25,7 @@ def head(shared, make_scanner):
 def test_the_field_ties_with_plain_voxels_and_both_beat_deconvolution(head, spacing):
     scan = head.scan("a", spacing=spacing)
     result = enlarge(scan, profile="gaussian")
-    plain = pipeline.enlarge([scan], Request(spacing=1.0, profile="gaussian")).volume
+    plain = pipeline.enlarge([scan], Request("edge", spacing=1.0, profile="gaussian")).volume
     linear = along_axes(restoration_matrices(Acquisition.named(scan.grid, "gaussian"), result.grid), scan.voxels)
     assert head.gain(result, scan) > head.gain(replace(result, voxels=linear), scan) + 0.5 > 1
     assert head.gain(result, scan) == pytest.approx(head.gain(plain, scan), abs=0.05)

@@ -51,7 +51,7 @@ def test_many_more_steps_do_not_diverge_whatever_the_profile(scanner, monkeypatc
     monkeypatch.setattr(pyramid, "local_bounds", lambda *_: None)  # they would hide it
     grid = scanner.grid.with_spacing(spacing)
     scan = Volume(Acquisition.named(grid, profile, thickness).forward(scanner.anatomy, scanner.grid), grid)
-    result = pipeline.enlarge([scan], Request(spacing=1, profile=profile, thickness=thickness))
+    result = pipeline.enlarge([scan], Request("edge", spacing=1, profile=profile, thickness=thickness))
     assert scanner.gain(result.volume, scan) > 0 and result.scans[0].residual < 0.02
 
 
@@ -72,7 +72,7 @@ def misplaced_bone(ratio, method):
     return ours / spline
 
 
-@pytest.mark.parametrize("method", ["auto", "inr"])
+@pytest.mark.parametrize("method", ["edge", "inr"])
 @pytest.mark.parametrize("ratio", [12, 16])
 def test_a_vault_loses_its_terraces_at_clinical_ratios(ratio, method):
     assert misplaced_bone(ratio, method) < 0.65
@@ -80,4 +80,4 @@ def test_a_vault_loses_its_terraces_at_clinical_ratios(ratio, method):
 
 def test_without_coarse_levels_it_keeps_them(monkeypatch):
     monkeypatch.setattr(pyramid, "_LEAST_RATIO", 100)
-    assert misplaced_bone(16, "auto") > 0.85
+    assert misplaced_bone(16, "edge") > 0.85

@@ -1,12 +1,14 @@
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.networks.mtvnet.config import preset
+from SuperResolutionLib.networks.mtvnet.unrolled.config import UnrolledConfig
 from SuperResolutionLib.training.recipe import Recipe, overridden, read_recipe
 from SuperResolutionLib.training.update import learning_rate
 
 
 def test_the_papers_networks_get_the_papers_recipe():
-    recipe = Recipe.complete({"preset": "L3"}, any_ratio=False)
+    recipe = Recipe.complete({"preset": "L3"}, preset("L3"))
     assert (recipe.loss, recipe.optimiser, recipe.steps, recipe.batch_size) == ("l1", "adam", 100_000, 4)
     steps = (0, 49_999, 50_000, 70_000, 85_000, 95_000)
     rates = [learning_rate(recipe.schedule, recipe.learning_rate, recipe.fraction_done(step, 0)) for step in steps]
@@ -14,7 +16,7 @@ def test_the_papers_networks_get_the_papers_recipe():
 
 
 def test_with_minutes_the_schedule_follows_the_clock():
-    recipe = Recipe.complete({"minutes": 2}, any_ratio=True)
+    recipe = Recipe.complete({"minutes": 2}, UnrolledConfig())
     rates = [learning_rate(recipe.schedule, 1, recipe.fraction_done(10**6, seconds)) for seconds in (0, 6, 60, 120)]
     assert rates == pytest.approx([0.05, 1, 0.5, 0], abs=0.01)
 

@@ -53,7 +53,7 @@ def super_resolve(
     are [i, j, k] or [channel, i, j, k].
 
     Args:
-        method: 'auto', 'mtvnet' or 'inr'.
+        method: 'auto', 'mtvnet', 'edge' or 'inr'.
         scale: How many times finer the axes become; one value or three.
         spacing: The result's, in mm; one value or three.
         like: An image whose grid the result takes.

@@ -49,8 +49,10 @@ class _Cost:
     working_bytes: float
 
 
-_COSTS = {"edge": _Cost(0.3e-6, 3), "mtvnet": _Cost(0.95e-6, 7), "inr": _Cost(0.9e-6, 3)}
+_COSTS = {"edge": _Cost(0.3e-6, 3), "mtvnet": _Cost(0.21e-6, 3), "inr": _Cost(0.9e-6, 3)}
 _FURTHER_SCAN_COST = _Cost(0.35e-6, 2)
+_REFINING_COST = 0.05e-6
+"""Core seconds for each voxel of each tile, where the network has worked on wider ones."""
 _START_SECONDS = 1.5
 _RUNTIME_BYTES = 2**30
 _GPU_SPEED_IN_CORES = 30
@@ -225,6 +227,10 @@ def make_plan(
     worked = _voxels_worked(lattices, kept, context, domain)
 
     cost, further = _COSTS[method], len(grids) - 1
+    each = cost.core_seconds * (2 if method == "mtvnet" and request.exact else 1)
+    if coarser:
+        part = coarser.domain.box_around(domain.cropped(kept).corners_lps()) or kept
+        each = _REFINING_COST + each * _voxels_worked(coarser.lattices, part, coarser.context, coarser.domain) / worked
     voxel_count, itemsize = domain.cropped(kept).voxel_count, np.dtype(dtype).itemsize
     input_bytes = 12 * sum(grid.voxel_count for grid in grids) * voxel_count // whole.voxel_count
     working_bytes = (cost.working_bytes + further * _FURTHER_SCAN_COST.working_bytes) * voxel_count
@@ -250,7 +256,7 @@ def make_plan(
         by_blocks=frame_count == 1 and not like and not request.adapt_minutes and request.inr_preset != "paper",
         output_bytes=(like or domain.cropped(kept)).voxel_count * itemsize,
         peak_bytes=int(_RUNTIME_BYTES + input_bytes + working_bytes + held_bytes),
-        core_seconds=frame_count * (cost.core_seconds + further * _FURTHER_SCAN_COST.core_seconds) * worked,
+        core_seconds=frame_count * (each + further * _FURTHER_SCAN_COST.core_seconds) * worked,
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
         resampled_to=like,
         coarser=coarser,

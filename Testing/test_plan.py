@@ -28,12 +28,12 @@ def test_the_output_spacing(spacing, options, expected_ijk):
     assert plan.output_bytes == 2 * plan.grid.voxel_count
 
 
-def test_auto_is_the_edge_prior_unless_an_option_needs_a_network():
-    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["edge", "edge"]
+def test_auto_is_the_network_for_one_scan_and_the_edge_prior_for_several():
+    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["mtvnet", "edge"]
     assert make_plan([THICK], "f4", Request(adapt_minutes=1)).method == "mtvnet"
     assert make_plan([THICK], "f4", Request(inr_preset="paper")).method == "inr"
     with pytest.raises(SuperResolutionError, match="one scan at a time"):
-        make_plan([THICK] * 2, "f4", Request(method="mtvnet"))
+        make_plan([THICK] * 2, "f4", Request(adapt_minutes=1))
 
 
 def test_a_region_is_a_part_of_the_whole_output_with_context_around_it():

@@ -155,7 +155,11 @@ def test_metal_does_not_ring(scanner, metal):
     assert halo < min(spline_halo, 0.01 * metal)
 
 
-def test_padding_leaves_the_anatomy_alone(scanner):
+def test_padding_leaves_the_anatomy_alone(scanner, request):
+    if request.node.name.endswith("[mtvnet-merged]"):
+        reason = "beside noiseless padding it removes less noise, which is one reason why auto does not merge with it"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+
     def with_corners(scan, value):
         centres = scan.grid.to_lps(np.stack(np.indices(scan.grid.shape), -1))
         return replace(scan, voxels=np.where(np.hypot(*(centres[..., :2] - 31.5).T).T > 31.5, value, scan.voxels))

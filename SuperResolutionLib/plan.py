@@ -30,6 +30,7 @@ MAX_RATIO = 64
 TRAINED_RATIO = 16
 TRAINED_MODALITIES = ("CT", "MR")
 """Both of the built-in network."""
+_PARALLEL = math.cos(math.radians(5))
 _DIRECT_RATIO = 8
 """Beyond it, an edge moves farther between slices than the network sees, so that works on wider voxels."""
 _MERGE_CONTEXT_SLICES = 6
@@ -321,9 +322,12 @@ def method_asked_for(request: Request, input_count: int) -> str:
 
 
 def _best_method(grids: Sequence[Grid], output: Grid, is_familiar: bool) -> str:
-    """The built-in network where it was trained and measured to win, and the edge prior elsewhere."""
+    """The built-in network where it was trained and measured to win, which is on series in one plane."""
     ratio = (grids[0].spacing / output.spacing).max()
-    return "mtvnet" if is_familiar and len(grids) == 1 and ratio <= TRAINED_RATIO * 1.001 else "edge"
+    normals = np.array([np.linalg.inv(grid.index_to_lps)[grid.thick_axis, :3] for grid in grids])
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    in_one_plane = np.abs(normals @ normals[0]).min() > _PARALLEL
+    return "mtvnet" if is_familiar and in_one_plane and ratio <= TRAINED_RATIO * 1.001 else "edge"
 
 
 def output_grid(source: Grid, request: Request) -> Grid:

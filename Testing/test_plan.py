@@ -28,8 +28,9 @@ def test_the_output_spacing(spacing, options, expected_ijk):
     assert plan.output_bytes == 2 * plan.grid.voxel_count
 
 
-def test_auto_is_the_network_for_one_scan_and_the_edge_prior_for_several():
-    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["mtvnet", "edge"]
+def test_auto_is_the_network_for_series_in_one_plane_and_the_edge_prior_for_crossing_ones():
+    assert make_plan([THICK, THICK.with_spacing(THICK.spacing[::-1])], "f4", Request()).method == "edge"
+    assert [make_plan([THICK] * count, "f4", Request()).method for count in (1, 3)] == ["mtvnet", "mtvnet"]
     assert make_plan([THICK], "f4", Request(adapt_minutes=1)).method == "mtvnet"
     assert make_plan([THICK], "f4", Request(inr_preset="paper")).method == "inr"
     with pytest.raises(SuperResolutionError, match="one scan at a time"):

@@ -40,15 +40,16 @@ def tile(arguments):
     """One tiler in a process of its own. Both get the same estimate, network, precision and tiles."""
     import torch
 
-    from SuperResolutionLib.networks.loading import load_model
+    from SuperResolutionLib.networks.loading import build_model
     from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
     from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
+    from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
     from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
     from SuperResolutionLib.runtime.device import fast_dtype
     from SuperResolutionLib.runtime.progress import silent
 
     volume, cpu = io.read_volume(arguments.scan), torch.device("cpu")
-    target, model = output_grid(volume.grid, Request()), load_model(None).retiled(CORE)
+    target, model = output_grid(volume.grid, Request()), build_model(COMPACT).eval().retiled(CORE)
     estimate = AnyRatioInputs(Survey.of(describe(volume)[0].cropped(whole_box(volume.grid.shape))), target)
     context, dtype = model.config.context, fast_dtype(cpu)
     margin = (context - CORE) // 2

@@ -52,7 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--content", choices=CONTENTS, default="auto", help="what the input is; auto goes by its voxels")
 
     add = parser.add_argument_group("method").add_argument
-    add("--method", choices=METHODS, default="auto", help="auto is what measures best: the edge prior on plain voxels")
+    add(
+        "--method",
+        choices=METHODS,
+        default="auto",
+        help="auto is mtvnet for one CT or MRI, and the untrained edge prior for crossing series or with a guide",
+    )
     add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones, which are 'shipped'")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +23,7 @@ from .update import LOSSES, update
 
 class Learner:
     def __init__(self, model: nn.Module, recipe: Recipe, team: Team) -> None:
-        self._recipe, self._team, device = recipe, team, team.device
+        device = team.device
         self.model = model.to(device).train()
         for module in model.modules():
             spatial = isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and max(module.kernel_size) > 1
@@ -39,7 +40,17 @@ class Learner:
             raise SuperResolutionError("float16 training needs an NVIDIA GPU; choose another precision")
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.2 lacks the newer name
             self._scaler = torch.cuda.amp.GradScaler() if self.dtype == torch.float16 else None
-        self._wrapped = team.wrap(model)
+        # Not a method: a cycle would keep the wrapper alive after its process group, which aborts the process.
+        self._update = partial(
+            update,
+            team.wrap(model),
+            self._optimiser,
+            loss=LOSSES[recipe.loss],
+            clip=recipe.clip,
+            dtype=self.dtype,
+            scaler=self._scaler,
+            examples=recipe.batch_size / team.size,
+        )
         is_alone = team.size == 1 and self._scaler is None and recipe.optimiser == "muon"
         self.is_graphed = device.type == "cuda" and isinstance(model, UnrolledMTVNet) and is_alone
         self.learn: Callable[[Sequence[Batch], float], Tensor] = (
@@ -59,17 +70,3 @@ class Learner:
         self._optimiser.load_state_dict(state["optimiser"])
         if self._scaler and state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
-
-    def _update(self, parts: Sequence[Batch], rate: float | Tensor) -> Tensor:
-        recipe = self._recipe
-        return update(
-            self._wrapped,
-            self._optimiser,
-            parts,
-            loss=LOSSES[recipe.loss],
-            rate=rate,
-            clip=recipe.clip,
-            dtype=self.dtype,
-            scaler=self._scaler,
-            examples=recipe.batch_size / self._team.size,
-        )

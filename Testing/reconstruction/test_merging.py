@@ -65,7 +65,7 @@ def test_strongly_oblique_stacks_that_overlap_in_part(shared, make_scanner):
 
 def test_no_seam_where_a_stack_ends(scanner, stacks):
     half = scanner.scan("half", (90, 0, 0), (24, 0, 0))
-    merged, alone = fuse([stacks[0], half]).volume, fuse(stacks[:1], profile="gaussian").volume
+    merged, alone = fuse([stacks[0], half]).volume, fuse(stacks[:1], method="edge", profile="gaussian").volume
     errors = [np.square(volume.voxels - scanner.anatomy).mean(axis=(0, 1))[6:-6] for volume in (merged, alone)]
     assert (errors[0] < 1.15 * errors[1]).all() and (errors[0] < 0.5 * errors[1])[-10:].all()
 

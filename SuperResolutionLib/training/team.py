@@ -88,6 +88,7 @@ def join_team(device_name: str) -> Iterator[Team]:
     distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size(), tuple(notes))
+        distributed.barrier()  # a thread that still frees the last message's tensors as Python exits aborts the process
     finally:
         distributed.destroy_process_group()
 

@@ -240,6 +240,7 @@ set(SCRIPTS
   SuperResolutionLib/training/patches.py
   SuperResolutionLib/training/preparation.py
   SuperResolutionLib/training/problems.py
+  SuperResolutionLib/training/process_group.py
   SuperResolutionLib/training/recipe.py
   SuperResolutionLib/training/rescanning.py
   SuperResolutionLib/training/run_folder.py
@@ -250,7 +251,6 @@ set(SCRIPTS
   SuperResolutionLib/training/sources.py
   SuperResolutionLib/training/stored.py
   SuperResolutionLib/training/synthetic.py
-  SuperResolutionLib/training/team.py
   SuperResolutionLib/training/train.py
   SuperResolutionLib/training/update.py
   SuperResolutionLib/volume/__init__.py

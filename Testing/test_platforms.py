@@ -16,7 +16,7 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.mtvnet import runner
 from SuperResolutionLib.networks.mtvnet.config import preset
 from SuperResolutionLib.runtime import atomic, device, device_trial, memory
-from SuperResolutionLib.training import fixed_scale_examples, team
+from SuperResolutionLib.training import fixed_scale_examples, process_group
 
 GIB = 2**30
 
@@ -80,7 +80,7 @@ def torchrun(monkeypatch):
     """The second of two processes; gives the list of what it does with its GPUs."""
     calls = []
     monkeypatch.setattr(os, "environ", os.environ | {"WORLD_SIZE": "2", "LOCAL_RANK": "1"})
-    monkeypatch.setattr(team, "distributed", Mock())
+    monkeypatch.setattr(process_group, "distributed", Mock())
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "set_device", calls.append)
@@ -89,17 +89,17 @@ def torchrun(monkeypatch):
 
 
 def test_each_process_tries_its_own_card_and_none_falls_back_alone(torchrun, monkeypatch):
-    with team.join_team("auto") as joined:
+    with process_group.join_process_group("auto") as joined:
         assert (joined.device, torchrun) == (torch.device("cuda", 1), [1, "trial"])
     monkeypatch.setattr(device, "_trial_failure", lambda name: "CUDA out of memory")
-    with pytest.raises(SuperResolutionError, match="memory is full"), team.join_team("auto"):
+    with pytest.raises(SuperResolutionError, match="memory is full"), process_group.join_process_group("auto"):
         pass
 
 
 def test_several_processes_on_a_mac_use_the_cpu(torchrun, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", bool)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    with team.join_team("auto") as joined:
+    with process_group.join_process_group("auto") as joined:
         assert joined.device.type == "cpu" and "Apple GPU" in joined.notes[0]
 
 

@@ -18,9 +18,9 @@ from SuperResolutionLib.networks.mtvnet.unrolled.config import UnrolledConfig
 from SuperResolutionLib.request import SHIPPED_WEIGHTS
 from SuperResolutionLib.training.cache import open_cache
 from SuperResolutionLib.training.learner import Learner
+from SuperResolutionLib.training.process_group import ProcessGroup
 from SuperResolutionLib.training.recipe import Recipe, read_recipe
 from SuperResolutionLib.training.sources import make_examples
-from SuperResolutionLib.training.team import Team
 from SuperResolutionLib.training.update import learning_rate
 
 VARIANTS = {
@@ -38,7 +38,7 @@ UNTIMED_STEPS = (0, 1, 2, 5, 11, 17)
 
 def trained(config, recipe, examples, seconds, device):
     torch.manual_seed(0)
-    learner, size = Learner(build_model(config), recipe, Team(device)), recipe.batch_size
+    learner, size = Learner(build_model(config), recipe, ProcessGroup(device)), recipe.batch_size
     for step in UNTIMED_STEPS:
         learner.learn([examples.batch(step, range(size), size)], 0.0).item()
     step, batch, started = 0, examples.batch(0, range(size), size), time.perf_counter()

@@ -22,9 +22,9 @@ from SuperResolutionLib.runtime.device import choose_device
 from SuperResolutionLib.training.cache import Entry
 from SuperResolutionLib.training.learner import Learner
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
+from SuperResolutionLib.training.process_group import ProcessGroup
 from SuperResolutionLib.training.recipe import Recipe
 from SuperResolutionLib.training.sources import make_examples
-from SuperResolutionLib.training.team import Team
 from SuperResolutionLib.training.train import first_model
 
 # The any-ratio source makes each simulated scan once and uses it over many steps, so it needs this many steps to
@@ -37,7 +37,7 @@ def measure(entries: list[Entry], fields: dict, device: torch.device, quick: boo
     model = first_model(Recipe(**fields))
     config = any_config_of(model)
     recipe = Recipe.complete(fields, config)
-    learner = Learner(model, recipe, Team(device))
+    learner = Learner(model, recipe, ProcessGroup(device))
     examples = make_examples(entries, config, recipe, device, recipe.seed)
 
     def prepare(step: int) -> list:

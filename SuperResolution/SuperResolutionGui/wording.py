@@ -100,7 +100,7 @@ def result(report: dict[str, Any]) -> str:
     else:
         lines.append(_("Scanned again, it would differ from each series by this share of its range, on average:"))
         text = _(
-            "{name}: {residual:.2%}. It was turned {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm."
+            "{name}: {residual:.2%}. It was rotated {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm."
         )
         profiles = [scan["profile"] for scan in scans]
         is_shared = len(set(profiles)) == 1
@@ -108,7 +108,7 @@ def result(report: dict[str, Any]) -> str:
         lines += profiles[:is_shared]
     if guide := report.get("guide"):  # older results have no such key
         text = _(
-            "The guide {name} was turned {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm. "
+            "The guide {name} was rotated {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm. "
             "It explains {explained:.0%} of the scan's detail."
         )
         lines.append(text.format(**guide))

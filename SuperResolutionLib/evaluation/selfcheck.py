@@ -85,8 +85,8 @@ def check(volume: Volume, request: Request, progress: Progress = silent, mask: V
         grid=(),
         content="scan",
     )
-    told = request.profiles_for(1)[0]
-    profiles = [name for name in PROFILES if name != "auto"] if told == "auto" else [told]
+    known = request.profiles_for(1)[0]
+    profiles = [name for name in PROFILES if name != "auto"] if known == "auto" else [known]
     gains, visible, windows = {}, {}, ct_windows(intensity, volume.header)
     for number, profile in enumerate(profiles):
         scan = Volume(scanned(profile, thickness), coarse, volume.name, Header(thickness=thickness))

@@ -1,4 +1,4 @@
-"""Planes of a volume, turned as radiologists and Slicer show them."""
+"""Planes of a volume, rotated as radiologists and Slicer show them."""
 
 from __future__ import annotations
 

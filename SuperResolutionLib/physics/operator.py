@@ -56,9 +56,9 @@ class Operator(ABC):
         return self.interpolate(self.samples - mean) + mean
 
     def response(self, variance: Tensor) -> Tensor:
-        """How far each sample moves when all pull by 1 on voxels that yield by `variance`: the row sums of A C A'."""
-        pull = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample))
-        return self.forward(pull.abs_().mul_(variance)).abs_()
+        """The row sums of A C A', where C is `variance`: how far each sample moves when all multipliers are 1."""
+        back_projection = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample))
+        return self.forward(back_projection.abs_().mul_(variance)).abs_()
 
     def sharpen(self, residual: Tensor) -> Tensor:
         """A symmetric preconditioner that lifts the fine patterns to which overlapping samples respond weakly."""

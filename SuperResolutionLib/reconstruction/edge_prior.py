@@ -77,9 +77,9 @@ class EdgePrior:
         self.variance = along_all_axes(self._spread, curvature / _STEP_SIZE).reciprocal_()
         return True
 
-    def step(self, volume: Tensor, pull: Tensor) -> None:
+    def step(self, volume: Tensor, back_projection: Tensor) -> None:
         self._penalised(volume)
-        force = pull.view(-1)
+        force = back_projection.view(-1)
         for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
             flux = torch.mul(self._diffusion[axis, 0], self._slopes[0], out=self._flux)
             flux.addcmul_(self._diffusion[axis, 1], self._slopes[1]).addcmul_(self._diffusion[axis, 2], self._slopes[2])

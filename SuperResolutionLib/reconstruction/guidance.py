@@ -28,7 +28,7 @@ _FAINT_SLOPE = 0.004
 """Of the guide, in intensity range a voxel. Gentler slopes get no coefficient to speak of."""
 _RIDGE = 0.001
 """The variance of the guide's values at its edges, below which those edges share one coefficient."""
-_HALF_TRUSTED = 0.06
+_HALF_CONFIDENCE = 0.06
 """The share of the estimate's squared slopes that the guide explains where it has half its say."""
 _SHRINKAGE = 0.6
 """The estimate already holds what earlier steps took from the guide, so a full coefficient would feed on itself."""
@@ -84,16 +84,16 @@ class GuidedEdgePrior(EdgePrior):
         by_value = self._local(products.mul_(self._guide)) - self._edge_value * plain
         mean, trend = plain / self._guide_energy, by_value / self._value_energy
         explained = ((mean * plain + trend * by_value) / energy).square_()
-        trust = explained / (explained + _HALF_TRUSTED**2) * self._covered
+        confidence = explained / (explained + _HALF_CONFIDENCE**2) * self._covered
 
         constant, linear = (
-            along_all_axes(self._grow, _SHRINKAGE * trust * part).view(-1)
+            along_all_axes(self._grow, _SHRINKAGE * confidence * part).view(-1)
             for part in (mean - trend * self._edge_value, trend)
         )
         self._coefficient = constant.addcmul_(linear, self._guide)
         self._coefficient *= self._borne_out().view(-1)
         self._slopes.addcmul_(self._coefficient, self._guide_slopes, value=-1)
-        lent = _LENT * trust * energy / self._guide_energy
+        lent = _LENT * confidence * energy / self._guide_energy
         return [own.addcmul_(lent, its) for own, its in zip(self._structure(), self._guide_structure, strict=True)]
 
     def _penalised(self, volume: Tensor) -> None:

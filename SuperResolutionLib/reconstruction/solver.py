@@ -32,8 +32,8 @@ class Prior(Protocol):
     def update(self, volume: Tensor, step: int) -> bool:
         """Look at the estimate before a step. True if `variance` changed."""
 
-    def step(self, volume: Tensor, pull: Tensor) -> None:
-        """Move `volume`, in place, by `variance` times (`pull` less the penalty's gradient)."""
+    def step(self, volume: Tensor, back_projection: Tensor) -> None:
+        """Move `volume`, in place, by `variance` times (`back_projection` less the penalty's gradient)."""
 
     def project(self, volume: Tensor) -> Tensor:
         """The nearest volume that the prior allows. It may reuse `volume`."""
@@ -58,8 +58,8 @@ class DataTerm:
         )
         self._scale = (response + self._tolerance).rsqrt_()
 
-    def step(self, volume: Tensor, variance: Tensor, pull: Tensor, scratch: Tensor) -> None:
-        """Move `volume` towards the samples, and add what moved it to `pull`."""
+    def step(self, volume: Tensor, variance: Tensor, back_projection: Tensor, scratch: Tensor) -> None:
+        """Move `volume` towards the samples, and add what moved it to `back_projection`."""
         operator, density = self.operator, self.operator.voxels_per_sample
         residual = (self._samples - operator.forward(volume)).addcmul_(
             self._tolerance, self._multipliers.mul_(_MEMORY), value=-1
@@ -71,22 +71,22 @@ class DataTerm:
         share = (_MOST_OVERSHOOT * _dot(residual, change) / (curvature + 1e-30)).clamp_(0, 1)
         self._multipliers.addcmul_(change, share)
         volume.addcmul_(move, share)
-        pull.addcmul_(force, share)
+        back_projection.addcmul_(force, share)
 
 
 def solve(start: Tensor, terms: Sequence[DataTerm], prior: Prior, steps: int, tick: Callable[[], object]) -> Tensor:
     """`start` is used up. The first term has the last word in each turn, and `tick` is called before each."""
     volume = prior.project(start.contiguous())  # or momentum would carry that move on, and overshoot
-    previous, pull, scratch = volume.clone(), torch.zeros_like(volume), torch.empty_like(volume)
+    previous, back_projection, scratch = volume.clone(), torch.zeros_like(volume), torch.empty_like(volume)
     for step in range(steps):
         tick()
         if prior.update(volume, step):
             for term in terms:
                 term.precondition(prior.variance)
         volume, previous = previous.lerp_(volume, 1 + _MOMENTUM), volume
-        prior.step(volume, pull.mul_(_MEMORY))
+        prior.step(volume, back_projection.mul_(_MEMORY))
         for term in reversed(terms):
-            term.step(volume, prior.variance, pull, scratch)
+            term.step(volume, prior.variance, back_projection, scratch)
         volume = prior.project(volume)
     return volume
 

@@ -24,9 +24,9 @@ from ..runtime.fallback import is_device_failure
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Shape, as_box, box_shape, whole_box
 from .learner import Learner
+from .process_group import ProcessGroup
 from .recipe import Recipe
 from .rescanning import ImpliedScanner, RescannedProblems
-from .team import Team
 from .update import gain_over_spline, learning_rate
 
 STAGE = "Adapting to this scan"
@@ -89,7 +89,7 @@ def _adapt_on(
     )
     size, (original, tuned) = _RECIPE.batch_size, (copy.deepcopy(model).to(device) for _ in range(2))
     exam = [held_back.batch(step, range(size), size) for step in range(_HELD_BACK_BATCHES)]
-    learner = Learner(tuned, _RECIPE, Team(device))
+    learner = Learner(tuned, _RECIPE, ProcessGroup(device))
     step, first, last = 0, spent(), 1 - min((views - 1) * view_cost, _SHARE_FOR_VIEWS)
     while (fraction := spent()) < last:
         rate = learning_rate(_RECIPE.schedule, _RECIPE.learning_rate, (fraction - first) / (last - first))

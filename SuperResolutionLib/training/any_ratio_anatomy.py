@@ -14,7 +14,7 @@ from .simulation import log_uniform
 
 
 def augmented_block(volume: Volume, shape: Shape, rng: np.random.Generator, device: torch.device) -> Tensor:
-    """A random block of the volume: turned, perhaps shrunk or softened, and perhaps with another contrast."""
+    """A random block of the volume: rotated, perhaps shrunk or softened, and perhaps with another contrast."""
     order = rng.permutation(3)
     sizes = np.array(shape)[order]
     # Shrinking gives anatomy that is sharp to the last voxel, and softening gives pixels finer than their resolution.

@@ -62,7 +62,7 @@ class FixedScaleExamples:
         # Each profile's weights sum to 1, so the stored numbers can be blurred first and scaled when they are few.
         packed = self._entries[number].fine.voxels
         cube, truth = (part * packed.step + packed.centre for part in (along_axes(matrices, anatomy), truth))
-        return Patch(cube, truth, self._spline(cube)).turned(rng.permutation(3).tolist(), random_flips(rng))
+        return Patch(cube, truth, self._spline(cube)).rotated(rng.permutation(3).tolist(), random_flips(rng))
 
     def _stored(self, number: int, starts: list[int], stops: list[int]) -> Tensor:
         """A box of stored numbers, as floats on the device. They travel as 16 bits, and once if they fit."""

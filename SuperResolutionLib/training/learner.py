@@ -16,14 +16,14 @@ from ..runtime.device import fast_dtype
 from .examples import Batch
 from .graphed import GraphedStep
 from .muon import Muon
+from .process_group import ProcessGroup
 from .recipe import Recipe
-from .team import Team
 from .update import LOSSES, update
 
 
 class Learner:
-    def __init__(self, model: nn.Module, recipe: Recipe, team: Team) -> None:
-        device = team.device
+    def __init__(self, model: nn.Module, recipe: Recipe, group: ProcessGroup) -> None:
+        device = group.device
         self.model = model.to(device).train()
         for module in model.modules():
             spatial = isinstance(module, nn.Conv3d | nn.ConvTranspose3d) and max(module.kernel_size) > 1
@@ -43,15 +43,15 @@ class Learner:
         # Not a method: a cycle would keep the wrapper alive after its process group, which aborts the process.
         self._update = partial(
             update,
-            team.wrap(model),
+            group.wrap(model),
             self._optimiser,
             loss=LOSSES[recipe.loss],
             clip=recipe.clip,
             dtype=self.dtype,
             scaler=self._scaler,
-            examples=recipe.batch_size / team.size,
+            examples=recipe.batch_size / group.size,
         )
-        is_alone = team.size == 1 and self._scaler is None and recipe.optimiser == "muon"
+        is_alone = group.size == 1 and self._scaler is None and recipe.optimiser == "muon"
         self.is_graphed = device.type == "cuda" and isinstance(model, UnrolledMTVNet) and is_alone
         self.learn: Callable[[Sequence[Batch], float], Tensor] = (
             GraphedStep(self._update, device) if self.is_graphed else self._update

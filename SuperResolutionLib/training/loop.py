@@ -23,10 +23,10 @@ from .any_ratio_examples import AnyRatioExamples
 from .examples import Batch
 from .learner import Learner
 from .logbook import Logbook
+from .process_group import ProcessGroup
 from .recipe import Recipe
 from .run_folder import RunFolder
 from .sources import Examples
-from .team import Team
 from .update import gain_over_spline, learning_rate
 
 _CHECKPOINT_SECONDS = 20.0
@@ -37,7 +37,7 @@ _MAX_FAILURES = 25
 
 
 @dataclass
-class Standing:
+class TrainState:
     """How far a run has come."""
 
     step: int = 0
@@ -47,36 +47,36 @@ class Standing:
 
 
 class Trainer:
-    def __init__(self, model: nn.Module, recipe: Recipe, run: RunFolder, team: Team) -> None:
-        self.recipe, self.run, self.team = recipe, run, team
-        self.learner = Learner(model, recipe, team)
+    def __init__(self, model: nn.Module, recipe: Recipe, run: RunFolder, group: ProcessGroup) -> None:
+        self.recipe, self.run, self.group = recipe, run, group
+        self.learner = Learner(model, recipe, group)
         self.model = self.learner.model
-        self.standing = Standing()
+        self.state = TrainState()
         self._guesses_blur = False
-        self._shares = team.share(recipe.batch_size, recipe.accumulate)
+        self._shares = group.share(recipe.batch_size, recipe.accumulate)
 
     @property
     def fraction(self) -> float:
-        return self.recipe.fraction_done(self.standing.step, self.standing.seconds)
+        return self.recipe.fraction_done(self.state.step, self.state.seconds)
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         self.learner.restore(checkpoint)
-        self.standing = Standing(**checkpoint["standing"])
+        self.state = TrainState(**checkpoint["standing"])
 
     def train(
         self, examples: Examples, validation: list[Batch], progress: Progress, say: Callable[[str], None]
     ) -> None:
         """Go on to the recipe's end. Only the leading process needs validation examples."""
-        standing = self.standing
+        state = self.state
         self._guesses_blur = isinstance(examples, AnyRatioExamples) and self.recipe.profile is None
-        if self.fraction >= 1 and self.team.leads:
+        if self.fraction >= 1 and self.group.leads:
             self._save_weights()  # a kill may have come between the last checkpoint and its weights
-        logbook = Logbook(self.run, standing.step) if self.team.leads else None
-        if self.team.leads and self.recipe.weights and not standing.step:
-            standing.gain = gain_over_spline(self.model, validation, self.learner.dtype)
-            say(f"Step 0: {standing.gain:+.2f} dB over B-spline, with the weights as they were given")
-        origin = time.monotonic() - standing.seconds
-        next_checkpoint, failures = standing.seconds + _CHECKPOINT_SECONDS, 0
+        logbook = Logbook(self.run, state.step) if self.group.leads else None
+        if self.group.leads and self.recipe.weights and not state.step:
+            state.gain = gain_over_spline(self.model, validation, self.learner.dtype)
+            say(f"Step 0: {state.gain:+.2f} dB over B-spline, with the weights as they were given")
+        origin = time.monotonic() - state.seconds
+        next_checkpoint, failures = state.seconds + _CHECKPOINT_SECONDS, 0
         every = self.recipe.checkpoint_steps
         with closing(self._batches(examples)) as batches, closing(logbook) if logbook else nullcontext():
             parts = next(batches) if self.fraction < 1 else []
@@ -85,40 +85,40 @@ class Trainer:
                 queued = self._learn(parts, rate)
                 parts = next(batches)  # while a card is still at work on this step
                 # Sharing the clock too makes every process follow one schedule and stop at one step.
-                loss, standing.seconds = self.team.mean(queued.item(), time.monotonic() - origin)
-                standing.step += 1
+                loss, state.seconds = self.group.mean(queued.item(), time.monotonic() - origin)
+                state.step += 1
                 finished = self.fraction >= 1
                 failures = 0 if math.isfinite(loss) else failures + 1
-                if failures == _MAX_FAILURES or (finished and failures == standing.step):
+                if failures == _MAX_FAILURES or (finished and failures == state.step):
                     raise self._diverged()
 
-                if finished or (standing.step % every == 0 if every else standing.seconds >= next_checkpoint):
+                if finished or (state.step % every == 0 if every else state.seconds >= next_checkpoint):
                     began = time.monotonic()
-                    self.team.by_leader(partial(self._checkpoint, validation, logbook, loss, rate))
-                    (cost,) = self.team.mean(time.monotonic() - began)
-                    next_checkpoint = standing.seconds + max(_CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
+                    self.group.by_leader(partial(self._checkpoint, validation, logbook, loss, rate))
+                    (cost,) = self.group.mean(time.monotonic() - began)
+                    next_checkpoint = state.seconds + max(_CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
                     say(self._summary())
                 elif logbook:
-                    logbook.add(standing.step, standing.seconds, loss, rate)
-                progress(self.fraction, f"Step {standing.step}, loss {loss:.4g}")
+                    logbook.add(state.step, state.seconds, loss, rate)
+                progress(self.fraction, f"Step {state.step}, loss {loss:.4g}")
 
     def _learn(self, parts: list[Batch], rate: float) -> Tensor:
         if not self.learner.is_graphed:
             # Stochastic depth draws from torch's generator, which must not depend on where a run was resumed.
-            torch.manual_seed(hash((self.recipe.seed, self.standing.step, self.team.rank)) % 2**32)
+            torch.manual_seed(hash((self.recipe.seed, self.state.step, self.group.rank)) % 2**32)
         return self.learner.learn(parts, rate)
 
     def _batches(self, examples: Examples) -> Generator[list[Batch], None, None]:
         def make(step: int) -> list[Batch]:
             return [examples.batch(step, share, self.recipe.batch_size) for share in self._shares]
 
-        if self.team.device.type == "cpu" or self.learner.is_graphed:
-            yield from map(make, count(self.standing.step))
+        if self.group.device.type == "cpu" or self.learner.is_graphed:
+            yield from map(make, count(self.state.step))
             return
         # A thread, not a process, so that this also works inside Slicer. It reads while the GPU computes.
         with ThreadPoolExecutor(1) as reader:
-            coming = reader.submit(make, self.standing.step)
-            for step in count(self.standing.step + 1):
+            coming = reader.submit(make, self.state.step)
+            for step in count(self.state.step + 1):
                 ready, coming = coming, reader.submit(make, step)
                 yield ready.result()
 
@@ -127,30 +127,31 @@ class Trainer:
         gain = gain_over_spline(self.model, validation, self.learner.dtype)
         if not (math.isfinite(gain) and all(parameter.isfinite().all() for parameter in self.model.parameters())):
             raise self._diverged()
-        self.standing.gain = gain
+        self.state.gain = gain
         # The row comes first: resuming can drop a row that is ahead of the checkpoint, but not invent a missing one.
-        logbook.add(self.standing.step, self.standing.seconds, loss, rate, gain)
-        described = {"config": asdict(any_config_of(self.model)), "standing": asdict(self.standing)}
+        logbook.add(self.state.step, self.state.seconds, loss, rate, gain)
+        # "standing" is the key under which stored runs hold their train state.
+        described = {"config": asdict(any_config_of(self.model)), "standing": asdict(self.state)}
         self.run.write_checkpoint(self.learner.state() | described)
         self._save_weights()
         logbook.draw()
 
     def _summary(self) -> str:
-        standing, minutes = self.standing, self.standing.seconds / 60
+        state, minutes = self.state, self.state.seconds / 60
         left = f", {minutes / self.fraction - minutes:.1f} left" if self.fraction < 1 else ""
-        return f"Step {standing.step}: {standing.gain:+.2f} dB over B-spline after {minutes:.1f} minutes{left}"
+        return f"Step {state.step}: {state.gain:+.2f} dB over B-spline after {minutes:.1f} minutes{left}"
 
     def _save_weights(self) -> None:
         recipe = self.recipe
         origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
         origin += f" at scale {recipe.scale:g}" if recipe.scale else ""
-        description = recipe.description or f"{origin} for {self.standing.step} steps of {recipe.batch_size} examples"
+        description = recipe.description or f"{origin} for {self.state.step} steps of {recipe.batch_size} examples"
         info = WeightsInfo(training=description, trained_scale=recipe.scale, hedged=self._guesses_blur)
         save_weights(self.model, self.run.weights, info)
 
     def _diverged(self) -> SuperResolutionError:
         kept = f"; {self.run.weights} keeps the last good weights" if self.run.weights.exists() else ""
         return SuperResolutionError(
-            f"training diverged: the loss is not finite at step {self.standing.step}{kept}; "
+            f"training diverged: the loss is not finite at step {self.state.step}{kept}; "
             "train again in a new folder with a lower learning rate"
         )

@@ -56,7 +56,7 @@ class PairedExamples:
         cube = self._cube(coarse.voxels, start - (context - core) // 2, context)
         truth = self._cube(fine.voxels, start * scale - lead, core * scale)
         # A real scanner treats its axes differently, so they are flipped but never swapped.
-        return Patch(cube, truth, self._spline(cube)).turned(range(3), random_flips(rng))
+        return Patch(cube, truth, self._spline(cube)).rotated(range(3), random_flips(rng))
 
     def _any_ratio_patch(self, number: int, place: np.ndarray, rng: np.random.Generator) -> Patch:
         core, context = self._config.core, self._config.context

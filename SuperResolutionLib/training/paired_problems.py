@@ -41,9 +41,9 @@ class PairedProblems:
         order, flipped = list(coarsest_first(scan, tile)), np.flatnonzero(rng.random(3) < 0.5)
         new_to_old = np.eye(4)
         new_to_old[flipped, flipped], new_to_old[flipped, 3] = -1, edge - 1
-        turned = Grid(tile.shape, tile.index_to_lps @ new_to_old[:, [*order, 3]])
-        part = scan.cropped(scan.acquisition.samples_within(tile)).rotated_to(turned)
-        return ScannedCube(np.flip(truth, tuple(flipped)).transpose(order), turned, part)
+        rotated = Grid(tile.shape, tile.index_to_lps @ new_to_old[:, [*order, 3]])
+        part = scan.cropped(scan.acquisition.samples_within(tile)).rotated_to(rotated)
+        return ScannedCube(np.flip(truth, tuple(flipped)).transpose(order), rotated, part)
 
     def _describe(self, number: int) -> Scan:
         coarse, fine = self._entries[number].coarse, self._entries[number].fine

@@ -35,9 +35,9 @@ def matched_pair(fine: Volume, coarse: Volume, scale: float | None) -> tuple[Vol
     ratios = np.full(3, scale) if scale else fine_voxels_a_step.clip(1, MAX_RATIO)
     # The any-ratio network needs the coarsest axis in one place throughout a batch.
     order = np.argsort(-ratios.round(2), kind="stable")
-    turned = Grid(as_shape(np.take(coarse.grid.shape, order)), coarse.grid.index_to_lps[:, [*order, 3]])
-    coarse = replace(coarse, voxels=coarse.voxels.transpose(order), grid=turned)
-    target = turned.with_spacing(turned.spacing / ratios[order])
+    rotated = Grid(as_shape(np.take(coarse.grid.shape, order)), coarse.grid.index_to_lps[:, [*order, 3]])
+    coarse = replace(coarse, voxels=coarse.voxels.transpose(order), grid=rotated)
+    target = rotated.with_spacing(rotated.spacing / ratios[order])
     voxels, covered = _regridded(fine, target)
 
     # The two scans rarely share units, so the fine one takes the line that best makes it agree with the coarse one.

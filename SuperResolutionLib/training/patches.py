@@ -30,7 +30,7 @@ class Patch:
     conditions: dict[str, Tensor] = field(default_factory=dict)
     """Each with a batch axis of one."""
 
-    def turned(self, order: Sequence[int], flips: Sequence[int]) -> Patch:
+    def rotated(self, order: Sequence[int], flips: Sequence[int]) -> Patch:
         cube, truth, spline = (part.permute(*order).flip(list(flips)) for part in (self.cube, self.truth, self.spline))
         return Patch(cube, truth, spline)
 

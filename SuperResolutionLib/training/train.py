@@ -21,13 +21,13 @@ from ..runtime.device import is_out_of_memory
 from ..runtime.locks import reading_in
 from ..runtime.progress import Progress, silent
 from .cache import is_cache
-from .loop import Standing, Trainer
+from .loop import Trainer, TrainState
 from .preparation import Sources, prepare_cache, split_by_subject
+from .process_group import join_process_group
 from .recipe import Recipe
 from .run_folder import RunFolder
 from .same_data import check_same_data, marks_of
 from .sources import make_examples, validation_batches
-from .team import join_team
 
 _PAPER_SCALE = 4
 _PAPER_CORE = 32
@@ -44,41 +44,41 @@ def train(
     preparing: Progress = silent,
     progress: Progress = silent,
     say: Callable[[str], None] = print,
-) -> Standing:
+) -> TrainState:
     """Train with the `Recipe` fields given. Under torchrun, every process calls this with the same arguments."""
     run = RunFolder(folder)
     cache = sources.data if is_cache(sources.data) else cache or run.cache
-    with join_team(device) as team, ExitStack() as locks:
-        if not team.leads:
+    with join_process_group(device) as group, ExitStack() as locks:
+        if not group.leads:
             progress, say = silent, lambda sentence: None
-        team.by_leader(lambda: locks.enter_context(run.locked()))
-        fields = team.by_leader(lambda: run.recipe_fields(fields, resume))
-        checkpoint = team.by_leader(run.read_checkpoint) if resume else None
+        group.by_leader(lambda: locks.enter_context(run.locked()))
+        fields = group.by_leader(lambda: run.recipe_fields(fields, resume))
+        checkpoint = group.by_leader(run.read_checkpoint) if resume else None
         model = build_model(config_from(checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
         config = any_config_of(model)
         recipe = Recipe.complete(fields, config)
-        on_cpu = team.device.type == "cpu"
+        on_cpu = group.device.type == "cpu"
         is_large = isinstance(config, Config) and not config.any_ratio and config.core >= _PAPER_CORE
         if "accumulate" not in fields and on_cpu and is_large:
             # One such example keeps a CPU busy, and several at once can exhaust its memory.
-            recipe = replace(recipe, accumulate=max(recipe.batch_size // team.size, 1))
-        trainer = Trainer(model, recipe, run, team)
+            recipe = replace(recipe, accumulate=max(recipe.batch_size // group.size, 1))
+        trainer = Trainer(model, recipe, run, group)
         if checkpoint:
             trainer.restore(checkpoint)
             del checkpoint
 
         scale = recipe.scale if config.any_ratio else config.scale
         check = partial(check_same_data, run, cache)
-        entries = team.by_leader(lambda: prepare_cache(sources, cache, scale, preparing, check))
-        team.by_leader(lambda: locks.enter_context(reading_in(cache)))
+        entries = group.by_leader(lambda: prepare_cache(sources, cache, scale, preparing, check))
+        group.by_leader(lambda: locks.enter_context(reading_in(cache)))
         training, held_out = split_by_subject(entries, recipe.held_out, recipe.seed)
-        examples = make_examples(training, config, recipe, team.device, recipe.seed)
+        examples = make_examples(training, config, recipe, group.device, recipe.seed)
         names = [[entry.fine.name for entry in part] for part in (training, held_out)]
-        team.by_leader(lambda: run.begin(asdict(recipe), names[0], names[1], marks_of(entries)))
-        for sentence in [*team.notes, *_introduction(trainer, *names)]:
+        group.by_leader(lambda: run.begin(asdict(recipe), names[0], names[1], marks_of(entries)))
+        for sentence in [*group.notes, *_introduction(trainer, *names)]:
             say(sentence)
         try:
-            validation = validation_batches(held_out or training, config, recipe, team.device) if team.leads else []
+            validation = validation_batches(held_out or training, config, recipe, group.device) if group.leads else []
             trainer.train(examples, validation, progress, say)
         except RuntimeError as error:
             if not is_out_of_memory(error):
@@ -88,7 +88,7 @@ def train(
                 "add --gradient-checkpointing or a larger --accumulate, with --resume"
             ) from error
         say(f"Wrote {run.weights}")
-        return trainer.standing
+        return trainer.state
 
 
 def first_model(recipe: Recipe) -> nn.Module:
@@ -111,13 +111,13 @@ def first_model(recipe: Recipe) -> nn.Module:
 
 def _introduction(trainer: Trainer, training: list[str], held_out: list[str]) -> list[str]:
     parameters = sum(parameter.numel() for parameter in trainer.model.parameters())
-    processes = f" in {trainer.team.size} processes" if trainer.team.size > 1 else ""
+    processes = f" in {trainer.group.size} processes" if trainer.group.size > 1 else ""
     precision = str(trainer.learner.dtype).removeprefix("torch.")
     sentences = [
         f"Training {parameters:,} parameters on {len(training)} volume(s), "
-        f"on {trainer.team.device.type} in {precision}{processes}.",
+        f"on {trainer.group.device.type} in {precision}{processes}.",
         f"Validating on {len(held_out)} volume(s) of other subjects."
         if held_out
         else "No subject is held out: validation uses the training volumes, so it overstates the gain.",
     ]
-    return [*sentences, f"Resuming after step {trainer.standing.step}."] if trainer.standing.step else sentences
+    return [*sentences, f"Resuming after step {trainer.state.step}."] if trainer.state.step else sentences

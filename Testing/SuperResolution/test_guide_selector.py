@@ -34,7 +34,7 @@ def test_a_guide_sharpens_is_reported_and_is_saved(user, gui, head, guide, truth
     )
     reopen()
     assert user.widget("guideSelector").currentNode().GetName() == "T1 <b>"
-    assert "The guide T1 <b> was turned" in user.reads("reportLabel")
+    assert "The guide T1 <b> was rotated" in user.reads("reportLabel")
 
 
 def test_the_preview_is_guided_and_the_check_says_that_it_is_not(user, guide):

@@ -19,11 +19,11 @@ from SuperResolutionLib.training.cache import open_cache
 from SuperResolutionLib.training.learner import Learner
 from SuperResolutionLib.training.paired_problems import PairedProblems
 from SuperResolutionLib.training.problems import ProblemBatch, ScannedCube, white_noise_of
+from SuperResolutionLib.training.process_group import ProcessGroup
 from SuperResolutionLib.training.recipe import Recipe
 from SuperResolutionLib.training.scanners import one_stack
 from SuperResolutionLib.training.simulated_problems import SimulatedProblems
 from SuperResolutionLib.training.simulation import Simulation
-from SuperResolutionLib.training.team import Team
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
 
@@ -38,7 +38,7 @@ def examples(cache, device=CPU):
 
 def learner(device):
     model = load_model()
-    return Learner(model, Recipe.complete({"batch_size": 2}, model.config), Team(torch.device(device)))
+    return Learner(model, Recipe.complete({"batch_size": 2}, model.config), ProcessGroup(torch.device(device)))
 
 
 @pytest.mark.parametrize("seed", range(8))

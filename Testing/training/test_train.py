@@ -93,12 +93,12 @@ def test_sharing_out_a_batch_changes_nothing(learn, cache, untrained, distance, 
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     options = ["--steps=3", "--batch-size=5", "--accumulate=2", "--precision=float32", "--learning-rate=2e-3"]
     options += ["--device=cpu"]
-    words = [ROOT / "train.py", cache, "-o", tmp_path / "team", "--weights", untrained["steady"], *options]
+    words = [ROOT / "train.py", cache, "-o", tmp_path / "group", "--weights", untrained["steady"], *options]
     done = subprocess.run([*torchrun, *words], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("in 2 processes") == 1
-    assert distance(alone, tmp_path / "team" / "model.safetensors") < tolerance
-    losses = [[float(row["loss"]) for row in log_of(tmp_path / name)] for name in ("alone", "team")]
+    assert distance(alone, tmp_path / "group" / "model.safetensors") < tolerance
+    losses = [[float(row["loss"]) for row in log_of(tmp_path / name)] for name in ("alone", "group")]
     assert losses[1] == pytest.approx(losses[0], rel=1e-3)
 
 

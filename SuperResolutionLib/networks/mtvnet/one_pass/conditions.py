@@ -1,4 +1,4 @@
-"""How knowledge of the scan steers the any-ratio network: as gains on its features, and as a pull on its output."""
+"""How the scan conditions the any-ratio network: by gains on its features, and data consistency on its output."""
 
 from __future__ import annotations
 
@@ -21,22 +21,22 @@ _CONSERVED_WIDTH = 1.5
 
 
 class Conditioning(nn.Module):
-    """From ratios, profile, noise and texture to `layers` sets of gains and the strength of the pull."""
+    """From ratios, profile, noise and texture to `layers` sets of gains and the strength of data consistency."""
 
     def __init__(self, channels: int, layers: int) -> None:
         super().__init__()
         self.layers = layers
         self.embed = nn.Sequential(nn.Linear(_FEATURES, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.SiLU())
         self.gains = nn.Linear(_HIDDEN, layers * _WAVES * channels)
-        self.pull = nn.Linear(_HIDDEN, 1)
+        self.pull = nn.Linear(_HIDDEN, 1)  # data consistency, under the name that weights files hold
         for output in (self.gains, self.pull):
             nn.init.zeros_(output.weight)
             nn.init.zeros_(output.bias)
 
-    def forward(self, sampling: Tensor, knowledge: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
-        """Coefficients [B, layers, waves, channels] for `phase_waves`, and the pull [B] between 0 and 1."""
+    def forward(self, sampling: Tensor, global_conditions: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
+        """Coefficients [B, layers, waves, channels] for `phase_waves`, and the data consistency [B] between 0 and 1."""
         ratio, gaussian, box, fill = sampling[..., :4].unbind(-1)
-        known, noise, damping = knowledge.unbind(-1)
+        known, noise, damping = global_conditions.unbind(-1)
         # The profile of an axis that is not enlarged means nothing.
         enlarged = (2 * (ratio - 1)).clamp(0, 1)
         per_axis = [ratio.clamp(max=8).log(), enlarged, 2 / ratio - 1, gaussian, box, 3 * fill.clamp(0.5, 2).log()]
@@ -59,8 +59,8 @@ class Conditioning(nn.Module):
         return coefficients, torch.sigmoid(self.pull(hidden)[:, 0] + 2 * known - 1)
 
 
-def hedge(ratio: Tensor, damping: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
-    """The share of the detail to keep and a firmer pull, both [B], where more than the first axis is enlarged.
+def hedge(ratio: Tensor, damping: Tensor, consistency: Tensor) -> tuple[Tensor, Tensor]:
+    """The share of the detail to keep and firmer data consistency, both [B], where several axes are enlarged.
 
     Training minimises the average error, and so accepts that a smooth scan truncated in k-space is now and then taken
     for a blurred one and made worse. These shares were the least that kept such scans of the training volumes above
@@ -68,7 +68,7 @@ def hedge(ratio: Tensor, damping: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]
     """
     doubtful = (2 * (ratio[:, 1] - 1)).clamp(0, 1)
     freedom = 1 - 0.75 * doubtful * (1 - damping / 0.5).clamp(min=0)
-    return 1 - 0.2 * doubtful, 1 - (1 - pull) * freedom
+    return 1 - 0.2 * doubtful, 1 - (1 - consistency) * freedom
 
 
 def phase_waves(ratio: Tensor, phase: Tensor, cells: int) -> Tensor:
@@ -83,13 +83,13 @@ def phase_waves(ratio: Tensor, phase: Tensor, cells: int) -> Tensor:
     return torch.cat([torch.ones_like(k[..., :1]), k, j, i], -1).flatten(1, 3)
 
 
-def pulled_to_scan(detail: Tensor, ratio: Tensor, observed: Tensor, pull: Tensor) -> Tensor:
+def consistent_with_scan(detail: Tensor, ratio: Tensor, observed: Tensor, consistency: Tensor) -> Tensor:
     """Take from `detail`, [B, c, c, c], what the scan contradicts.
 
     The estimate that it is added to already agrees with the scan. So the part of it that the scanner would have seen
-    goes as far as `pull` says, and its local mean goes entirely: units and a lesion's total contrast are conserved.
+    goes as far as `consistency` says, and its local mean entirely: units and a lesion's total contrast are conserved.
     """
-    detail = detail - pull[:, None, None, None] * _along_axes(observed, detail)
+    detail = detail - consistency[:, None, None, None] * _along_axes(observed, detail)
     edge = detail.shape[-1]
     index = torch.arange(edge, device=detail.device)
     frequency = math.pi * index / edge

@@ -44,26 +44,28 @@ class AnyRatioInputs(Resampled):
         ]
         arrays = {
             "sampling": np.broadcast_to(per_axis, (count, *np.shape(per_axis))),
-            "knowledge": np.broadcast_to([self.scan.profile_known, self.scan.noise, self.scan.damping], (count, 3)),
+            "global_conditions": np.broadcast_to(
+                [self.scan.profile_known, self.scan.noise, self.scan.damping], (count, 3)
+            ),
             "phase": (core_starts - [axis.first for axis in self._axes]) / [axis.ratio for axis in self._axes] % 1,
             "observed": [[self._observed(a, int(start), core) for a, start in enumerate(row)] for row in core_starts],
         }
         return {name: torch.from_numpy(np.array(array, np.float32)) for name, array in arrays.items()}
 
     @cached_property
-    def _observe(self) -> list[np.ndarray | None]:
+    def _forward(self) -> list[np.ndarray | None]:
         return self.scan.acquisition.matrices(self._target)
 
     def _observed(self, axis: int, start: int, core: int) -> np.ndarray:
         """[core, core]: from a change of the core to what the scan would have seen of it; 0 outside the volume."""
-        restore, observe = self.matrices[axis], self._observe[axis]
+        restore, forward = self.matrices[axis], self._forward[axis]
         inside = slice(max(start, 0), min(start + core, self.shape[axis]))
         local = slice(inside.start - start, inside.stop - start)
         matrix = np.zeros((core, core))
-        if restore is None or observe is None:
+        if restore is None or forward is None:
             np.fill_diagonal(matrix[local, local], 1)
         else:
-            matrix[local, local] = (torch.from_numpy(restore[inside]) @ torch.from_numpy(observe[:, inside])).numpy()
+            matrix[local, local] = (torch.from_numpy(restore[inside]) @ torch.from_numpy(forward[:, inside])).numpy()
         return matrix
 
 

@@ -18,7 +18,7 @@ from ...weights import WeightsInfo
 from ..config import Config
 from ..fast.kernels import convolve
 from ..transformer import TokenLevels
-from .conditions import GENTLE, Conditioning, hedge, phase_waves, pulled_to_scan
+from .conditions import GENTLE, Conditioning, consistent_with_scan, hedge, phase_waves
 from .inputs import doubled_conditions
 
 COMPACT = Config(
@@ -115,25 +115,29 @@ class AnyRatioMTVNet(nn.Module):
 
         Without them, each cube is taken for a scan of unknown profile that was interpolated to twice its resolution.
         """
-        return self._turned(cubes, **(conditions or doubled_conditions(cubes, self.config.core)))
+        return self._rotated(cubes, **(conditions or doubled_conditions(cubes, self.config.core)))
 
-    def _turned(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
+    def _rotated(
+        self, cubes: Tensor, sampling: Tensor, global_conditions: Tensor, phase: Tensor, observed: Tensor
+    ) -> Tensor:
         # With the coarsest axis always first, one orientation has to be learnt instead of six.
         ratios = sampling[0, :, 0].tolist()
         order = sorted(range(3), key=lambda axis: -round(ratios[axis], 2))
-        turned = cubes[:, 0].permute(0, *(1 + axis for axis in order))
-        cores = self._sharpen(turned, sampling[:, order], knowledge, phase[:, order], observed[:, order])
+        rotated = cubes[:, 0].permute(0, *(1 + axis for axis in order))
+        cores = self._sharpen(rotated, sampling[:, order], global_conditions, phase[:, order], observed[:, order])
         return cores.permute(0, *(1 + order.index(axis) for axis in range(3)))[:, None]
 
-    def _sharpen(self, cubes: Tensor, sampling: Tensor, knowledge: Tensor, phase: Tensor, observed: Tensor) -> Tensor:
+    def _sharpen(
+        self, cubes: Tensor, sampling: Tensor, global_conditions: Tensor, phase: Tensor, observed: Tensor
+    ) -> Tensor:
         ratio = sampling[..., 0]
         with _full_precision(cubes.device):
             core = _centre(cubes, self.config.core)
             contrast, divisor = _contrast(core, ratio)
             scaled = (cubes - core.mean((1, 2, 3), keepdim=True)) / divisor[:, None, None, None]
-            coefficients, pull = self.conditioning(sampling, knowledge, divisor)
+            coefficients, consistency = self.conditioning(sampling, global_conditions, divisor)
             if self.info.hedged and not self.training:
-                share, pull = hedge(ratio, knowledge[:, 2], pull)
+                share, consistency = hedge(ratio, global_conditions[:, 2], consistency)
                 contrast = contrast * share
             waves = phase_waves(ratio, phase, self.config.core // 2)
             # These two layers take differences of nearly equal numbers, which half precision would round away.
@@ -145,7 +149,7 @@ class AnyRatioMTVNet(nn.Module):
         features = self._trunk(features, tokens, waves, coefficients)
         with _full_precision(cubes.device):
             cells = convolve(features, self.detail.weight, padding=1).permute(0, 2, 3, 4, 1)
-            detail = pulled_to_scan(_from_cells(cells), ratio, observed, pull)
+            detail = consistent_with_scan(_from_cells(cells), ratio, observed, consistency)
             return torch.addcmul(core, detail, GENTLE * contrast[:, None, None, None])
 
     def _trunk(self, features: Tensor, tokens: list[Tensor], waves: Tensor, coefficients: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ _PATIENCE = timedelta(hours=12)  # the others wait while the first process prepa
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -78,16 +78,16 @@ class Team:
 
 
 @contextmanager
-def join_team(device_name: str) -> Iterator[Team]:
+def join_process_group(device_name: str) -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         device, notes = choose_device(device_name)
-        yield Team(device, notes=tuple(notes))
+        yield ProcessGroup(device, notes=tuple(notes))
         return
     device, notes = _own_device(device_name)
     backend = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
     distributed.init_process_group(backend, timeout=_PATIENCE)
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size(), tuple(notes))
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size(), tuple(notes))
         distributed.barrier()  # a thread that still frees the last message's tensors as Python exits aborts the process
     finally:
         distributed.destroy_process_group()

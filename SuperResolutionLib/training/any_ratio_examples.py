@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -81,30 +81,25 @@ def joined(examples: Sequence[Batch]) -> Batch:
     )
 
 
-class PooledExamples:
+class AnyRatioExamples:
     """Every example is a function of the seed and its number alone, so a run can be resumed or shared out exactly."""
 
-    def __init__(self, scan: Callable[[int], ScannedBlock], config: Config, seed: int, scans_in_use: int) -> None:
-        self._scan = lru_cache(3 * scans_in_use // 2)(scan)
-        self._config, self._seed, self._scans_in_use = config, seed, scans_in_use
+    def __init__(
+        self, volumes: Sequence[Volume], config: Config, simulation: Simulation, seed: int, device: torch.device
+    ) -> None:
+        self._volumes, self._simulation, self._device = volumes, simulation, device
+        self._config, self._seed = config, seed
+        self._scan = lru_cache(3 * _SCANS_IN_USE // 2)(self._simulate_scan)
+        self._phantom = lru_cache(2 * _PHANTOMS_IN_USE)(self._generate_phantom)
 
     def batch(self, step: int, indices: range, batch_size: int) -> Batch:
         examples = []
         for index in indices:
             number = step * batch_size + index
             rng = np.random.default_rng([self._seed, 0, number])
-            scan = self._scan(number // _EXAMPLES_A_SCAN + int(rng.integers(self._scans_in_use)))
+            scan = self._scan(number // _EXAMPLES_A_SCAN + int(rng.integers(_SCANS_IN_USE)))
             examples.append(scan.example(self._config, rng))
         return joined(examples)
-
-
-class AnyRatioExamples(PooledExamples):
-    def __init__(
-        self, volumes: Sequence[Volume], config: Config, simulation: Simulation, seed: int, device: torch.device
-    ) -> None:
-        super().__init__(self._simulate_scan, config, seed, _SCANS_IN_USE)
-        self._volumes, self._simulation, self._device = volumes, simulation, device
-        self._phantom = lru_cache(2 * _PHANTOMS_IN_USE)(self._generate_phantom)
 
     def _simulate_scan(self, number: int) -> ScannedBlock:
         rng = np.random.default_rng([self._seed, 1, number])

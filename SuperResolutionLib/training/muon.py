@@ -26,10 +26,6 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
         super().__init__(parameters, {"lr": lr})
 
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        self.step_if(torch.tensor(True, device=group["params"][0].device), group["lr"])
-
     @torch.no_grad()
     def step_if(self, is_finite: Tensor, rate: float | Tensor) -> None:
         """Where the gradients are not finite, the parameters stay as they are."""

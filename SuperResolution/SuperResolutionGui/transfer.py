@@ -14,9 +14,8 @@ from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.runtime.worker import voxel_files
-from SuperResolutionLib.volume.grid import Box, Grid, as_box
+from SuperResolutionLib.volume.grid import Grid, as_box
 from SuperResolutionLib.volume.header import Header
-from SuperResolutionLib.volume.slices import nearest_sample
 
 from . import geometry
 from .acquisition import Acquired
@@ -91,17 +90,12 @@ def send_labels(image: Image, selection: Selection, path: Path) -> Steps[dict[st
     placed, near_enough = geometry.placed_grid(
         image.grid, node.GetParentTransformNode(), selection.first.GetParentTransformNode()
     )
-    if near_enough and (box := _box_of(placed, own)):
+    if near_enough and (box := own.box_of(placed, tolerance=0.02)):
         # On the input's own voxels, the labels go wherever its slices were acquired.
         whole = np.zeros(own.shape, voxels.dtype)
         whole[box] = voxels
-        grid = acquired.grid
-        if acquired.positions is not None:
-            # Slices of double thickness meet in the middle of a voxel. Giving it to either would shift every label.
-            grid = grid.with_spacing(grid.spacing / (2, 1, 1))
-            whole = whole[nearest_sample(acquired.positions, np.arange(grid.shape[0]) / 2 - 0.25)]
         yield from _write_voxels(whole.ravel(), path)
-        return voxel_files.describe(path, grid, whole.dtype, node.GetName())
+        return voxel_files.describe(path, acquired.grid, whole.dtype, node.GetName(), positions=acquired.positions)
     if acquired.is_shown_wrongly:
         message = _("the views misplace the input's slices, so {name} can follow them only on the input's own voxels")
         raise SuperResolutionError(message.format(name=node.GetName()))
@@ -112,14 +106,6 @@ def send_labels(image: Image, selection: Selection, path: Path) -> Steps[dict[st
         start = np.full(3, -_LABEL_MARGIN)
         image = Image(data, image.grid.cropped(as_box(start, start + voxels.shape)))
     return (yield from _send_as_shown(image, node, selection.parent, path, Header(), labels=True))
-
-
-def _box_of(part: Grid, whole: Grid) -> Box | None:
-    """The voxels of `whole` that are those of `part`, if there are such."""
-    box = whole.box_around(part.corners_lps())
-    if box is None or (found := whole.cropped(box)).shape != part.shape:
-        return None
-    return box if np.abs(found.corners_lps() - part.corners_lps()).max() < 0.02 * whole.spacing.min() else None
 
 
 def receive(description: dict[str, Any]) -> Steps[Image]:

@@ -172,3 +172,10 @@ class Grid:
         if (stops <= 0).any() or (starts >= self.shape).any():
             return None
         return widened(as_box(starts, stops), margin, self.shape)
+
+    def box_of(self, part: Grid, tolerance: float = 1e-3) -> Box | None:
+        """The voxels that are those of `part`, to within `tolerance` of the finest spacing; None if there are none."""
+        box = self.box_around(part.corners_lps())
+        if box is None or (found := self.cropped(box)).shape != part.shape:
+            return None
+        return box if np.abs(found.corners_lps() - part.corners_lps()).max() < tolerance * self.spacing.min() else None

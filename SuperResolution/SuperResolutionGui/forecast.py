@@ -18,7 +18,7 @@ from . import geometry, proposals, views, wording
 from .form import Form
 from .logic import Logic
 from .selection import SCALAR_VOLUME, Selection
-from .settings import REGION_ROLE, SPACING_DECIMALS, chosen_job, chosen_volumes
+from .settings import REGION_ROLE, SPACING_DECIMALS, Settings, chosen_job, chosen_volumes
 
 
 class Forecast:
@@ -40,7 +40,7 @@ class Forecast:
             ui.inputLabel.text = _describe_input(selection)
             plan = selection.plan(selection.within_roi(request))
             self._show_plan(plan, selection, request)
-            notes = list(_cautions(plan, selection, request))
+            notes = [*_left_out(Settings.load(parameters), selection), *_cautions(plan, selection, request)]
             if request.weights and not Path(request.weights).is_file():
                 raise SuperResolutionError(_("the weights file is not there; choose it again under Advanced"))
             self.can_try = True
@@ -110,6 +110,16 @@ def _describe_input(selection: Selection) -> str:
     return "\n".join(lines)
 
 
+def _left_out(settings: Settings, selection: Selection) -> Iterator[str]:
+    """Under Automatic, nothing else says why what is set under Advanced does not count."""
+    if settings.method != "auto":
+        return
+    if selection.guide is not None and (settings.weights.strip() or settings.adapt):
+        yield _("Weights and adapting are left out: they belong to MTVNet, which takes no guide.")
+    elif len(selection.volumes) > 1 and settings.weights.strip():
+        yield _("Your weights are left out of this merge; to use them, choose the method MTVNet.")
+
+
 def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[str]:
     ratio = (selection.grid.spacing / plan.domain.spacing).max()
     if plan.method == "mtvnet" and request.weights is None:
@@ -118,7 +128,7 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
             yield text.format(limit=TRAINED_RATIO, ratio=ratio) + " " + _("Expect a smoother result.")
         if (modality := selection.acquisitions[0].header.modality) and modality not in TRAINED_MODALITIES:
             text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
-            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the automatic method.")
+            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the method Edge prior.")
     if ratio < 1.001 and len(selection.volumes) == 1:
         yield _("No axis gets finer with these settings.")
     if geometry.is_warped(selection.parent):

@@ -118,8 +118,9 @@ class Form:
         input_count, frame_count = len(volumes), sequences.frame_count(volumes[0]) if volumes[0] else 1
         ui.framesBox.visible = frame_count > 1
         ui.framesBox.text = _("All {count} frames").format(count=frame_count)
-        ui.weightsEdit.enabled = settings.uses_mtvnet(input_count)
-        ui.adaptBox.enabled = settings.uses_mtvnet(input_count) and input_count <= 1
+        is_guided = ui.guideSelector.currentNode() is not None
+        ui.weightsEdit.enabled = settings.takes_weights(input_count, is_guided)
+        ui.adaptBox.enabled = settings.can_adapt(input_count, is_guided)
         ui.adaptMinutesBox.enabled = settings.adapt and ui.adaptBox.enabled
         ui.maskSelector.enabled = input_count > 1 or ui.maskSelector.currentNode() is not None
         # Two further series, which is the usual case, and always one empty selector after the last chosen one.

@@ -61,12 +61,15 @@ class Settings:
             for name, value in asdict(self).items():
                 parameters.SetParameter(name, json.dumps(value))
 
-    def uses_mtvnet(self, input_count: int) -> bool:
-        """Whether weights count. A merge takes them only when asked to, since most that users have serve one scan."""
-        return self.method == "mtvnet" or (self.method == "auto" and input_count <= 1)
+    def takes_weights(self, input_count: int, is_guided: bool) -> bool:
+        """Automatic leaves them out of a merge, since most that users have serve one scan. MTVNet takes no guide."""
+        return self.method == "mtvnet" or (self.method == "auto" and input_count <= 1 and not is_guided)
+
+    def can_adapt(self, input_count: int, is_guided: bool) -> bool:
+        return self.takes_weights(input_count, is_guided) and input_count <= 1
 
     def request(self, selection: Selection) -> Request:
-        mtvnet = self.uses_mtvnet(len(selection.volumes))
+        job = len(selection.volumes), selection.guide is not None
         resolution = self.resolution if selection.like is None else "auto"  # the panel disables the choice then
         spacing: tuple[float, ...] = ()
         if resolution in ("isotropic", "spacing"):
@@ -82,9 +85,9 @@ class Settings:
             spacing=spacing,
             profile=(self.profile,),
             thickness=(self.thickness,) if self.thickness else (),
-            weights=(self.weights.strip() or None) if mtvnet else None,
+            weights=(self.weights.strip() or None) if self.takes_weights(*job) else None,
             device=self.device,
-            adapt_minutes=self.adapt_minutes if mtvnet and self.adapt and len(selection.volumes) == 1 else 0,
+            adapt_minutes=self.adapt_minutes if self.adapt and self.can_adapt(*job) else 0,
         )
 
 

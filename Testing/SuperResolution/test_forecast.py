@@ -148,6 +148,25 @@ def test_a_scan_unlike_the_training_data_gets_a_note(user, host, head):
     assert not user.reads("notesLabel")
 
 
+def test_automatic_keeps_pet_from_the_network_and_cautions_if_adapting_asks_for_it(user, host, head):
+    host.dicom_values["1.0", "0008,0060"] = "PT"
+    head.SetAttribute("DICOM.instanceUIDs", "1.0")
+    assert "edge-preserving" in user.reads("needsLabel") and not user.reads("notesLabel")
+    user.panel.form.change(adapt=True)
+    assert "MTVNet" in user.reads("needsLabel")
+    assert "this scan is PT. Use Check on this scan, or the method Edge prior" in user.reads("notesLabel")
+    user.pick("methodBox", "Edge prior")
+    assert user.can_use("applyButton") and not user.reads("notesLabel")
+
+
+def test_an_automatic_merge_says_that_it_leaves_the_users_weights_out(user, head, add_volume, truth, tmp_path):
+    user.type("weightsEdit", tmp_path / "gone.safetensors")
+    user.pick("input2Selector", add_volume(truth, "Second"))
+    assert "weights are left out" in user.reads("notesLabel") and user.can_use("applyButton")
+    user.pick("methodBox", "MTVNet")
+    assert "weights file is not there" in user.reads("problemLabel") and not user.reads("notesLabel")
+
+
 def test_settings_and_results_survive_saving_the_scene(user, head, tmp_path):
     user.pick("resolutionBox", "Enlarge by")
     user.type("scaleBox", 1.25)

@@ -45,6 +45,16 @@ def test_the_preview_is_guided_and_the_check_says_that_it_is_not(user, guide):
     assert "without the guide" in user.reads("statusLabel")
 
 
+@pytest.mark.parametrize("setting", [{"adapt": True}, {"weights": "gone.safetensors"}], ids=["adapting", "weights"])
+def test_under_automatic_a_guide_displaces_weights_and_adapting_and_the_panel_says_so(user, guide, setting):
+    user.panel.form.change(**setting)
+    assert "MTVNet" in user.reads("needsLabel") and not user.reads("notesLabel")
+    user.pick("guideSelector", guide)
+    assert "MTVNet, which takes no guide" in user.reads("notesLabel")
+    assert not user.can_use("weightsEdit") and not user.can_use("adaptBox")
+    assert user.run("applyButton").GetAttribute("SuperResolution.Method") == "edge"
+
+
 def test_a_guide_that_cannot_be_used_is_refused_before_apply(user, head, guide, add_volume, truth):
     for node, reason in ((head, "chosen twice"), (add_volume(thick_slice_scan(truth), "Thick"), "no finer")):
         user.pick("guideSelector", node)

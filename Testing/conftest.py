@@ -17,7 +17,8 @@ def shared():
     """The folder of real scans and reference files beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("needs the folder of real scans, ../shared")
+        # A run that is green for having skipped every real scan would go unnoticed.
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the folder of real scans, ../shared")
     return folder
 
 

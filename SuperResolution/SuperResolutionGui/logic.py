@@ -20,7 +20,7 @@ from SuperResolutionLib.runtime.progress import Progress, part_of
 
 from . import differences, geometry, install, proposals, same_contrast, sequences, transfer
 from .labels import LABELS_OF_RESULT, Labels
-from .results import Record, put_overlay, put_volume
+from .results import Record, is_by_replaced_network, put_overlay, put_volume
 from .selection import Selection
 from .task import AGAIN, Steps, Task
 from .worker_process import shared_worker
@@ -111,6 +111,9 @@ class Logic(ScriptedLoadableModuleLogic):
         record = Record.of(result)
         if record.report["method"] != "mtvnet" or record.source is None:
             raise SuperResolutionError(_("an attribution map needs a result of MTVNet, and its input in the scene"))
+        if is_by_replaced_network(result):
+            message = _("{name} was made by the built-in network of release 0.1.0; make it again for a map")
+            raise SuperResolutionError(message.format(name=result.GetName()))
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             image = yield from transfer.receive(reply["volume"])

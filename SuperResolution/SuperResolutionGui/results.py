@@ -60,6 +60,11 @@ class Record:
         return cls(Request(**settings), report, node.GetNodeReference(_INPUT_ROLE))
 
 
+def is_by_replaced_network(node: Any) -> bool:
+    """Whether a result of MTVNet came from built-in weights that are no longer the built-in ones."""
+    return node.GetAttribute(_PREFIX + "Format") == "1" and Record.of(node).request.weights is None
+
+
 def is_made_here(node: Any) -> bool:
     """Whether a volume is a result, a preview or an overlay."""
     return any(name.startswith(_PREFIX) for name in node.GetAttributeNames())

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,29 +66,27 @@ def test_the_difference_leaves_the_scene_with_its_result(user, head):
     assert not slicer.util.getNodesByClass("vtkMRMLSequenceNode")
 
 
-def test_what_version_0_1_saved_still_opens(user, head, add_volume, truth):
-    """The parameters and attributes are as that version wrote them."""
-    settings = {"resolution": "scale", "scale": 1.5, "isotropic": 1.0, "spacing_i": 1.0, "spacing_j": 1.0}
-    settings |= {"spacing_k": 1.0, "method": "inr", "profile": "box", "thickness": 5.0, "weights": "", "adapt": False}
-    settings |= {"adapt_minutes": 2.0, "device": "cpu", "Format": 1}
-    request = {"method": "inr", "scale": 1.5, "spacing": [], "profile": ["box"], "thickness": [5.0], "weights": None}
-    request |= {"device": "cpu", "region": [], "adapt_minutes": 0, "exact": False, "inr_preset": "default"}
-    request |= {"inr_without": []}
-    stack = {"name": "Head", "misfit": 0.0123, "rotation_degrees": 0.0, "translation_mm": 0.0}
-    report = {"method": "inr", "weights": None, "device": "cpu", "stacks": [stack], "notes": ["A note."]}
-    attributes = {"Format": "1", "Version": "0.1.0", "Method": "inr", "Weights": "none"}
-    attributes |= {"Settings": json.dumps(request), "Report": json.dumps(report)}
-    result, parameters = add_volume(truth, "Head sharp"), user.panel.logic.getParameterNode()
-    for name, value in attributes.items():
-        result.SetAttribute(f"SuperResolution.{name}", value)
-    result.SetNodeReferenceID("SuperResolutionInput", head.GetID())
-    with slicer.util.NodeModify(parameters):
-        parameters.SetNodeReferenceID("Result", result.GetID())
-        for name, value in settings.items():
-            parameters.SetParameter(name, json.dumps(value))
-
+def test_a_scene_that_release_0_1_0_saved_opens_with_its_settings_and_results(user):
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).parents[1] / "stored" / "scene_0_1_0.mrb"), True)
+    head, single, merged = map(slicer.util.getNode, ("Head", "Head sharp", "Merged"))
+    assert [user.widget(f"input{n}Selector").currentNode().GetName() for n in (1, 2)] == ["Head", "Coronal"]
     assert user.widget("methodBox").currentText().startswith("INR")
     assert user.widget("profileBox").currentText().startswith("Box") and user.widget("thicknessBox").value() == 5
-    assert "1.23%" in user.reads("reportLabel") and "A note." in user.reads("reportLabel")
-    assert user.can_use("compareButton") and not user.can_use("differenceButton")
-    assert user.run("applyButton").GetImageData().GetDimensions() == (42, 54, 12)
+    assert user.widget("resultSelector").currentNode() is merged
+
+    for result, method, count in ((merged, "INR, merging 2 series", 2), (single, "MTVNet", 1)):
+        user.pick("resultSelector", result)
+        stored = json.loads(result.GetAttribute("SuperResolution.Report"))
+        assert result.GetAttribute("SuperResolution.Version") == "0.1.0" and len(stored["stacks"]) == count
+        for words in (method, *(f"{stack['misfit']:.2%}" for stack in stored["stacks"]), *stored["notes"]):
+            assert words in user.reads("reportLabel")
+        assert user.can_use("compareButton") and not user.can_use("differenceButton")
+    assert "Not adapted" in user.reads("reportLabel")
+    user.click("attributionButton")
+    assert "the built-in network of release 0.1.0" in user.reads("failureLabel")
+    user.click("compareButton")
+    assert (scene.layers("Red"), scene.layers("Red+")) == ((head, None), (single, None))
+    user.click("compareButton")
+
+    assert user.run("applyButton") is merged and merged.GetImageData().GetDimensions() == (42, 54, 12)
+    assert user.can_use("differenceButton")

@@ -107,3 +107,11 @@ def test_a_training_run_resumes_with_its_pairs_and_not_without(superres):
     code, said = superres("train fine --coarse coarse -o run --resume --steps 2")
     assert (code, "Resuming after step 1" in said) == (0, True)
     assert {path: path.stat().st_mtime_ns for path in cached} == cached
+
+
+@pytest.mark.parametrize("superres", ["reinstalled since"], indirect=True)
+def test_a_cache_trains_this_releases_network_without_its_sources(superres):
+    for sources in ("fine", "coarse"):
+        shutil.rmtree(sources)
+    code, said = superres("train run/cache -o new --scale 2 --steps 1 --batch-size 1")
+    assert code == 0 and "on 1 volume(s)" in said and Path("new/model.safetensors").exists()

@@ -1,4 +1,4 @@
-"""Which part may depend on what: see docs/architecture.md."""
+"""Which part may depend on what: see docs/how-it-works.md."""
 
 import ast
 import subprocess

@@ -1,4 +1,4 @@
-"""How hard the solver works and smooths. docs/reconstruction.md says how these numbers were found."""
+"""How hard the solver works and smooths. docs/how-it-works.md says how these numbers were found."""
 
 from __future__ import annotations
 

@@ -15,7 +15,8 @@ def test_the_documented_commands_lead_from_scans_to_a_sharper_volume(scans, tmp_
     monkeypatch.chdir(tmp_path)
     head = make_phantom((32, 32, 32), seed=9)
     io.write_volume(head, "unseen/head.nii.gz")
-    text = "".join((DOCS / page).read_text(encoding="utf-8") for page in ("training.md", "evaluation.md"))
+    training, reference = ((DOCS / page).read_text(encoding="utf-8") for page in ("training.md", "command-line.md"))
+    text = training + reference.split("## Checking and evaluating")[1].split("\n## ")[0]
     commands = re.findall(r"^superres (.*)", text, re.MULTILINE)
     assert {command.split()[0] for command in commands} == {"train", "evaluate", "degrade", "run", "check", "explain"}
     for command in commands:

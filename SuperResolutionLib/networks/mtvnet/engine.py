@@ -37,7 +37,7 @@ _TILES_WORTH_A_GRAPH = 32
 
 @dataclass(frozen=True)
 class Savings:
-    """Shortcuts that change the result slightly. docs/mtvnet.md gives the cost of each."""
+    """Shortcuts that change the result slightly. docs/results.md gives the cost of each."""
 
     half_precision: bool = True
     """Where the device computes it natively."""

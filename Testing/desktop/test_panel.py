@@ -1,12 +1,15 @@
 import ast
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import __version__, io
 from SuperResolutionLib.cli.main import main as superres
+from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.desktop.application import Slicer
 from tools import package
 
@@ -37,6 +40,18 @@ class TestInOneApplication:
         theirs = io.read_volume(tmp_path / "command.nrrd")
         np.testing.assert_allclose(ours.grid.corners_lps(), theirs.grid.corners_lps(), atol=0.01)
         np.testing.assert_allclose(ours.voxels, theirs.voxels, atol=1)
+
+    def test_a_saved_transform_takes_its_series_onto_the_merge(self, application, tmp_path):
+        axial, coronal = (thick_slice_scan(make_phantom((64, 72, 56)), 3, axis) for axis in (0, 1))
+        motion = np.eye(4)
+        motion[:3, :3], motion[:3, 3] = Rotation.from_euler("xz", (4, -6), degrees=True).as_matrix(), (3, -2, 4)
+        paths = [tmp_path / "axial.nrrd", tmp_path / "coronal.nrrd"]
+        io.write_volume(axial, paths[0])
+        io.write_volume(replace(coronal, grid=coronal.grid.moved(motion)), paths[1])
+        assert superres(["run", *map(str, paths), "-o", str(tmp_path / "merged.nrrd"), "--transforms"]) == 0
+        transform, output = tmp_path / "merged_transforms/input2.tfm", tmp_path / "hardened.nrrd"
+        application.call("steps.harden", volume=paths[1], transform=transform, output=output)
+        np.testing.assert_allclose(io.read_volume(output).grid.corners_lps(), coronal.grid.corners_lps(), atol=0.5)
 
 
 def test_a_restart_finds_no_compare_no_emptied_python_and_the_views_as_saved(tmp_path):

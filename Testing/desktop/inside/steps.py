@@ -57,3 +57,10 @@ def enlarge_dicom(folder, spacing_k, output):
     result = person.panel.logic.process(source, spacing=(*source.GetSpacing()[:2], spacing_k))
     settle()
     assert result.GetParentTransformNode() is None and slicer.util.saveNode(result, output)
+
+
+def harden(volume, transform, output):
+    slicer.mrmlScene.Clear()
+    node = slicer.util.loadVolume(volume)
+    node.SetAndObserveTransformNodeID(slicer.util.loadTransform(transform).GetID())
+    assert node.HardenTransform() and slicer.util.saveNode(node, output)

@@ -205,6 +205,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/fallback.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
+  SuperResolutionLib/runtime/nvidia.py
   SuperResolutionLib/runtime/parallel.py
   SuperResolutionLib/runtime/products.py
   SuperResolutionLib/runtime/progress.py

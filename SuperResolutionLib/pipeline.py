@@ -13,7 +13,7 @@ from .calibration.calibrate import calibrate
 from .calibration.guide import calibrate_guide
 from .errors import SuperResolutionError
 from .job import BlockReport, Job
-from .plan import Inputs, Masks, Plan, check_guide, check_inputs, masks_of, plan_for
+from .plan import Inputs, Masks, Plan, masks_of, plan_for
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Result
 from .runtime.progress import Progress, part_of, silent
@@ -83,12 +83,12 @@ def run(
     labels: Sequence[Volume] = (),
     keep_difference: bool = False,
 ) -> Result:
-    """`labels` are maps that were drawn on the first input; the result has them on its own grid."""
-    check_inputs(inputs, mask)
+    """`plan` is `plan_for` these inputs, mask and guide, which has checked them.
+
+    `labels` are maps that were drawn on the first input; the result has them on its own grid.
+    """
     if len(inputs) > 1 and plan.request.weights:
         _check_weights_merge(plan.request.weights)
-    if guide is not None:
-        check_guide(guide, inputs, plan)
     begin = _LABEL_SHARE * bool(labels)
     carried, notes = _label_maps(labels, plan, part_of(progress, 0, begin))  # first, since they may be refused
     if plan.method == "labels":

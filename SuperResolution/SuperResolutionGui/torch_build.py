@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
+
+from SuperResolutionLib.runtime.nvidia import query_cards
 
 _INDEX = "https://download.pytorch.org/whl/"
 
@@ -53,11 +53,5 @@ def fitting_build() -> Build:
 
 def _nvidia_cards() -> list[tuple[int, float]]:
     """The driver's major version and the compute capability. A driver too old to tell is too old for torch."""
-    if (program := shutil.which("nvidia-smi")) is None:
-        return []
-    command = [program, "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
-    try:
-        listing = subprocess.check_output(command, timeout=10, creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0))
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return [(int(driver), float(level)) for driver, level in re.findall(rb"(\d+)[\d.]*, (\d+\.\d+)", listing)]
+    listing = query_cards("driver_version", "compute_cap")
+    return [(int(driver), float(level)) for driver, level in re.findall(r"(\d+)[\d.]*, (\d+\.\d+)", listing)]

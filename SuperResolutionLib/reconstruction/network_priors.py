@@ -10,7 +10,7 @@ from torch import Tensor
 from ..networks.inr.residual_field import ResidualField
 from .edge_prior import EdgePrior
 
-_HALF_TRUSTED_STRENGTH = 10.0
+_HALF_CONFIDENCE_STRENGTH = 10.0
 """The squared slope, over that of quiet tissue, at which a trained network has half the say."""
 
 
@@ -33,7 +33,7 @@ class EstimatePrior(_OverEdges):
 
     def update(self, volume: Tensor, step: int) -> bool:
         if changed := super().update(volume, step):
-            clarity = ((self._edges.edge_strength() - 1) / _HALF_TRUSTED_STRENGTH).square_()
+            clarity = ((self._edges.edge_strength() - 1) / _HALF_CONFIDENCE_STRENGTH).square_()
             self._say = clarity / (1 + clarity)
         return changed
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import platform
-import shutil
-import subprocess
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ import torch
 
 from ..errors import SuperResolutionError
 from .memory import available_bytes
+from .nvidia import query_cards
 
 _OUT_OF_MEMORY = ("out of memory", "alloc_failed", "allocate memory", "not enough memory")
 _REINSTALL = "reinstall PyTorch with CUDA support (in Slicer, use the PyTorch Utils module; elsewhere, see pytorch.org)"
@@ -178,20 +177,7 @@ def _trial_failure(name: str) -> str | None:
 
 @cache
 def _nvidia_cards() -> tuple[str, ...]:
-    if (program := shutil.which("nvidia-smi")) is None:
-        return ()
-    try:
-        listing = subprocess.run(
-            [program, "--query-gpu=name", "--format=csv,noheader"],
-            capture_output=True,
-            text=True,
-            timeout=10,
-            check=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ()
-    return tuple(line.strip() for line in listing.stdout.splitlines() if line.strip())
+    return tuple(line.strip() for line in query_cards("name").splitlines() if line.strip())
 
 
 def first_line(message: object) -> str:

@@ -294,7 +294,7 @@ def _coarser(domain: Grid, reach: np.ndarray, ratio: float) -> Level:
     widening = np.diag([times, times, times, 1.0])
     widening[:3, 3] = (times - 1) / 2
     grid = Grid(as_shape(-(-size // times) for size in domain.shape), domain.index_to_lps @ widening)
-    return Level(grid, *cell_lattices(grid.shape, reach / times))
+    return Level(grid, *cell_lattices(grid.shape, (reach / times).clip(*_TILE_CONTEXT_LIMITS)))
 
 
 def _voxels_worked(lattices: list[AxisLattice], box: Box, context: np.ndarray, domain: Grid) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.products import product
 from ..volume.grid import Box, Grid
 from ..volume.matrices import along_axes, linear_matrix
 from .operator import Operator, as_tensor, share_inside
@@ -58,26 +59,26 @@ class SeparableOperator(Operator):
         return self._forward[axis], self.interpolation[axis], self._response[axis], self._sharpen[axis]
 
     def forward(self, volume: Tensor) -> Tensor:
-        return along_axes(self._forward, volume)
+        return along_axes(self._forward, volume, product)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        return along_axes(self._adjoint, samples)
+        return along_axes(self._adjoint, samples, product)
 
     def interpolate(self, samples: Tensor) -> Tensor:
-        return along_axes(self.interpolation, samples)
+        return along_axes(self.interpolation, samples, product)
 
     def first_estimate(self) -> Tensor:
-        return along_axes(self.interpolation, self.samples).clone()
+        return along_axes(self.interpolation, self.samples, product).clone()
 
     def within(self, box: Box) -> Tensor:
         sides = zip(self.centres, box, strict=True)
         return self._outer([(centres >= side.start - 0.5) & (centres < side.stop - 0.5) for centres, side in sides])
 
     def response(self, variance: Tensor) -> Tensor:
-        return along_axes(self._response, variance)
+        return along_axes(self._response, variance, product)
 
     def sharpen(self, residual: Tensor) -> Tensor:
-        return along_axes(self._sharpen, residual)
+        return along_axes(self._sharpen, residual, product)
 
     def _outer(self, factors: Sequence[np.ndarray]) -> Tensor:
         k, j, i = (as_tensor(factor, self.samples.device) for factor in factors)

@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from ..physics.operator import Operator, as_tensor
 from ..physics.separable import SeparableOperator
+from ..runtime.products import product
 from ..volume.intensity import IntensityScale
 from ..volume.matrices import along_axes, linear_matrix
 
@@ -68,7 +69,7 @@ def _on_tile(operator: SeparableOperator, values: Tensor) -> Tensor:
     values = _least(values, {0, 1, 2} - {*coarse})
     for axis in coarse:
         values = _at_and_between(values.movedim(axis, 0)).movedim(0, axis)
-    return along_axes(matrices, values.contiguous())
+    return along_axes(matrices, values.contiguous(), product)
 
 
 def _at_and_between(values: Tensor) -> Tensor:

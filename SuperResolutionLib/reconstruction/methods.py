@@ -16,8 +16,9 @@ from ..physics.operator import as_tensor
 from ..physics.scan import Scan
 from ..plan import Plan
 from ..runtime.parallel import side_by_side
+from ..runtime.products import product
 from ..runtime.progress import Progress, part_of
-from ..volume.grid import Box, as_box, box_shape, intersection, relative_box, whole_box, widened
+from ..volume.grid import Box, as_box, box_shape, intersection, relative_box, widened
 from ..volume.matrices import along_axes
 from ..volume.resample import REACH, AxisSampling, narrowed, resampling_matrices
 from ..volume.tiling import Index, Tiling
@@ -29,6 +30,8 @@ from .unrolled import Solved, UnrolledSolver, in_whole_cells, refined
 
 _NETWORK_SHARE = 0.7
 """Of the time, where a trained network comes before the solver."""
+_NETWORK_TILES_A_THREAD = 6
+"""Each thread's working memory has to be paged in first, which a few tiles do not repay."""
 
 
 class Estimator(Protocol):
@@ -105,20 +108,23 @@ class Reconstruction:
             needed = wider.box_around(self._plan.domain.cropped(around).corners_lps(), REACH)
             assert needed is not None
             coarser, wider = self._coarser.block(needed, part_of(progress, 0, _NETWORK_SHARE)), wider.cropped(needed)
+            widening = resampling_matrices(wider, self._plan.domain.cropped(around))
             progress = part_of(progress, _NETWORK_SHARE, 1)
 
         def solve(tile: Box, progress: Progress) -> Solved:
             grid = self._plan.domain.cropped(tile)
             if self._coarser:
-                read, matrices = narrowed(resampling_matrices(wider, grid), whole_box(grid.shape))
+                read, matrices = narrowed(widening, relative_box(tile, around))
                 uploaded = [None if matrix is None else as_tensor(matrix, self.device) for matrix in matrices]
-                return refined(along_axes(uploaded, coarser[read]), self._scans[0], grid)
+                return refined(along_axes(uploaded, coarser[read], product), self._scans[0], grid)
             if self._unrolled:
                 return self._unrolled.solve(self._scans, grid, progress)
             finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
             return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress, self._guide)
 
-        solved = side_by_side(solve, tiles, self.device, progress, STAGE)
+        solved = side_by_side(
+            solve, tiles, self.device, progress, STAGE, _NETWORK_TILES_A_THREAD if self._unrolled else 1
+        )
         for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):
             span = self._tiling.span(index)
             if residuals:

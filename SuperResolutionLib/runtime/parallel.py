@@ -31,10 +31,14 @@ def side_by_side(
     device: torch.device,
     progress: Progress,
     stage: str,
+    least_each: int = 1,
 ) -> Iterator[Outcome]:
-    """In the items' order. `progress` is called on the caller's thread only, and raising from it stops them all."""
+    """In the items' order. `progress` is called on the caller's thread only, and raising from it stops them all.
+
+    With fewer than `least_each` items a core, fewer threads take several cores each.
+    """
     cores = torch.get_num_threads()
-    count = min(cores, MOST_THREADS, len(items)) if device.type == "cpu" else 1
+    count = min(cores, MOST_THREADS, max(len(items) // least_each, 1)) if device.type == "cpu" else 1
     if count == 1:
         for number, item in enumerate(items):
             yield work(item, part_of(progress, number / len(items), (number + 1) / len(items)))

@@ -12,6 +12,7 @@ from .lattice import BLOCK_EDGE, AxisLattice
 
 CELL = 8
 """The edge of the network's coarsest cells, in voxels."""
+_HALF = CELL // 2
 _FADE = 3
 _FARTHER = 1.3
 """The network deconvolves more than the edge prior does, so it feels a cut between slices from farther away."""
@@ -20,7 +21,7 @@ _TILE_VOXELS = 1_300_000
 
 def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], np.ndarray]:
     """Those that compute the fewest voxels, and the context around each span. `reach` is the edge prior's context."""
-    margins = np.ceil(_FARTHER * reach / CELL).clip(1).astype(int) * CELL
+    margins = np.ceil(_FARTHER * reach / _HALF).clip(1).astype(int) * _HALF
     choices = [_ways_to_cut(size, int(margin)) for size, margin in zip(shape, margins, strict=True)]
     worked, longest = (
         np.einsum("k,j,i->kji", *(np.array([measure(edges) for _, edges in ways], float) for ways in choices))
@@ -31,14 +32,14 @@ def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], n
 
 
 def _ways_to_cut(size: int, margin: int) -> list[tuple[list[int], list[int]]]:
-    """Each has the cuts, from 0 to `size`, and the tiles' edges with their margins."""
+    """Each has the cuts, from 0 to `size`, and the tiles' edges with their margins, which end on cells."""
     ways = []
     for pitch in range(2 * CELL, max(lattice._LONGEST_EDGE - margin, 2 * CELL) + 1, CELL):
         cuts = [0]
         for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
             cells = -(-(last - first) // CELL)
             even = np.linspace(0, cells, -(-cells * CELL // pitch) + 1).round().astype(int)
-            cuts += np.minimum(first + CELL * even[1:], last).tolist()
+            cuts += [*(first + CELL * even[1:-1] - margin % CELL).tolist(), last]
         ways.append((cuts, [min(stop + margin, size) - max(start - margin, 0) for start, stop in pairwise(cuts)]))
     return ways
 

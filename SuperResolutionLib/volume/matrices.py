@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import matmul
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def mirrored(indices: np.ndarray, count: int) -> np.ndarray:
     return np.minimum(folded, 2 * count - 1 - folded)
 
 
-def along_axes(matrices: Sequence[Any], values: Any) -> Any:
+def along_axes(matrices: Sequence[Any], values: Any, product: Callable[[Any, Any], Any] = matmul) -> Any:
     """Apply one [new, old] matrix to each of the last three axes of an array or tensor. None skips an axis."""
     used = [axis for axis in range(3) if matrices[axis] is not None]
     # Shrinking first and growing last keeps every intermediate small.
@@ -53,10 +54,10 @@ def along_axes(matrices: Sequence[Any], values: Any) -> Any:
         elif isinstance(matrix, np.ndarray):
             matrix = values.new_tensor(matrix)
         if axis == 2:
-            values = (values.reshape(-1, values.shape[-1]) @ matrix.T).reshape(*values.shape[:-1], len(matrix))
+            values = product(values.reshape(-1, values.shape[-1]), matrix.T).reshape(*values.shape[:-1], len(matrix))
         elif axis == 1:
             values = matrix @ values
         else:
             *batch, depth, height, width = values.shape
-            values = (matrix @ values.reshape(*batch, depth, -1)).reshape(*batch, len(matrix), height, width)
+            values = product(matrix, values.reshape(*batch, depth, -1)).reshape(*batch, len(matrix), height, width)
     return values

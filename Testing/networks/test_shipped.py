@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -85,7 +86,7 @@ def test_no_block_is_dead_and_neither_are_the_context_level_and_the_carriers():
     parts += [transformer.context_level, *(layer.among_carriers for layer in transformer.layers)]
     assert len(parts) == 18
     for part in parts:
-        with part.register_forward_hook(lambda _, inputs, output: inputs[0]):
+        with patch.object(part, "forward", lambda members, *rest: members):
             assert (model(problem) - whole).norm() > 0.005 * (whole - problem.start()).norm()
 
 

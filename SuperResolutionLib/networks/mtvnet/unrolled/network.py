@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -57,21 +58,27 @@ class UnrolledMTVNet(nn.Module):
         local = cells.of((problem.sampling_density() - 0.5).to(dtype)).movedim(1, 4).contiguous()
         little = volume.new_full((), _USUAL_DOUBT)
         moved = data_step(volume, operators, torch.ones_like(volume), little, little) - volume
-        volume = torch.addcmul(volume, moved, taken.sigmoid().view(each))
+        volume, features = torch.addcmul(volume, moved, taken.sigmoid().view(each)), None
 
-        inputs, carried = differences(cells.of(volume), cells.of(moved.to(dtype)), noise), None
-        del moved  # here and below: a tile's memory is mostly such volumes
-        for number, stage in enumerate(self.stages):
-            tick(number / len(self.stages))
+        # What is no longer needed is dropped at once, since such volumes make up most of a job's memory.
+        stages: list[Any] = list(self.stages)
+        for number, stage in enumerate(stages):
+            tick(number / len(stages))
+            moved = moved.to(dtype)
+            inputs = differences(cells.of(volume), cells.of(moved), noise)
             with in_precision(volume.device, dtype):
-                correction, variance, local, carried = stage(inputs, local, carried, (1 + gains[number]).to(dtype))
+                features = stage.entered(inputs, local, features)
+                del inputs
+                correction, variance, local, features = stage(features, local, (1 + gains[number]).to(dtype))
+            if is_last := number + 1 == len(stages):
+                features = None
             estimate = volume + cells.volume(correction)
             del correction, volume
             variance = cells.volume(variance).float().add_(_LEAST_DEVIATION**2)
             tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
             doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
             volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each))
-            if number + 1 < len(self.stages):
-                inputs = differences(cells.of(volume), cells.of((volume - estimate).to(dtype)), noise)
+            if not is_last:
+                moved = volume - estimate
             del estimate, variance
         return volume

@@ -20,6 +20,7 @@ from .context import TEXTURE_CHANNELS, ContextTransformer
 _INPUTS, _OUTPUTS = 24, 24
 _NEGATIVE_SLOPE = -0.5
 """Between a rectifier and a magnitude. Both sides pass a gradient, so no channel can die."""
+_SLAB_CELLS = 24_000
 _UNIT = 8.0
 """Inputs are multiplied by this, so that typical features are not far below 1."""
 
@@ -42,12 +43,32 @@ class Block(nn.Module):
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, features: Tensor, gains: Tensor) -> Tensor:
-        hidden = functional.leaky_relu(self.first(features.movedim(4, 1)), _NEGATIVE_SLOPE, not torch.is_grad_enabled())
-        if len(gains) == 1:  # cheaper on the weights than on the features
-            change = functional.conv3d(hidden, self.second.weight * gains[..., None, None, None])
-        else:
-            change = self.second(hidden * gains[..., None, None, None])
-        return change.add_(features.movedim(4, 1)).movedim(1, 4)
+        """A tile that a CPU works on without gradients is changed in place."""
+        if len(gains) == 1 and features.is_cpu and not torch.is_grad_enabled():
+            return self._in_slabs(features, gains)
+        hidden = functional.leaky_relu(self.first(features.movedim(4, 1)), _NEGATIVE_SLOPE)
+        return self.second(hidden * gains[..., None, None, None]).add_(features.movedim(4, 1)).movedim(1, 4)
+
+    def _in_slabs(self, features: Tensor, gains: Tensor) -> Tensor:
+        """The same, with the hidden channels in the processor's cache and never in memory as a whole."""
+        first, second = self.first.weight, self.second.weight * gains[..., None, None, None]
+        first, second, grid = first.to(features.dtype), second.to(features.dtype), features.movedim(4, 1)
+        depth = grid.shape[2]
+        planes, due = -(-depth // -(-features[..., 0].numel() // _SLAB_CELLS)), []
+        for start in range(0, depth, planes):
+            stop = min(start + planes, depth)
+            slab = grid[:, :, max(start - 1, 0) : stop + 1]
+            is_inner = start > 0 and stop < depth
+            hidden = functional.conv3d(slab, first, padding=(int(not is_inner), 1, 1))
+            if not is_inner:
+                hidden = hidden[:, :, int(start > 0) :][:, :, : stop - start + 1]
+            due.append(
+                (grid[:, :, start:stop], functional.conv3d(functional.leaky_relu_(hidden, _NEGATIVE_SLOPE), second))
+            )
+            if len(due) == 2:  # the slab before was still needed as it was
+                Tensor.add_(*due.pop(0))
+        Tensor.add_(*due.pop())
+        return features
 
 
 class Stage(nn.Module):
@@ -71,17 +92,14 @@ class Stage(nn.Module):
         with torch.no_grad():
             self.exit.weight[:8] *= 0.02
 
-    def forward(
-        self, inputs: Tensor, local: Tensor, carried: Tensor | None, gains: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """From `differences` to a correction and a variance, both as `Cells.of` gives them.
+    def entered(self, inputs: Tensor, local: Tensor, carried: Tensor | None) -> Tensor:
+        """The first features, from `differences`. `local` steers each cell; `carried` are the last stage's features."""
+        features = torch.bmm(inputs.flatten(2).mT, self.entry.weight.T.expand(len(inputs), -1, -1))
+        features = _steered(features.unflatten(1, inputs.shape[2:]), self.entry_gains(local))
+        return features if carried is None else features.add_(carried)
 
-        `local` steers each cell. It and the features, `carried`, are given back for the next stage.
-        """
-        features = (inputs.flatten(2).mT @ self.entry.weight.T).unflatten(1, inputs.shape[2:])
-        features = torch.addcmul(features, features, self.entry_gains(local))
-        if carried is not None:
-            features += carried
+    def forward(self, features: Tensor, local: Tensor, gains: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A correction and a variance, both as `Cells.of` gives them; then `local` and the features, to carry on."""
         steering, skipped = iter(gains.split(self.gain_counts, 1)), []
         runs: list = list(self.runs)
         for blocks, down in zip(runs, self.down, strict=False):
@@ -94,11 +112,25 @@ class Stage(nn.Module):
             local = torch.cat([local, spread(texture, CELL // 2)], -1)
         features = _through(middle[len(middle) // 2 :], features, steering)
         for blocks, up in zip(runs[self.depth + 1 :], reversed(self.up), strict=True):
-            features = _through(blocks, scattered(up(features).unflatten(4, (8, -1))).add_(skipped.pop()), steering)
-        steered = torch.addcmul(features, features, self.exit_gains(local)).flatten(1, 3)
-        outputs = ((self.exit.weight / _UNIT) @ steered.mT).unflatten(2, features.shape[1:4])
+            features = _through(blocks, _added(skipped.pop(), up(features).unflatten(4, (8, -1))), steering)
+        weight = (self.exit.weight / _UNIT).expand(len(features), -1, -1)
+        outputs = torch.bmm(weight, _steered(features, self.exit_gains(local)).flatten(1, 3).mT)
+        outputs = outputs.unflatten(2, features.shape[1:4])
         squares = outputs[:, 8:] * outputs[:, 8:]
         return outputs[:, :8], squares[:, :8] + squares[:, 8:].mean(1, keepdim=True), local, features
+
+
+def _steered(features: Tensor, gains: Tensor) -> Tensor:
+    """`gains` is used up."""
+    return torch.addcmul(features, features, gains, out=None if torch.is_grad_enabled() else gains)
+
+
+def _added(features: Tensor, groups: Tensor) -> Tensor:
+    """Plus `scattered(groups)`; in place if there are no gradients."""
+    if torch.is_grad_enabled():
+        return scattered(groups).add_(features)
+    split = groups.unflatten(4, (2, 2, 2)).permute(0, 1, 4, 2, 5, 3, 6, 7)
+    return features.view(split.shape).add_(split).view(features.shape)
 
 
 def _through(blocks: nn.ModuleList, features: Tensor, steering: Iterator[Tensor]) -> Tensor:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,8 @@ class Job:
 
     def compute(self, box: Box, write: Callable[[Box, np.ndarray], object], progress: Progress) -> BlockReport:
         """A box of the output. `write` gets it in parts, each with its place in the box, and may get a part twice."""
-        import torch  # the process that only hands out blocks to a cluster needs none
+        with _no_garbage_collection():
+            import torch  # the process that only hands out blocks to a cluster needs none
 
         from .reconstruction.residuals import Residuals
         from .runtime.device import first_line, is_out_of_memory
@@ -111,6 +113,18 @@ class Job:
         _prepared.clear()
         method = Reconstruction(self.scans, self.plan, device, model, self.guide)
         _prepared[self.token] = method, [*about_device, *notes]
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """While torch is imported, Python would search its objects again and again, for a fifth of that time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 _prepared: dict[uuid.UUID, tuple[Reconstruction, list[str]]] = {}

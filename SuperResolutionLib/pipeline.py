@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from .calibration.calibrate import calibrate
-from .calibration.guide import calibrate_guide
 from .errors import SuperResolutionError
 from .job import BlockReport, Job
 from .plan import Inputs, Masks, Plan, masks_of, plan_for
@@ -163,6 +162,8 @@ def _run_frame(
     notes, adapted = calibration.notes, None
     aligned = about_guide = None
     if guide is not None:
+        from .calibration.guide import calibrate_guide
+
         progress(begin, "Aligning the guide")
         aligned, about_guide = calibrate_guide(guide, calibration.scans[0], plan.domain)
     if plan.request.adapt_minutes:

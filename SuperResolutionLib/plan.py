@@ -56,6 +56,8 @@ _REFINING_COST = 0.05e-6
 """Core seconds for each voxel of each tile, where the network has worked on wider ones."""
 _START_SECONDS = 1.5
 _RUNTIME_BYTES = 2**30
+_NETWORK_THREAD_BYTES = 2**28
+"""For each beyond the first two."""
 _GPU_SPEED_IN_CORES = 30
 _LABEL_BYTES, _REGRIDDING_BYTES, _GUIDE_BYTES = 32, 20, 24
 """For each voxel of the output, of both grids, and of the guide."""
@@ -235,6 +237,8 @@ def make_plan(
     voxel_count, itemsize = domain.cropped(kept).voxel_count, np.dtype(dtype).itemsize
     input_bytes = 12 * sum(grid.voxel_count for grid in grids) * voxel_count // whole.voxel_count
     working_bytes = (cost.working_bytes + further * _FURTHER_SCAN_COST.working_bytes) * voxel_count
+    if method == "mtvnet":
+        working_bytes += _NETWORK_THREAD_BYTES * max(min(os.cpu_count() or 1, 8, worked // 10**7) - 2, 0)
     # Finished frames are stacked, and then copied once more by whatever takes them.
     held_bytes = itemsize * (
         voxel_count if frame_count == 1 else frame_count * (3 * voxel_count + grids[0].voxel_count)

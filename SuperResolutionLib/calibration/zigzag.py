@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from ..volume.grid import Box, Shape, as_box, relative_box, widened
 
@@ -56,18 +56,19 @@ def realigned(voxels: Any, axis: int) -> Realigned | None:
     pool = min(-(-max(slices.shape[1:]) // _POOLED_EDGE), min(slices.shape[1:]) // 16)
     count, rows, columns = len(slices), slices.shape[1] // pool, slices.shape[2] // pool
     pooled = slices[:, : rows * pool, : columns * pool].reshape(count, rows, pool, -1).mean(axis=2)
-    pooled = ndimage.gaussian_filter(pooled.reshape(count, rows, columns, pool).mean(axis=3), (0, 1, 1))
+    pooled = scipy.ndimage.gaussian_filter(pooled.reshape(count, rows, columns, pool).mean(axis=3), (0, 1, 1))
 
     signs, shifts = (-1.0) ** np.arange(count)[:, None], np.zeros((count, 2))
     for number in range(_ROUNDS):
         swings = _alternating_offsets(_moved(pooled, shifts) if number else pooled)
         if not number:
             runs = sum(
-                ndimage.binary_opening(s * swings * pool > _LEAST_SHIFT, np.ones((_LEAST_RUN, 1))) for s in (1, -1)
+                scipy.ndimage.binary_opening(s * swings * pool > _LEAST_SHIFT, np.ones((_LEAST_RUN, 1)))
+                for s in (1, -1)
             )
-            if not (zigzags := ndimage.binary_dilation(runs, np.ones((3, 1)))).any():
+            if not (zigzags := scipy.ndimage.binary_dilation(runs, np.ones((3, 1)))).any():
                 return None
-        typical = ndimage.median_filter(swings, (_WINDOW, 1), mode="nearest")
+        typical = scipy.ndimage.median_filter(swings, (_WINDOW, 1), mode="nearest")
         shifts -= signs * np.pad(typical * zigzags, ((2, 2), (0, 0)), "edge")
     return Realigned(voxels, axis, shifts * pool)
 
@@ -85,4 +86,4 @@ def _alternating_offsets(slices: np.ndarray) -> np.ndarray:
 
 
 def _moved(slices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
-    return np.stack([ndimage.shift(plane, by, mode="reflect") for plane, by in zip(slices, shifts, strict=True)])
+    return np.stack([scipy.ndimage.shift(plane, by, mode="reflect") for plane, by in zip(slices, shifts, strict=True)])

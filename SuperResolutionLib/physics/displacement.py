@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage
-from scipy.spatial.transform import Rotation
+import scipy
 
 from ..volume.grid import Grid
 
@@ -48,7 +47,7 @@ class Displacement:
 
     @cached_property
     def rotations(self) -> np.ndarray:
-        return Rotation.from_rotvec(self.poses[:, :3]).as_matrix()
+        return scipy.spatial.transform.Rotation.from_rotvec(self.poses[:, :3]).as_matrix()
 
     @property
     def matrices(self) -> np.ndarray:
@@ -66,7 +65,9 @@ class Displacement:
             return np.zeros_like(points)
         indices = np.moveaxis(self.nodes.to_index(points), -1, 0)
         parts = np.moveaxis(self.field, -1, 0)
-        return np.stack([ndimage.map_coordinates(part, indices, order=1, mode="nearest") for part in parts], axis=-1)
+        return np.stack(
+            [scipy.ndimage.map_coordinates(part, indices, order=1, mode="nearest") for part in parts], axis=-1
+        )
 
     def undone(self, points: np.ndarray, slices: np.ndarray) -> np.ndarray:
         """[n, 3]: where the scan's grid has what each of these slices saw at these points of the result."""

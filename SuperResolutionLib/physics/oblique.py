@@ -15,8 +15,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+import scipy
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from ..runtime.products import linear
@@ -207,7 +207,7 @@ def _slice_values(
         start = np.clip(at.min(axis=1) - _SLICE_CONTEXT, 0, np.subtract(pixels.shape, 1)).astype(int)
         stop = np.maximum(at.max(axis=1) + _SLICE_CONTEXT, start + 1).astype(int)
         near = pixels[start[0] : stop[0], start[1] : stop[1]]
-        values[..., number][chosen] = ndimage.map_coordinates(
+        values[..., number][chosen] = scipy.ndimage.map_coordinates(
             near, at - start[:, None], order=_SLICE_ORDER, mode="reflect"
         )
         all_weights[..., number][chosen] = weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from ..volume.matrices import box_matrix, spline_matrix
 
@@ -77,4 +77,4 @@ def _band_limited(positions: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Samples, at `positions`, of a mirrored signal whose cosine components are scaled by `gains`."""
     count = gains.shape[1]
     cosines = np.cos(np.pi / count * np.outer(positions + 0.5, np.arange(count)))
-    return fft.idct(cosines * gains, axis=1)
+    return scipy.fft.idct(cosines * gains, axis=1)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy import fft
 from torch import Tensor
 from torch.nn import functional
 
@@ -150,7 +150,7 @@ def _frequencies(size: int) -> np.ndarray:
 
 def _filter(gains: np.ndarray) -> np.ndarray:
     """The symmetric matrix that scales the cosine components of a mirrored axis."""
-    matrix = fft.idct(gains[:, None] * fft.dct(np.eye(len(gains)), axis=0), axis=0)
+    matrix = scipy.fft.idct(gains[:, None] * scipy.fft.dct(np.eye(len(gains)), axis=0), axis=0)
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)  # denormal numbers are slow
 
 

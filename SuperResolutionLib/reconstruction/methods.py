@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from functools import partial
+from itertools import chain, islice, pairwise
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +21,7 @@ from ..runtime.parallel import side_by_side
 from ..runtime.products import product
 from ..runtime.progress import Progress, part_of
 from ..volume.grid import Box, as_box, box_shape, intersection, relative_box, widened
+from ..volume.lattice import BLOCK_EDGE
 from ..volume.matrices import along_axes
 from ..volume.resample import REACH, AxisSampling, narrowed, resampling_matrices
 from ..volume.tiling import Index, Tiling
@@ -87,17 +90,26 @@ class Reconstruction:
             residuals.add(volume, operators, around, box)
             yield box, volume[relative_box(box, around)]
         else:
-            yield from self._tiling.slabs(self._solved(box, residuals, progress), box)
+            yield from self._blended(box, residuals, progress)
 
     def block(self, box: Box, progress: Progress) -> Tensor:
         """A box of the plan's domain in one piece, on the device."""
         volume = torch.empty(box_shape(box), device=self.device)
-        for place, slab in self._tiling.slabs(self._solved(box, None, progress), box):
+        for place, slab in self._blended(box, None, progress):
             volume[relative_box(place, box)] = slab
         return volume
 
-    def _solved(self, box: Box, residuals: Residuals | None, progress: Progress) -> Iterator[tuple[Index, Tensor]]:
-        indices = self._tiling.over(box)
+    def _blended(self, box: Box, residuals: Residuals | None, progress: Progress) -> Iterator[tuple[Box, Tensor]]:
+        """In columns between which no tiles overlap, so that a slab's size does not grow with the volume's width."""
+        columns = [(box[0], j, i) for j in _within_blocks(box[1]) for i in _within_blocks(box[2])]
+        indices = [self._tiling.over(column) for column in columns]
+        with closing(self._solved(list(chain(*indices)), box, residuals, progress)) as solved:
+            for column, own in zip(columns, indices, strict=True):
+                yield from self._tiling.slabs(islice(solved, len(own)), column)
+
+    def _solved(
+        self, indices: list[Index], box: Box, residuals: Residuals | None, progress: Progress
+    ) -> Generator[tuple[Index, Tensor]]:
         tiles = [self._with_context(self._tiling.span(index)) for index in indices]
         around, estimate = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1])), None
         if self.estimator:
@@ -146,6 +158,11 @@ class Reconstruction:
             return EstimatePrior(edges, as_tensor(estimate, start.device))
 
         return partial(FieldPrior, without=self._plan.request.inr_without) if estimate is None else of_estimate
+
+
+def _within_blocks(side: slice) -> list[slice]:
+    cuts = range((side.start // BLOCK_EDGE + 1) * BLOCK_EDGE, side.stop, BLOCK_EDGE)
+    return [slice(*ends) for ends in pairwise([side.start, *cuts, side.stop])]
 
 
 class _Unchanged:

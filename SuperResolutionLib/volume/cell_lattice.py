@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,9 @@ _HALF = CELL // 2
 _FADE = 3
 _FARTHER = 1.3
 """The network deconvolves more than the edge prior does, so it feels a cut between slices from farther away."""
-_TILE_VOXELS = 1_300_000
+_TILE_VOXELS = (1_300_000, 2_000_000)
+_TILES_A_VOLUME = 32
+"""Larger tiles are less margin. Beside a large output their memory hardly counts."""
 
 
 def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], np.ndarray]:
@@ -27,7 +30,8 @@ def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], n
         np.einsum("k,j,i->kji", *(np.array([measure(edges) for _, edges in ways], float) for ways in choices))
         for measure in (sum, max)
     )
-    best = np.unravel_index((worked * np.maximum(longest / _TILE_VOXELS, 1) ** 8).argmin(), worked.shape)
+    budget = np.clip(math.prod(shape) / _TILES_A_VOLUME, *_TILE_VOXELS)
+    best = np.unravel_index((worked * np.maximum(longest / budget, 1) ** 8).argmin(), worked.shape)
     return [_faded(ways[number][0]) for ways, number in zip(choices, best, strict=True)], margins - _FADE
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import DTypeLike
-from scipy import ndimage
 
 from ..errors import SuperResolutionError
 from .grid import Box
@@ -47,7 +47,7 @@ class IntensityScale:
             padding = float(values.min())
             padded = sample == padding
             values = values[values > padding]
-            rim = sample[ndimage.binary_dilation(padded) & ~padded & (np.abs(sample) < _NO_VALUE)]
+            rim = sample[scipy.ndimage.binary_dilation(padded) & ~padded & (np.abs(sample) < _NO_VALUE)]
             rim = rim if rim.size else values
             # The body may touch the padding too, so only the darker part of the rim is air.
             air = float(np.median(rim[rim <= np.quantile(rim, 0.25) + 0.05 * np.ptp(values)]))
@@ -69,7 +69,7 @@ class IntensityScale:
         if voxels.dtype.kind == "f" and (missing := self._is_missing(voxels)).any():
             if missing.all():
                 return np.zeros_like(clean)
-            nearest = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+            nearest = scipy.ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
             clean[missing] = clean[tuple(index[missing] for index in nearest)]
         return clean
 

@@ -7,7 +7,7 @@ from operator import matmul
 from typing import Any
 
 import numpy as np
-from scipy import fft
+import scipy
 
 
 def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarray:
@@ -21,7 +21,7 @@ def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarr
     if order == 1:
         return matrix
     spline_response = (4 + 2 * np.cos(np.pi * np.arange(count) / count)) / 6
-    matrix = fft.idct(fft.dct(matrix, axis=1) / spline_response, axis=1)
+    matrix = scipy.fft.idct(scipy.fft.dct(matrix, axis=1) / spline_response, axis=1)
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)
 
 

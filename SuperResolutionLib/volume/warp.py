@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
 from .grid import Grid
 
@@ -12,9 +12,9 @@ from .grid import Grid
 def warp(voxels: np.ndarray, source: Grid, target: Grid, order: int) -> np.ndarray:
     """B-spline interpolation of `order`, where 0 takes the nearest voxel. Beyond the source its faces are repeated."""
     if order > 1:
-        voxels = ndimage.spline_filter(voxels, order, np.float32, mode="nearest")
+        voxels = scipy.ndimage.spline_filter(voxels, order, np.float32, mode="nearest")
     matrix = target.index_map_to(source).round(7)
-    return ndimage.affine_transform(voxels, matrix, 0, target.shape, order=order, mode="nearest", prefilter=False)
+    return scipy.ndimage.affine_transform(voxels, matrix, 0, target.shape, order=order, mode="nearest", prefilter=False)
 
 
 def depth_within(grid: Grid, other: Grid, unit: ArrayLike = 1.0) -> np.ndarray:

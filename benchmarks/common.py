@@ -36,7 +36,7 @@ def measure(command, **options):
     while process.poll() is None:
         with suppress(psutil.Error):
             peak = max(peak, sum(member.memory_info().rss for member in (process, *process.children(recursive=True))))
-        time.sleep(0.1)
+        time.sleep(0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
     after = psutil.Process().cpu_times()

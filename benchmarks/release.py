@@ -1,63 +1,115 @@
-"""`superres run` with default settings, beside an earlier commit's, as whole processes taking turns.
+"""Every kind of job from the command line, beside an earlier commit's, as whole processes taking turns.
 
-    python benchmarks/release.py COMMIT [--only TEXT] [--repeats 3]
+    python benchmarks/release.py EARLIER [--only TEXT] [--repeats 2]
 
-Each time is the best of the repeats.
+EARLIER is a commit, or a folder that holds its SuperResolutionLib. Each time is the best of the repeats. A job that the
+earlier commit refuses, or has no option for, has no figures there. "Forecast" is what the panel shows before Apply.
 """
 
 import argparse
-import io as bytes_io
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from common import GIB, heads, large_ct, measure, thick_heads
+import fusion
+import numpy as np
+from common import GIB, ROOT, checked_out, clinical_ct, head, heads, large_ct, measure, thick_heads, three_heads
 
 from SuperResolutionLib import io
+from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.plan import plan_for
+from SuperResolutionLib.request import Request
 
-ROOT = Path(__file__).resolve().parents[1]
-HEAD = (160, 224, 192)
+SMALL = (96, 112, 96)
+
+
+@dataclass
+class Job:
+    inputs: object
+    fields: dict = field(default_factory=dict)
+    """Of the request."""
+    files: dict = field(default_factory=dict)
+    """Options that name a volume, and what makes it."""
+    words: tuple = ()
+    command: str = "run"
+
+
+def moving_stacks():
+    return fusion.simulate(make_phantom((120, 120, 120)), 120, 1.0, 30, moving=True)
+
+
+def labels_of_head():
+    scan = head()
+    return replace(scan, voxels=np.digitize(scan.voxels, [200, 500, 800]).astype(np.uint8))
+
+
+def other_contrast():
+    fine = heads((160, 224, 192))
+    return replace(fine, voxels=np.abs(fine.voxels - 400))
+
+
 JOBS = {
-    "head": lambda: [thick_heads(HEAD, 4)],
-    "large CT": lambda: [large_ct()],
-    "x2": lambda: [heads((112,) * 3)],
-    "merge": lambda: [thick_heads(HEAD, 4, axis) for axis in range(3)],
+    "small": Job(lambda: [thick_heads(SMALL, 4)]),
+    "head": Job(lambda: [head()]),
+    "head, exact": Job(lambda: [head()], {"exact": True}),
+    "large CT": Job(lambda: [large_ct()]),
+    "clinical CT": Job(lambda: [clinical_ct()]),
+    "x2": Job(lambda: [heads((112,) * 3)]),
+    "x4": Job(lambda: [heads((56,) * 3)], {"scale": 4}),
+    "head, INR": Job(lambda: [head()], {"method": "inr"}),
+    "head, edge": Job(lambda: [head()], {"method": "edge"}),
+    "merge": Job(three_heads),
+    "merge, moving": Job(moving_stacks),
+    "head, guide": Job(lambda: [head()], files={"guide": other_contrast}),
+    "head, labels": Job(lambda: [head()], files={"labels": labels_of_head}),
+    "head, report": Job(lambda: [head()], words=("--report",)),
+    "head, check": Job(lambda: [head()], command="check"),
 }
+
+
+def prepared(job, folder):
+    """The command, and the forecast in seconds."""
+    volumes, others = job.inputs(), {name: make() for name, make in job.files.items()}
+    words = [job.command]
+    for name, volume in (*enumerate(volumes), *others.items()):
+        io.write_volume(volume, path := f"{folder}/{name}.nrrd", overwrite=True)
+        words += [f"--{name}", path] if name in others else [path]
+    if job.command != "run":
+        return words, None
+    words += [f"--{name}" if value is True else f"--{name}={value}" for name, value in job.fields.items()]
+    plan = plan_for([[v] for v in volumes], Request(**job.fields), None, others.get("guide"), "labels" in others)
+    return [*words, "-o", f"{folder}/out.nrrd", "-q", "--overwrite", *job.words], plan.seconds()
+
+
+def run_in(tree, words):
+    command = [sys.executable, "-m", "SuperResolutionLib.cli", *words]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    try:
+        return measure(command, cwd=tree, env={**os.environ, "PYTHONPATH": str(tree)}, **quiet)
+    except subprocess.CalledProcessError:
+        if tree == ROOT:
+            raise
+        return (np.nan,) * 3
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("commit")
+    parser.add_argument("earlier")
     parser.add_argument("--only", default="", help="jobs whose name contains this text")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        earlier = Path(arguments.commit).resolve()
-        if not earlier.is_dir():
-            archive = subprocess.check_output(["git", "archive", arguments.commit, "SuperResolutionLib"], cwd=ROOT)
-            with tarfile.open(fileobj=bytes_io.BytesIO(archive)) as files:
-                files.extractall(earlier := Path(folder, "earlier"), filter="data")
-        print(f"{'job':10}{'then, s':>9}{'now, s':>9}{'ratio':>7}{'then, GiB':>11}{'now, GiB':>10}")
+        earlier = checked_out(arguments.earlier, Path(folder, "earlier"))
+        print(f"{'job':15}{'then, s':>9}{'now, s':>9}{'ratio':>7}{'then, GiB':>11}{'now, GiB':>10}{'forecast, s':>13}")
         for name in (name for name in JOBS if arguments.only in name):
-            inputs = []
-            for number, volume in enumerate(JOBS[name]()):
-                io.write_volume(volume, path := f"{folder}/{name}{number}.nrrd")
-                inputs.append(path)
-            command = [sys.executable, "-m", "SuperResolutionLib.cli", "run", *inputs, "-o", f"{folder}/out.nrrd"]
-            runs = [
-                [
-                    measure([*command, "-q", "--overwrite"], cwd=tree, env={**os.environ, "PYTHONPATH": str(tree)})
-                    for tree in (earlier, ROOT)
-                ]
-                for _ in range(arguments.repeats)
-            ]
+            words, forecast = prepared(JOBS[name], folder)
+            runs = [[run_in(tree, words) for tree in (earlier, ROOT)] for _ in range(arguments.repeats)]
             (then, _, then_peak), (now, _, peak) = map(min, zip(*runs, strict=True))
-            print(
-                f"{name:10}{then:9.1f}{now:9.1f}{now / then:7.2f}{then_peak / GIB:11.2f}{peak / GIB:10.2f}", flush=True
-            )
+            figures = f"{then:9.1f}{now:9.1f}{now / then:7.2f}{then_peak / GIB:11.2f}{peak / GIB:10.2f}"
+            print(f"{name:15}{figures}{forecast or np.nan:13.1f}".replace("nan", "  -"), flush=True)
 
 
 if __name__ == "__main__":

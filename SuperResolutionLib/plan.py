@@ -88,8 +88,6 @@ class Plan:
     """The voxels that a tile is solved with beyond its span, along each axis."""
     by_blocks: bool
     """Whether the result can be written a block at a time, and resumed."""
-    output_bytes: int
-    """Of one frame."""
     peak_bytes: int
     core_seconds: float
     fixed_seconds: float
@@ -163,7 +161,9 @@ def check_guide(guide: Volume, inputs: Inputs, plan: Plan) -> None:
         kind = "a label map" if plan.method == "labels" else "4D"
         raise SuperResolutionError(f"{first.name} is {kind}, and only a 3D scan can be guided; leave the guide out")
     if plan.method == "mtvnet" or plan.request.inr_preset == "paper":
-        raise SuperResolutionError("MTVNet and the paper's INR recipe take no guide; use the method auto or inr")
+        raise SuperResolutionError(
+            "MTVNet and the paper's INR recipe take no guide; leave it out, or use auto with no weights or adapting"
+        )
     if len({first.header.patient, guide.header.patient} - {""}) > 1:
         raise SuperResolutionError("the guide belongs to another patient than the scan; leave it out")
     widths = np.linalg.norm(guide.grid.index_map_to(first.grid)[:3, :3], axis=1)
@@ -243,7 +243,7 @@ def make_plan(
     held_bytes = itemsize * (
         voxel_count if frame_count == 1 else frame_count * (3 * voxel_count + grids[0].voxel_count)
     )
-    if like and (box := _box_within(like, domain)):
+    if like and (box := domain.box_of(like)):
         kept, like = box, None
     if like:
         held_bytes += (
@@ -259,7 +259,6 @@ def make_plan(
         lattices,
         context,
         by_blocks=frame_count == 1 and not like and not request.adapt_minutes and request.inr_preset != "paper",
-        output_bytes=(like or domain.cropped(kept)).voxel_count * itemsize,
         peak_bytes=int(_RUNTIME_BYTES + input_bytes + working_bytes + held_bytes),
         core_seconds=frame_count * (each + further * _FURTHER_SCAN_COST.core_seconds) * worked,
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
@@ -283,14 +282,6 @@ def _part_of_like(request: Request) -> Grid | None:
     if (box := _like(request).box_around(request.region)) is None:
         raise SuperResolutionError("the region lies outside the grid that the output is to take")
     return _like(request).cropped(box)
-
-
-def _box_within(part: Grid, whole: Grid) -> Box | None:
-    """The box of `whole` that is `part`, if there is one."""
-    box = whole.box_around(part.corners_lps())
-    if box is None or (found := whole.cropped(box)).shape != part.shape:
-        return None
-    return box if np.abs(found.corners_lps() - part.corners_lps()).max() < 1e-3 * part.spacing.min() else None
 
 
 def _coarser(domain: Grid, reach: np.ndarray, ratio: float) -> Level:

@@ -25,7 +25,6 @@ THICK = Grid.axis_aligned((20, 100, 80), (5, 0.5, 0.5))
 def test_the_output_spacing(spacing, options, expected_ijk):
     plan = make_plan([Grid.axis_aligned((8, 8, 8), spacing)], "i2", Request(**options))
     assert np.allclose(plan.grid.spacing_ijk, expected_ijk)
-    assert plan.output_bytes == 2 * plan.grid.voxel_count
 
 
 def test_auto_is_the_network_for_series_in_one_plane_and_the_edge_prior_for_crossing_ones():

@@ -102,7 +102,7 @@ def seam(scanner, monkeypatch):
     """The largest change, over the texture's range, when the cuts between tiles move."""
     scans, results = scanner.scan(texture((72, 72, 72), 100)), []
     for longest in (60, 36):
-        monkeypatch.setattr(lattice, "_LONGEST_EDGE", longest)
+        monkeypatch.setattr(lattice, "LONGEST_EDGE", longest)
         results.append(scanner.restore(scans))
     assert not np.array_equal(*results)
     return np.abs(np.subtract(*results)).max() / np.ptp(results[0])

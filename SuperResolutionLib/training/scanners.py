@@ -19,7 +19,7 @@ from ..physics.separable import SeparableOperator
 from ..plan import TRAINED_RATIO
 from ..volume.grid import ANISOTROPY, Grid
 from ..volume.header import Header
-from ..volume.intensity import IntensityScale
+from ..volume.intensity import UNIT_SCALE
 from ..volume.matrices import spline_matrix
 from .simulation import Simulation, log_uniform, random_profile, random_ratio
 
@@ -28,7 +28,6 @@ FORWARD, INTERPOLATION, RESPONSE, SHARPEN, SPLINE, ACTUAL = range(6)
 MOST_STACKS = 3
 _CUT_SHARE = 0.4
 """Of a tile's faces: those behind which the scan goes on."""
-_UNSCALED = IntensityScale(0.0, 1.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +78,7 @@ def believed(actual: Acquisition, header: Header, profile: str = "auto", thickne
     weights = tuple(np.ones(size, np.float32) for size in actual.shape)
     sources = assumed.profile_source, assumed.thickness_source
     return Scan(
-        "", np.zeros(actual.shape, np.float32), acquisition, actual.grid.thick_axis, *sources, 0, _UNSCALED, weights
+        "", np.zeros(actual.shape, np.float32), acquisition, actual.grid.thick_axis, *sources, 0, UNIT_SCALE, weights
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import lattice
 from .grid import Shape
-from .lattice import BLOCK_EDGE, AxisLattice
+from .lattice import BLOCK_EDGE, AxisLattice, faded_lattice
 
 CELL = 8
 """The edge of the network's coarsest cells, in voxels."""
@@ -32,13 +32,13 @@ def cell_lattices(shape: Shape, reach: np.ndarray) -> tuple[list[AxisLattice], n
     )
     budget = np.clip(math.prod(shape) / _TILES_A_VOLUME, *_TILE_VOXELS)
     best = np.unravel_index((worked * np.maximum(longest / budget, 1) ** 8).argmin(), worked.shape)
-    return [_faded(ways[number][0]) for ways, number in zip(choices, best, strict=True)], margins - _FADE
+    return [faded_lattice(ways[number][0], _FADE) for ways, number in zip(choices, best, strict=True)], margins - _FADE
 
 
 def _ways_to_cut(size: int, margin: int) -> list[tuple[list[int], list[int]]]:
     """Each has the cuts, from 0 to `size`, and the tiles' edges with their margins, which end on cells."""
     ways = []
-    for pitch in range(2 * CELL, max(lattice._LONGEST_EDGE - margin, 2 * CELL) + 1, CELL):
+    for pitch in range(2 * CELL, max(lattice.LONGEST_EDGE - margin, 2 * CELL) + 1, CELL):
         cuts = [0]
         for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
             cells = -(-(last - first) // CELL)
@@ -46,13 +46,3 @@ def _ways_to_cut(size: int, margin: int) -> list[tuple[list[int], list[int]]]:
             cuts += [*(first + CELL * even[1:-1] - margin % CELL).tolist(), last]
         ways.append((cuts, [min(stop + margin, size) - max(start - margin, 0) for start, stop in pairwise(cuts)]))
     return ways
-
-
-def _faded(cuts: list[int]) -> AxisLattice:
-    starts, windows = [], []
-    for start, stop in pairwise(cuts):
-        first = start // BLOCK_EDGE * BLOCK_EDGE
-        voxels = np.arange(max(start - _FADE, first), min(stop + _FADE, first + BLOCK_EDGE, cuts[-1]))
-        starts.append(int(voxels[0]))
-        windows.append(np.minimum(voxels - start, stop - 1 - voxels) + _FADE + 0.5)
-    return AxisLattice.of_windows(starts, windows)

@@ -19,7 +19,7 @@ TILE_VOXELS = 1_100_000
 """With its context. More would fall out of a processor's cache, and fewer would be mostly context."""
 FADE = 2
 """Voxels on either side of a cut over which two solver tiles are cross-faded."""
-_LONGEST_EDGE = 200
+LONGEST_EDGE = 200
 """Matrices along an axis are dense, so their cost a voxel grows with the edge."""
 
 
@@ -65,20 +65,29 @@ def fitted_lattices(shape: Shape, context: np.ndarray) -> list[AxisLattice]:
         pitches = sizes / counts
         edges = np.minimum(pitches + (context + FADE) * np.minimum(counts - 1, 2), sizes)
         divisible = pitches > 3 * (context + FADE)
-        if (too_long := divisible & (edges > _LONGEST_EDGE)).any():
+        if (too_long := divisible & (edges > LONGEST_EDGE)).any():
             counts += too_long
         elif edges.prod() > TILE_VOXELS and divisible.any():
             counts[np.argmax(divisible * pitches / (context + FADE))] += 1
         else:
-            return [_faded_lattice(size, pitch) for size, pitch in zip(shape, pitches, strict=True)]
+            return [faded_lattice(_even_cuts(size, pitch), FADE) for size, pitch in zip(shape, pitches, strict=True)]
 
 
-def _faded_lattice(size: int, pitch: float) -> AxisLattice:
+def faded_lattice(cuts: Sequence[int], fade: int) -> AxisLattice:
+    """`cuts` run from 0 to the axis's size. Within a block, tiles are cross-faded over `fade` voxels each way."""
     starts, windows = [], []
-    for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
-        cuts = np.linspace(first, last, int(np.ceil((last - first) / pitch - 1e-6)) + 1).round().astype(int).tolist()
-        for start, stop in pairwise(cuts):
-            voxels = np.arange(max(start - FADE, first), min(stop + FADE, last))
-            starts.append(int(voxels[0]))
-            windows.append(np.minimum(voxels - start, stop - 1 - voxels) + FADE + 0.5)
+    for start, stop in pairwise(cuts):
+        first = start // BLOCK_EDGE * BLOCK_EDGE
+        voxels = np.arange(max(start - fade, first), min(stop + fade, first + BLOCK_EDGE, cuts[-1]))
+        starts.append(int(voxels[0]))
+        windows.append(np.minimum(voxels - start, stop - 1 - voxels) + fade + 0.5)
     return AxisLattice.of_windows(starts, windows)
+
+
+def _even_cuts(size: int, pitch: float) -> list[int]:
+    cuts = [0]
+    for first, last in pairwise([*range(0, size, BLOCK_EDGE), size]):
+        cuts += (
+            np.linspace(first, last, int(np.ceil((last - first) / pitch - 1e-6)) + 1)[1:].round().astype(int).tolist()
+        )
+    return cuts

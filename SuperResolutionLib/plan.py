@@ -31,6 +31,7 @@ TRAINED_RATIO = 16
 TRAINED_MODALITIES = ("CT", "MR")
 """Both of the built-in network."""
 _PARALLEL = math.cos(math.radians(5))
+_SETTLING_RATIO = 5.5
 _DIRECT_RATIO = 8
 """Beyond it, an edge moves farther between slices than the network sees, so that works on wider voxels."""
 _MERGE_CONTEXT_SLICES = 6
@@ -52,6 +53,7 @@ class _Cost:
 
 _COSTS = {"edge": _Cost(0.3e-6, 3), "mtvnet": _Cost(0.21e-6, 3), "inr": _Cost(0.9e-6, 3)}
 _FURTHER_SCAN_COST = _Cost(0.35e-6, 2)
+_SETTLING_COST = 0.12e-6
 _REFINING_COST = 0.05e-6
 """Core seconds for each voxel of each tile, where the network has worked on wider ones."""
 _START_SECONDS = 1.5
@@ -95,6 +97,8 @@ class Plan:
     """The output, if it is another volume's grid and not simply what is computed."""
     coarser: Level | None = None
     """Where the built-in network works, if not on `domain`."""
+    settles: bool = False
+    """Whether the slices lie so far apart that the edge prior follows the built-in network."""
 
     @property
     def computed(self) -> Grid:
@@ -230,7 +234,8 @@ def make_plan(
     worked = _voxels_worked(lattices, kept, context, domain)
 
     cost, further = _COSTS[method], len(grids) - 1
-    each = cost.core_seconds * (2 if method == "mtvnet" and request.exact else 1)
+    settles = method == "mtvnet" and not further and bool(steps.max() > _SETTLING_RATIO)
+    each = cost.core_seconds * (2 if method == "mtvnet" and request.exact else 1) + _SETTLING_COST * settles
     if coarser:
         part = coarser.domain.box_around(domain.cropped(kept).corners_lps()) or kept
         each = _REFINING_COST + each * _voxels_worked(coarser.lattices, part, coarser.context, coarser.domain) / worked
@@ -264,6 +269,7 @@ def make_plan(
         fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
         resampled_to=like,
         coarser=coarser,
+        settles=settles,
     )
 
 

@@ -29,19 +29,19 @@ _LEAST_RATIO = 1.5
 
 
 def local_bounds(
-    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, disputed: bool = False
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, continued: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each voxel. The greatest are the least of the negated scans.
 
-    If the scans are `disputed`, what an outermost slice alone shows counts as a step and not as a valley. In MRI it is
-    often that slice's own brightness, which further scans would squeeze into a thin, brighter band at the face.
+    If the scans are `continued`, what an outermost slice alone shows counts as a step and not as a valley. In MRI it is
+    often that slice's own brightness, which further scans or a network would squeeze into a thin band at the face.
     """
     bounds = []
     covers = [each.interpolate(each.weights) for each in others] if isinstance(first, SeparableOperator) else []
     for sign, extreme, floor in ((1, intensity.lowest, intensity.floor), (-1, intensity.highest, -np.inf)):
         least = sign * (extreme - intensity.offset) / intensity.span
         samples = sign * first.samples
-        values = torch.maximum(_deepened(samples, least, deepening, disputed), samples.clamp(max=floor))
+        values = torch.maximum(_deepened(samples, least, deepening, continued), samples.clamp(max=floor))
         if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
             bounds.append(values.min())
             continue
@@ -51,7 +51,7 @@ def local_bounds(
             values[inner] = torch.maximum(values[inner], _least(samples)[inner] - _DARKENING)
         bound = _on_tile(first, values)
         for operator, cover in zip(others, covers, strict=True):
-            values = _least(_deepened(sign * operator.samples, least, deepening, disputed))
+            values = _least(_deepened(sign * operator.samples, least, deepening, continued))
             other = (operator.interpolate(values * operator.weights) / cover).clamp_(min=floor)
             bound = torch.where(cover > 0.5, torch.minimum(bound, other), bound)
         bounds.append(bound.contiguous())

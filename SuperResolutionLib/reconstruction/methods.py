@@ -67,7 +67,7 @@ class Reconstruction:
             if level := plan.coarser:
                 self._coarser = Reconstruction([scans[0].no_finer_than(level.domain)], plan.at(level), device, model)
             else:
-                self._unrolled = UnrolledSolver(model, device, plan.request.exact)
+                self._unrolled = UnrolledSolver(model, device, plan.request.exact, plan.settles)
         elif model is not None:
             from ..networks.mtvnet.engine import Savings
             from ..networks.mtvnet.enlarger import Enlarger

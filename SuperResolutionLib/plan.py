@@ -51,16 +51,19 @@ class _Cost:
     working_bytes: float
 
 
-_COSTS = {"edge": _Cost(0.3e-6, 3), "mtvnet": _Cost(0.21e-6, 3), "inr": _Cost(0.9e-6, 3)}
-_FURTHER_SCAN_COST = _Cost(0.35e-6, 2)
+_COSTS = {"edge": _Cost(0.24e-6, 3), "mtvnet": _Cost(0.2e-6, 3), "inr": _Cost(0.62e-6, 3)}
+_FURTHER_SCAN_COST = _Cost(0.17e-6, 2)
 _SETTLING_COST = 0.12e-6
-_REFINING_COST = 0.05e-6
+_REFINING_COST = 0.03e-6
 """Core seconds for each voxel of each tile, where the network has worked on wider ones."""
-_START_SECONDS = 1.5
+_LABEL_COST, _GUIDE_COST = 0.45e-6, 0.5e-6
+"""Core seconds for each voxel of the output."""
+_START_SECONDS = 1.0
 _RUNTIME_BYTES = 2**30
 _NETWORK_THREAD_BYTES = 2**28
 """For each beyond the first two."""
-_GPU_SPEED_IN_CORES = 30
+_GPU_SPEED_IN_CORES = 10
+"""The host's share of each tile bounds it, whatever the card."""
 _LABEL_BYTES, _REGRIDDING_BYTES, _GUIDE_BYTES = 32, 20, 24
 """For each voxel of the output, of both grids, and of the guide."""
 _SHARPER = 0.9
@@ -147,12 +150,17 @@ def plan_for(
             "or give --content scan if it is a scan"
         )
     if maps or with_labels:
-        peak_bytes = plan.peak_bytes + _LABEL_BYTES * plan.grid.voxel_count
-        plan = replace(plan, method="labels" if maps else plan.method, by_blocks=False, peak_bytes=peak_bytes)
+        plan = replace(plan, method="labels", core_seconds=0.0) if maps else plan
+        plan = _costing_more(replace(plan, by_blocks=False), _LABEL_COST, _LABEL_BYTES * plan.grid.voxel_count)
     if guide is not None:
         check_guide(guide, inputs, plan)
-        plan = replace(plan, peak_bytes=plan.peak_bytes + _GUIDE_BYTES * guide.grid.voxel_count)
+        plan = _costing_more(plan, _GUIDE_COST, _GUIDE_BYTES * guide.grid.voxel_count)
     return plan
+
+
+def _costing_more(plan: Plan, core_seconds_a_voxel: float, more_bytes: int) -> Plan:
+    core_seconds = plan.core_seconds + core_seconds_a_voxel * plan.grid.voxel_count
+    return replace(plan, core_seconds=core_seconds, peak_bytes=plan.peak_bytes + more_bytes)
 
 
 def is_label_map(volume: Volume, request: Request) -> bool:
@@ -235,7 +243,7 @@ def make_plan(
 
     cost, further = _COSTS[method], len(grids) - 1
     settles = method == "mtvnet" and not further and bool(steps.max() > _SETTLING_RATIO)
-    each = cost.core_seconds * (2 if method == "mtvnet" and request.exact else 1) + _SETTLING_COST * settles
+    each = cost.core_seconds * (1.7 if method == "mtvnet" and request.exact else 1) + _SETTLING_COST * settles
     if coarser:
         part = coarser.domain.box_around(domain.cropped(kept).corners_lps()) or kept
         each = _REFINING_COST + each * _voxels_worked(coarser.lattices, part, coarser.context, coarser.domain) / worked

@@ -18,10 +18,11 @@ from collections import Counter
 from itertools import pairwise
 from pathlib import Path
 
-from common import GIB, heads, large_ct, measure, thick_heads
+from common import GIB, clinical_ct, heads, large_ct, measure, thick_heads
+from release import labels_of_head, moving_stacks, other_contrast
 
 from SuperResolutionLib import io
-from SuperResolutionLib.plan import make_plan
+from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 
 ALL = ("command", "python", "panel")
@@ -40,12 +41,18 @@ def stacks(shape):
     return [thick_heads(shape, 4, axis) for axis in range(3)]
 
 
-# name: interfaces, inputs, fields of the request, and the endings of the input and the output
+# name: interfaces, inputs, fields of the request, and the endings of the input and the output. A field of None names the
+# last input.
 JOBS = {
     "thick small": (ALL, lambda: [thick_heads(SMALL, 4)], {}, ".nrrd", ".nrrd"),
     "thick head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {}, ".nii.gz", ".nii.gz"),
     "thick large": (ALL, lambda: [large_ct()], {}, ".nrrd", ".nrrd"),
-    "mtvnet head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "mtvnet"}, ".nrrd", ".nrrd"),
+    "clinical": (ALL, lambda: [clinical_ct()], {}, ".nrrd", ".nrrd"),
+    "moving": (ALL, moving_stacks, {}, ".nrrd", ".nrrd"),
+    "guide small": (ALL, lambda: [thick_heads(SMALL, 4), other_contrast(SMALL)], {"guide": None}, ".nrrd", ".nrrd"),
+    "guide head": (ALL, lambda: [thick_heads(HEAD, 4), other_contrast(HEAD)], {"guide": None}, ".nrrd", ".nrrd"),
+    "labels head": (ALL[::2], lambda: [thick_heads(HEAD, 4), labels_of_head()], {"labels": None}, ".nrrd", ".nrrd"),
+    "edge head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "edge"}, ".nrrd", ".nrrd"),
     "inr small": (ALL, lambda: [thick_heads(SMALL, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
     "inr head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
     "x2 small": (ALL, lambda: [heads((48, 56, 48))], {"scale": 2}, ".nrrd", ".nrrd"),
@@ -98,12 +105,26 @@ def main():
             inputs = [f"{folder}/in/{number}{input_ending}" for number in range(len(volumes))]
             for volume, path in zip(volumes, inputs, strict=True):
                 io.write_volume(volume, path)
+            named = {name: (inputs.pop(), volumes.pop()) for name, value in fields.items() if value is None}
+            request = {name: value for name, value in fields.items() if value is not None}
             for interface in interfaces:
                 output = f"{folder}/{interface}{output_ending}"
-                parts, peak = time_job(interface, inputs, output, fields, Path(folder, "marks.json"))
+                parts, peak = time_job(
+                    interface,
+                    inputs,
+                    output,
+                    request | {name: path for name, (path, _) in named.items()},
+                    Path(folder, "marks.json"),
+                )
                 size = estimate = ""
                 if interface in ALL:
-                    plan = make_plan([volume.grid for volume in volumes], "i2", Request(**fields))
+                    plan = plan_for(
+                        [[v] for v in volumes],
+                        Request(**request),
+                        None,
+                        named.get("guide", [None])[-1],
+                        "labels" in named,
+                    )
                     size, estimate = f"{plan.grid.voxel_count / 1e6:.1f}", f"{plan.seconds():.1f}"
                 split = (f"{parts[part]:9.2f}" for part in PARTS)
                 print(

@@ -53,6 +53,9 @@ def panel(preview, inputs, output, fields):
     host.load_module()
     logic = sys.modules["SuperResolution"].SuperResolutionLogic()
     nodes = [host.logics["Volumes"].AddArchetypeVolume(path, "Scan", 0) for path in inputs]
+    for name, is_labels in (("guide", 0), ("labels", 1)):
+        if name in fields:
+            fields[name] = host.logics["Volumes"].AddArchetypeVolume(fields[name], name, is_labels)
     mark(0, "Start")
     if preview:
         selection = sys.modules["SuperResolutionGui.selection"].Selection(tuple(nodes))

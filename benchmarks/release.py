@@ -16,7 +16,7 @@ from pathlib import Path
 
 import fusion
 import numpy as np
-from common import GIB, ROOT, checked_out, clinical_ct, head, heads, large_ct, measure, thick_heads, three_heads
+from common import GIB, HEAD, ROOT, checked_out, clinical_ct, head, heads, large_ct, measure, thick_heads, three_heads
 
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
@@ -46,8 +46,8 @@ def labels_of_head():
     return replace(scan, voxels=np.digitize(scan.voxels, [200, 500, 800]).astype(np.uint8))
 
 
-def other_contrast():
-    fine = heads((160, 224, 192))
+def other_contrast(shape=HEAD):
+    fine = heads(shape)
     return replace(fine, voxels=np.abs(fine.voxels - 400))
 
 

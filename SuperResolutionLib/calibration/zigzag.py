@@ -13,6 +13,7 @@ import numpy as np
 import scipy
 
 from ..volume.grid import Box, Shape, as_box, relative_box, widened
+from ..volume.matrices import along_axes, gaussian_matrix
 
 _LEAST_RUN = 8
 """Slices over which a shift must keep alternating. One block of a series may zigzag while another does not."""
@@ -56,12 +57,15 @@ def realigned(voxels: Any, axis: int) -> Realigned | None:
     pool = min(-(-max(slices.shape[1:]) // _POOLED_EDGE), min(slices.shape[1:]) // 16)
     count, rows, columns = len(slices), slices.shape[1] // pool, slices.shape[2] // pool
     pooled = slices[:, : rows * pool, : columns * pool].reshape(count, rows, pool, -1).mean(axis=2)
-    pooled = scipy.ndimage.gaussian_filter(pooled.reshape(count, rows, columns, pool).mean(axis=3), (0, 1, 1))
+    blurs = [None, gaussian_matrix(rows, 1.0), gaussian_matrix(columns, 1.0)]
+    pooled = along_axes(blurs, pooled.reshape(count, rows, columns, pool).mean(axis=3))
 
     signs, shifts = (-1.0) ** np.arange(count)[:, None], np.zeros((count, 2))
     for number in range(_ROUNDS):
         swings = _alternating_offsets(_moved(pooled, shifts) if number else pooled)
         if not number:
+            if np.count_nonzero(np.abs(swings) * pool > _LEAST_SHIFT) < _LEAST_RUN:  # which spares importing ndimage
+                return None
             runs = sum(
                 scipy.ndimage.binary_opening(s * swings * pool > _LEAST_SHIFT, np.ones((_LEAST_RUN, 1)))
                 for s in (1, -1)

@@ -33,7 +33,7 @@ from .unrolled import Solved, UnrolledSolver, in_whole_cells, refined
 
 _NETWORK_SHARE = 0.7
 """Of the time, where a trained network comes before the solver."""
-_NETWORK_TILES_A_THREAD = 6
+_NETWORK_TILES_A_THREAD = 12
 """Each thread's working memory has to be paged in first, which a few tiles do not repay."""
 
 

@@ -37,6 +37,14 @@ def box_matrix(centres: np.ndarray, count: int, width: float | np.ndarray) -> np
     return overlap / overlap.sum(axis=1, keepdims=True)
 
 
+def gaussian_matrix(count: int, sigma: float) -> np.ndarray:
+    """[count, count]: a blur with a standard deviation of `sigma` voxels, mirrored at the voxel edges."""
+    offsets = np.arange(-round(4 * sigma), round(4 * sigma) + 1)
+    weights, matrix, rows = np.exp(-0.5 * (offsets / sigma) ** 2), np.zeros((count, count)), np.arange(count)[:, None]
+    np.add.at(matrix, (rows, mirrored(rows + offsets, count)), weights / weights.sum())
+    return matrix
+
+
 def mirrored(indices: np.ndarray, count: int) -> np.ndarray:
     """Indices folded back into 0..count-1, as if the samples were mirrored at both voxel edges."""
     folded = indices % (2 * count)

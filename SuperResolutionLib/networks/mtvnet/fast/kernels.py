@@ -15,10 +15,13 @@ heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lamb
 """Called before each layer here. One tile can take a CPU many seconds, and a job must stay cancellable."""
 
 
-def convolve(inputs: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int = 0) -> Tensor:
+def convolve(
+    inputs: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, padding: int | tuple[int, ...] = 0
+) -> Tensor:
+    paddings = [padding] * 3 if isinstance(padding, int) else padding
     inputs = inputs.contiguous(memory_format=torch.channels_last_3d)
     if uses_onednn(inputs):  # left to choose, torch gives thin slabs to a kernel that is three times slower
-        return torch.mkldnn_convolution(inputs, weight, bias, [padding] * 3, [stride] * 3, [1] * 3, 1)
+        return torch.mkldnn_convolution(inputs, weight, bias, paddings, [stride] * 3, [1] * 3, 1)
     return functional.conv3d(inputs, weight, bias, stride, padding)
 
 

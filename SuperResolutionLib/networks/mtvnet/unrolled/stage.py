@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ....volume.cell_lattice import CELL
+from ..fast.kernels import convolve
 from .cells import gathered, scattered, spread
 from .config import UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
@@ -59,12 +60,10 @@ class Block(nn.Module):
             stop = min(start + planes, depth)
             slab = grid[:, :, max(start - 1, 0) : stop + 1]
             is_inner = start > 0 and stop < depth
-            hidden = functional.conv3d(slab, first, padding=(int(not is_inner), 1, 1))
+            hidden = convolve(slab, first, padding=(int(not is_inner), 1, 1))
             if not is_inner:
                 hidden = hidden[:, :, int(start > 0) :][:, :, : stop - start + 1]
-            due.append(
-                (grid[:, :, start:stop], functional.conv3d(functional.leaky_relu_(hidden, _NEGATIVE_SLOPE), second))
-            )
+            due.append((grid[:, :, start:stop], convolve(functional.leaky_relu_(hidden, _NEGATIVE_SLOPE), second)))
             if len(due) == 2:  # the slab before was still needed as it was
                 Tensor.add_(*due.pop(0))
         Tensor.add_(*due.pop())

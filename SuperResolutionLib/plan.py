@@ -28,8 +28,8 @@ Masks = Volume | Sequence[Volume] | None
 MAX_AXIS_VOXELS = 32768
 MAX_RATIO = 64
 TRAINED_RATIO = 16
-TRAINED_MODALITIES = ("CT", "MR")
-"""Both of the built-in network."""
+TRAINED_MODALITIES = ("CT", "MR", "OT")
+"""Both of the built-in network. DICOM's "other" says no more than a missing header does."""
 _PARALLEL = math.cos(math.radians(5))
 _SETTLING_RATIO = 5.5
 _DIRECT_RATIO = 8
@@ -58,7 +58,9 @@ _REFINING_COST = 0.03e-6
 """Core seconds for each voxel of each tile, where the network has worked on wider ones."""
 _LABEL_COST, _GUIDE_COST = 0.45e-6, 0.5e-6
 """Core seconds for each voxel of the output."""
-_START_SECONDS = 1.0
+_START_SECONDS = 1.15
+_MORE_START_SECONDS = 0.6
+"""For a merge's alignment or a field's first steps. Whether slices moved is not known yet, and takes far longer."""
 _RUNTIME_BYTES = 2**30
 _NETWORK_THREAD_BYTES = 2**28
 """For each beyond the first two."""
@@ -274,7 +276,9 @@ def make_plan(
         by_blocks=frame_count == 1 and not like and not request.adapt_minutes and request.inr_preset != "paper",
         peak_bytes=int(_RUNTIME_BYTES + input_bytes + working_bytes + held_bytes),
         core_seconds=frame_count * (each + further * _FURTHER_SCAN_COST.core_seconds) * worked,
-        fixed_seconds=_START_SECONDS + 60 * request.adapt_minutes * frame_count,
+        fixed_seconds=_START_SECONDS
+        + _MORE_START_SECONDS * (further > 0 or method == "inr")
+        + 60 * request.adapt_minutes * frame_count,
         resampled_to=like,
         coarser=coarser,
         settles=settles,

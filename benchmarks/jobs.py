@@ -41,8 +41,8 @@ def stacks(shape):
     return [thick_heads(shape, 4, axis) for axis in range(3)]
 
 
-# name: interfaces, inputs, fields of the request, and the endings of the input and the output. A field of None names the
-# last input.
+# name: interfaces, inputs, fields of the request, and the endings of the input and the output.
+# A field of None names the last input.
 JOBS = {
     "thick small": (ALL, lambda: [thick_heads(SMALL, 4)], {}, ".nrrd", ".nrrd"),
     "thick head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {}, ".nii.gz", ".nii.gz"),

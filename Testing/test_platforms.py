@@ -37,14 +37,14 @@ def test_free_gpu_memory_is_asked_for_as_torch_2_2_demands(monkeypatch):
 @pytest.mark.parametrize("fault", [None, "convolution", "blend"])
 def test_the_trial_sees_a_scrambled_memory_layout_but_allows_half_precision(monkeypatch, fault):
     device_trial._on_cpu()
-    convolve, add = torch.nn.functional.conv3d, torch.Tensor.addcmul_
+    convolve, add = torch.mkldnn_convolution, torch.Tensor.addcmul_
 
     def as_if_contiguous(tensor):
         return tensor.as_strided(tensor.shape, tensor.contiguous().stride())
 
     if fault == "convolution":
         monkeypatch.setattr(
-            torch.nn.functional, "conv3d", lambda x, w, *rest, **named: convolve(x, as_if_contiguous(w), *rest, **named)
+            torch, "mkldnn_convolution", lambda x, w, *rest, **named: convolve(x, as_if_contiguous(w), *rest, **named)
         )
     if fault == "blend":
         monkeypatch.setattr(torch.Tensor, "addcmul_", lambda sums, *terms: add(sums.contiguous(), *terms))

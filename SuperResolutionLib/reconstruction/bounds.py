@@ -29,12 +29,12 @@ _LEAST_RATIO = 1.5
 
 
 def local_bounds(
-    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, continued: bool = False
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, continued: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each voxel. The greatest are the least of the negated scans.
 
-    If the scans are `continued`, what an outermost slice alone shows counts as a step and not as a valley. In MRI it is
-    often that slice's own brightness, which further scans or a network would squeeze into a thin band at the face.
+    As far as the scans are `continued`, 0 to 1, what an outermost slice alone shows counts as a step and not as a
+    valley. It may be that slice's own brightness, which further scans or a network would squeeze into a thin band.
     """
     bounds = []
     covers = [each.interpolate(each.weights) for each in others] if isinstance(first, SeparableOperator) else []
@@ -87,14 +87,16 @@ def _at_and_between(values: Tensor) -> Tensor:
     return nodes
 
 
-def _deepened(samples: Tensor, least: float, deepening: float, continued: bool) -> Tensor:
+def _deepened(samples: Tensor, least: float, deepening: float, continued: float) -> Tensor:
     """Each sample, less a multiple of its depth below what would fill the valleys.
 
-    `continued` takes the outermost samples to go on beyond the faces.
+    `continued` is how far the outermost samples are taken to go on beyond the faces.
     """
-    padded = functional.pad(samples[None], (1,) * 6, "replicate")[0] if continued else samples
-    filled = _least(neighbourhood_maximum(padded))
-    depth = (filled[1:-1, 1:-1, 1:-1] if continued else filled).sub_(samples)
+    filled = _least(neighbourhood_maximum(samples))
+    if continued:
+        padded = functional.pad(samples[None], (1,) * 6, "replicate")[0]
+        filled.lerp_(_least(neighbourhood_maximum(padded))[1:-1, 1:-1, 1:-1], continued)
+    depth = filled.sub_(samples)
     return torch.maximum(samples - deepening * depth, samples.clamp(max=least) - _DEEPENING_BEYOND * depth)
 
 

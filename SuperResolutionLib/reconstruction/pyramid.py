@@ -72,7 +72,9 @@ def solve_tile(
         first, *others = operators.values()
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
-        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening, restored > 0)
+        bounds = (
+            None if level else local_bounds(first, others, scans[0].intensity, settings.deepening, float(restored > 0))
+        )
         about_edges = volume, settings.edges(uncertainty(parts[0]), level), bounds
         if guide and guide.grid.box_around(tile.corners_lps()):
             # Where slices moved, their nominal places are near enough to judge what the scan shows.

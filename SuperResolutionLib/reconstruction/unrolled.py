@@ -30,6 +30,8 @@ Solved = tuple[Tensor, dict[int, Operator]]
 
 _DEEPENING = 1.4
 """How far a valley may deepen, over its depth in the scan."""
+_CONTINUED = 0.96
+"""See `local_bounds`. The air over a head must find room in its top slice, but not spread below that."""
 _SETTLING_STEPS = 4
 """Between slices that lie far apart, the network can draw a thin dark line inside a skull, which these take out."""
 _UNRESOLVED_RATIO = 2.9
@@ -65,7 +67,7 @@ class UnrolledSolver:
                 _remove_ripple(volume.movedim(int(axis), 0))
         if restored := restored_share(scans[0]):
             volume.add_(first.texture(volume), alpha=restored)
-        bounds = local_bounds(first, others, scans[0].intensity, _DEEPENING, continued=True)
+        bounds = local_bounds(first, others, scans[0].intensity, _DEEPENING, 1.0 if restored else _CONTINUED)
         if not others and (self._settles or _is_irregular(scans[0], first)):
             terms = data_terms(near, operators, volume, 0, 1.0, merged=False)
             prior = EdgePrior(volume, SLICES.edges(scans[0].noise, 0), bounds)
@@ -77,7 +79,7 @@ def refined(coarser: Tensor, scan: Scan, tile: Grid) -> Solved:
     """`coarser` is a result for wider voxels, interpolated to the tile. It gains what only finer pixels show."""
     operator = operator_for(part_near(scan, tile) or scan, tile, coarser.device)
     volume = coarser.add_(operator.interpolate(operator.residual(coarser) * operator.weights))
-    return volume.clamp_(*local_bounds(operator, [], scan.intensity, _DEEPENING, continued=True)), {0: operator}
+    return volume.clamp_(*local_bounds(operator, [], scan.intensity, _DEEPENING, _CONTINUED)), {0: operator}
 
 
 def in_whole_cells(box: Box, shape: Shape) -> Box:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,9 @@ class IntensityScale:
         low, high = (float(value) for value in np.quantile(values, [0.001, 0.999]))
         if high == low:  # a small object in an empty volume
             low, high = lowest, highest
-        return cls(low, high - low or 1.0, lowest, highest, padding, air)
+        scale = cls(low, high - low or 1.0, lowest, highest, padding, air)
+        present = values[~scale._is_missing(values)]
+        return replace(scale, lowest=float(present.min()), highest=float(present.max()))
 
     def normalise(self, voxels: np.ndarray) -> np.ndarray:
         """float32, with padding as air and each missing value as its nearest neighbour."""

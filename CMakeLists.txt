@@ -132,6 +132,7 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/__init__.py
   SuperResolutionLib/networks/mtvnet/attention.py
   SuperResolutionLib/networks/mtvnet/baseline.py
+  SuperResolutionLib/networks/mtvnet/caveats.py
   SuperResolutionLib/networks/mtvnet/checkpoint_config.py
   SuperResolutionLib/networks/mtvnet/checkpoints.py
   SuperResolutionLib/networks/mtvnet/config.py

@@ -72,7 +72,7 @@ class Job:
                         self._finish(place, slab, lambda part, voxels: write(relative_box(part, wanted), voxels))
                     if not np.isfinite(residuals.sums()).all():
                         raise SuperResolutionError("the method gives values that are not finite on this scan")
-                    notes = notes + (method.estimator.notes if method.estimator else [])
+                    notes = notes + method.notes
                     return BlockReport(str(method.device), notes, residuals.sums(), residuals.difference())
                 except RuntimeError as error:
                     if not is_device_failure(error, method.device):

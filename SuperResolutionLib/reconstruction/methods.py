@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..networks.mtvnet.caveats import caveats
 from ..networks.weights import is_unrolled
 from ..physics.guide import Guide
 from ..physics.operator import as_tensor
@@ -61,9 +62,11 @@ class Reconstruction:
         self.estimator: Estimator | None = None
         self._unrolled: UnrolledSolver | None = None
         self._coarser: Reconstruction | None = None
+        self._notes: list[str] = []
         if len(scans) == 1 and _is_on_grid(scans[0], plan):
             self.estimator = _Unchanged(scans[0])
         elif model is not None and is_unrolled(model):
+            self._notes = caveats(model, scans[0].grid.spacing / plan.domain.spacing)
             if level := plan.coarser:
                 self._coarser = Reconstruction([scans[0].no_finer_than(level.domain)], plan.at(level), device, model)
             else:
@@ -79,6 +82,10 @@ class Reconstruction:
             from ..networks.inr.paper import PaperRecipe
 
             self.estimator = PaperRecipe(scans, plan.domain, plan.request.inr_without, device)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.estimator.notes if self.estimator else self._notes
 
     def slabs(self, box: Box, residuals: Residuals, progress: Progress) -> Iterator[tuple[Box, Tensor]]:
         """A box of the plan's domain, in float32 on the first scan's normalised scale."""

@@ -136,6 +136,24 @@ def test_a_real_skull_at_a_clinical_ratio_has_its_bone_in_place(shared, profile)
     assert ours < 0.65 * spline
 
 
+def test_a_job_unlike_the_weights_training_gets_a_note(tmp_path):
+    model, weights = load_model(), tmp_path / "model.safetensors"
+    save_weights(model, weights, replace(model.info, trained_scale=2.0))
+    assert not restored(scan_of(HEAD, (2, 2, 2)), HEAD, weights=weights).notes
+    assert "every axis 2 times" in restored(scan_of(HEAD, (4, 1, 1)), HEAD, weights=weights).notes[0]
+    assert not restored(scan_of(HEAD, (16, 1, 1)), HEAD).notes
+    assert "trained up to 16" in restored(scan_of(HEAD, (24, 1, 1)), HEAD).notes[0]
+
+
+@pytest.mark.parametrize("cells", [100, 2000, 10**6])
+def test_working_in_place_and_in_slabs_gives_what_training_computes(monkeypatch, cells):
+    monkeypatch.setattr("SuperResolutionLib.networks.mtvnet.unrolled.stage._SLAB_CELLS", cells)
+    model, problem = load_model(), problem_of(scan_of(HEAD, (4, 1, 1)))
+    expected = model(problem).detach()
+    with torch.no_grad():
+        assert (model(problem) - expected).abs().max() < 1e-4
+
+
 def test_weights_that_overflow_give_an_error_and_no_result(tmp_path):
     model = load_model()
     with torch.no_grad():

@@ -19,6 +19,7 @@ from ...runtime.transfers import download
 from ...volume.grid import Box, Grid, Shape, box_shape
 from ...volume.lattice import core_starts
 from ..weights import config_of, info_of
+from .caveats import caveats
 from .cubes import overlap_for
 from .engine import STAGE, Engine, Savings
 from .one_pass.inputs import AnyRatioInputs
@@ -26,7 +27,6 @@ from .one_pass.survey import Survey
 from .placement import Placement, Rescaled, network_grid
 
 LARGEST_CORE = 64
-LARGEST_TRAINED_RATIO = 8
 _TILE_OVERHEAD_VOXELS = 32**3
 """What starting a tile of the any-ratio network costs, in the time of its voxels."""
 
@@ -42,7 +42,7 @@ class Enlarger:
         self._savings = savings or Savings.default(config)
         self._engine: Engine | None = None
         self.is_final = not config.any_ratio
-        self.notes = _caveats(model, scan.grid.spacing / target.spacing)
+        self.notes = caveats(model, scan.grid.spacing / target.spacing)
         """Sentences for the user."""
 
         self._source: Any
@@ -87,24 +87,6 @@ class Enlarger:
         if self._engine is None or self._engine.dtype != torch.float16:  # only its range is narrower than float32's
             raise SuperResolutionError("the weights give values that are not finite on this scan")
         self._engine, self._savings = None, replace(self._savings, half_precision=False)
-
-
-def _caveats(model: nn.Module, ratios: np.ndarray) -> list[str]:
-    """Where the job is not one that the weights were made for."""
-    config = config_of(model)
-    scale = info_of(model).trained_scale if config.any_ratio else config.scale
-    if scale and not np.allclose(ratios, scale, rtol=1e-3):
-        effect = "may do poorly at" if config.any_ratio else "their result was resampled to"
-        return [
-            f"These weights were trained to enlarge every axis {scale:g} times, and {effect} the spacing asked for. "
-            "The built-in weights serve any spacing."
-        ]
-    if ratios.max() > LARGEST_TRAINED_RATIO * (1 + 1e-3):
-        return [
-            f"An axis is enlarged {ratios.max():.3g} times and the network was trained up to {LARGEST_TRAINED_RATIO}, "
-            "so expect a smoother result than the spacing suggests."
-        ]
-    return []
 
 
 def _retiled_for(model: Any, shape: Shape, small_overlap: bool) -> nn.Module:

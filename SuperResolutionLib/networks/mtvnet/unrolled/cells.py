@@ -46,8 +46,12 @@ def gathered(grid: Tensor, edge: int = 2) -> Tensor:
 def scattered(groups: Tensor, edge: int = 2) -> Tensor:
     """The inverse of `gathered`."""
     batch, k, j, i, _, channels = groups.shape
-    split = groups.unflatten(4, (edge, edge, edge)).permute(0, 1, 4, 2, 5, 3, 6, 7)
-    return split.reshape(batch, k * edge, j * edge, i * edge, channels)
+    return interleaved(groups, edge).reshape(batch, k * edge, j * edge, i * edge, channels)
+
+
+def interleaved(groups: Tensor, edge: int = 2) -> Tensor:
+    """`scattered` as a view, [B, k, edge, j, edge, i, edge, C]."""
+    return groups.unflatten(4, (edge, edge, edge)).permute(0, 1, 4, 2, 5, 3, 6, 7)
 
 
 def spread(grid: Tensor, times: int) -> Tensor:

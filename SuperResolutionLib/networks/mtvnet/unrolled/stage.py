@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from ....volume.cell_lattice import CELL
 from ..fast.kernels import convolve
-from .cells import gathered, scattered, spread
+from .cells import gathered, interleaved, scattered, spread
 from .config import UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
 
@@ -128,7 +128,7 @@ def _added(features: Tensor, groups: Tensor) -> Tensor:
     """Plus `scattered(groups)`; in place if there are no gradients."""
     if torch.is_grad_enabled():
         return scattered(groups).add_(features)
-    split = groups.unflatten(4, (2, 2, 2)).permute(0, 1, 4, 2, 5, 3, 6, 7)
+    split = interleaved(groups)
     return features.view(split.shape).add_(split).view(features.shape)
 
 

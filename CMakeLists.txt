@@ -30,6 +30,7 @@ set(SCRIPTS
   SuperResolutionLib/calibration/bias_field.py
   SuperResolutionLib/calibration/calibrate.py
   SuperResolutionLib/calibration/crossings.py
+  SuperResolutionLib/calibration/description.py
   SuperResolutionLib/calibration/guide.py
   SuperResolutionLib/calibration/guide_alignment.py
   SuperResolutionLib/calibration/interleave.py
@@ -75,6 +76,7 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/slices.py
   SuperResolutionLib/evaluation/tile.py
   SuperResolutionLib/evaluation/visibility.py
+  SuperResolutionLib/inputs.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/bids.py
   SuperResolutionLib/io/bids_fields.py
@@ -213,14 +215,6 @@ set(SCRIPTS
   SuperResolutionLib/runtime/records.py
   SuperResolutionLib/runtime/threads.py
   SuperResolutionLib/runtime/transfers.py
-  SuperResolutionLib/runtime/worker/__init__.py
-  SuperResolutionLib/runtime/worker/lifeline.py
-  SuperResolutionLib/runtime/worker/old_numpy.py
-  SuperResolutionLib/runtime/worker/protocol.py
-  SuperResolutionLib/runtime/worker/relay.py
-  SuperResolutionLib/runtime/worker/serve.py
-  SuperResolutionLib/runtime/worker/tasks.py
-  SuperResolutionLib/runtime/worker/voxel_files.py
   SuperResolutionLib/training/__init__.py
   SuperResolutionLib/training/adapting.py
   SuperResolutionLib/training/anatomy.py
@@ -270,6 +264,14 @@ set(SCRIPTS
   SuperResolutionLib/volume/tiling.py
   SuperResolutionLib/volume/volume.py
   SuperResolutionLib/volume/warp.py
+  SuperResolutionLib/worker/__init__.py
+  SuperResolutionLib/worker/lifeline.py
+  SuperResolutionLib/worker/old_numpy.py
+  SuperResolutionLib/worker/protocol.py
+  SuperResolutionLib/worker/relay.py
+  SuperResolutionLib/worker/serve.py
+  SuperResolutionLib/worker/tasks.py
+  SuperResolutionLib/worker/voxel_files.py
   )
   SuperResolutionLib/physics/noise.py
   SuperResolutionLib/physics/oblique.py
@@ -311,14 +313,14 @@ set(SCRIPTS
   SuperResolutionLib/runtime/records.py
   SuperResolutionLib/runtime/threads.py
   SuperResolutionLib/runtime/transfers.py
-  SuperResolutionLib/runtime/worker/__init__.py
-  SuperResolutionLib/runtime/worker/lifeline.py
-  SuperResolutionLib/runtime/worker/old_numpy.py
-  SuperResolutionLib/runtime/worker/protocol.py
-  SuperResolutionLib/runtime/worker/relay.py
-  SuperResolutionLib/runtime/worker/serve.py
-  SuperResolutionLib/runtime/worker/tasks.py
-  SuperResolutionLib/runtime/worker/voxel_files.py
+  SuperResolutionLib/worker/__init__.py
+  SuperResolutionLib/worker/lifeline.py
+  SuperResolutionLib/worker/old_numpy.py
+  SuperResolutionLib/worker/protocol.py
+  SuperResolutionLib/worker/relay.py
+  SuperResolutionLib/worker/serve.py
+  SuperResolutionLib/worker/tasks.py
+  SuperResolutionLib/worker/voxel_files.py
   SuperResolutionLib/training/__init__.py
   SuperResolutionLib/training/adapting.py
   SuperResolutionLib/training/any_ratio_anatomy.py

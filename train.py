@@ -16,7 +16,7 @@ def main() -> int:
     # Slicer keeps running after a script returns or raises, so every path must end in sys.exit.
     try:
         sys.path.insert(0, str(Path(__file__).resolve().parent))
-        from SuperResolutionLib.runtime.worker import old_numpy, relay
+        from SuperResolutionLib.worker import old_numpy, relay
 
         words = sys.argv[2:] if sys.argv[1:2] == ["--"] else sys.argv[1:]
         if relay.is_inside_application():

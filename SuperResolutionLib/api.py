@@ -13,6 +13,7 @@ import numpy as np
 
 from . import pipeline, provenance
 from .errors import SuperResolutionError, SuperResolutionWarning
+from .inputs import Inputs
 from .io.objects import affine_of, as_kind_of, as_source
 from .plan import on_grid, plan_for
 from .request import Request
@@ -88,12 +89,12 @@ def super_resolve(
         as_source(image, f"image {n + 1}" if len(given) > 1 else "the image", spacings[n], affines[n])
         for n, image in enumerate(given)
     ]
-    inputs = [source.frames for source in sources]
     marked = mask if isinstance(mask, list | tuple) else [] if mask is None else [mask]
     masks = [_one_volume(each, "the mask") for each in marked]
-    guide_volume = None if guide is None else _one_volume(guide, "the guide")
-    plan = plan_for(inputs, request, masks, guide_volume)
-    result = pipeline.run(plan, inputs, progress=progress, mask=masks, guide=guide_volume)
+    guides = [] if guide is None else [_one_volume(guide, "the guide")]
+    inputs = Inputs([source.frames for source in sources], masks, guides)
+    plan = plan_for(inputs, request)
+    result = pipeline.run(plan, inputs, progress=progress)
     result = replace(result, notes=[*(note for source in sources for note in source.notes), *result.notes])
     for line in (*result.notes, *result.scans):
         _log.info("%s", line)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from .calibration.calibrate import calibrate
 from .errors import SuperResolutionError
+from .inputs import Inputs
 from .job import BlockReport, Job
-from .plan import Inputs, Masks, Plan, masks_of, plan_for
+from .plan import Plan, plan_for
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Result
 from .runtime.progress import Progress, part_of, silent
@@ -57,48 +58,27 @@ class MemorySink:
         return [report]
 
 
-def enlarge(
-    volumes: Sequence[Volume],
-    request: Request,
-    progress: Progress = silent,
-    *,
-    mask: Masks = None,
-    guide: Volume | None = None,
-) -> Result:
-    """Enlarge one 3D volume, or merge several, in memory."""
-    inputs = [[volume] for volume in volumes]
-    plan = plan_for(inputs, request, mask, guide)
-    return run(plan, inputs, progress=progress, mask=mask, guide=guide, keep_difference=True)
+def enlarge(volumes: Sequence[Volume], request: Request, progress: Progress = silent, **others: Any) -> Result:
+    """Enlarge one 3D volume, or merge several, in memory. `others` are the other fields of `Inputs`."""
+    inputs = Inputs.of(*volumes, **others)
+    return run(plan_for(inputs, request), inputs, progress=progress, keep_difference=True)
 
 
 def run(
-    plan: Plan,
-    inputs: Inputs,
-    sink: Sink | None = None,
-    progress: Progress = silent,
-    *,
-    mask: Masks = None,
-    guide: Volume | None = None,
-    labels: Sequence[Volume] = (),
-    keep_difference: bool = False,
+    plan: Plan, inputs: Inputs, sink: Sink | None = None, progress: Progress = silent, *, keep_difference: bool = False
 ) -> Result:
-    """`plan` is `plan_for` these inputs, mask and guide, which has checked them.
-
-    `labels` are maps that were drawn on the first input; the result has them on its own grid.
-    """
-    if len(inputs) > 1 and plan.request.weights:
+    """`plan` is `plan_for` these inputs."""
+    if len(inputs.scans) > 1 and plan.request.weights:
         _check_weights_merge(plan.request.weights)
-    begin = _LABEL_SHARE * bool(labels)
-    carried, notes = _label_maps(labels, plan, part_of(progress, 0, begin))  # first, since they may be refused
+    begin = _LABEL_SHARE * bool(inputs.labels)
+    carried, notes = _label_maps(inputs.labels, plan, part_of(progress, 0, begin))  # first, since they may be refused
     if plan.method == "labels":
-        frames, more = _label_maps(inputs[0], plan, part_of(progress, begin, 1))
+        frames, more = _label_maps(inputs.scans[0], plan, part_of(progress, begin, 1))
         if plan.request.content == "auto":
             more.insert(0, f"{frames[0].name} was treated as a label map; if it is a scan, give --content scan.")
         result = Result(frames, None, plan.method, None, "cpu", [], more)
     else:
-        result = _run_scans(
-            plan, inputs, sink or MemorySink(), part_of(progress, begin, 1), mask, guide, keep_difference
-        )
+        result = _run_scans(plan, inputs, sink or MemorySink(), part_of(progress, begin, 1), keep_difference)
     progress(1.0, "Finishing")
     return replace(result, labels=carried, notes=list(dict.fromkeys(result.notes + notes)))
 
@@ -122,21 +102,13 @@ def _label_maps(maps: Sequence[Volume], plan: Plan, progress: Progress) -> tuple
     return tuple(volume for volume, _ in done), [note for _, notes in done for note in notes]
 
 
-def _run_scans(
-    plan: Plan,
-    inputs: Inputs,
-    sink: Sink,
-    progress: Progress,
-    mask: Masks,
-    guide: Volume | None,
-    keep_difference: bool,
-) -> Result:
+def _run_scans(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_difference: bool) -> Result:
     """Each frame is calibrated and solved by itself, on its own intensity scale."""
-    count = len(inputs[0])
+    count = inputs.frame_count
     worst, notes, devices = None, [], set()
-    for number, volumes in enumerate(zip(*inputs, strict=True)):
+    for number, volumes in enumerate(zip(*inputs.scans, strict=True)):
         step = part_of(progress, number / count, (number + 1) / count)
-        result = _run_frame(plan, volumes, sink, step, mask, guide, keep_difference)
+        result = _run_frame(plan, replace(inputs, scans=[[volume] for volume in volumes]), sink, step, keep_difference)
         notes += result.notes
         devices.update(result.device.split(" and "))
         if worst is None or result.scans[0].residual > worst.scans[0].residual:
@@ -145,23 +117,16 @@ def _run_scans(
     return replace(worst, frames=tuple(sink.frames), device=" and ".join(sorted(devices)), notes=notes + sink.notes)
 
 
-def _run_frame(
-    plan: Plan,
-    volumes: Sequence[Volume],
-    sink: Sink,
-    progress: Progress,
-    mask: Masks,
-    guide: Volume | None,
-    keep_difference: bool,
-) -> Result:
+def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_difference: bool) -> Result:
     progress(0.0, "Preparing")
+    volumes = [frames[0] for frames in inputs.scans]
     first = sink.open(plan, volumes[0], part_of(progress, 0.0, 0.01))
     begin = 0.15 if len(volumes) > 1 else 0.02
     others = [_readable(volume, plan) for volume in volumes[1:]]
-    calibration = calibrate([first, *others], plan, masks_of(mask), part_of(progress, 0.01, begin))
+    calibration = calibrate([first, *others], plan, inputs.masks, part_of(progress, 0.01, begin))
     notes, adapted = calibration.notes, None
     aligned = about_guide = None
-    if guide is not None:
+    for guide in inputs.guides:
         from .calibration.guide import calibrate_guide
 
         progress(begin, "Aligning the guide")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .errors import SuperResolutionError, TooLargeError
+from .inputs import Inputs
 from .request import Request
 from .runtime.memory import available_bytes, describe_bytes
 from .volume.cell_lattice import cell_lattices
@@ -19,11 +20,6 @@ from .volume.grid import ANISOTROPY, Box, Grid, as_shape, relative_box, whole_bo
 from .volume.labels import looks_like_labels
 from .volume.lattice import AxisLattice, fitted_lattices
 from .volume.volume import Volume
-
-Inputs = Sequence[Sequence[Volume]]
-"""Each input's frames."""
-Masks = Volume | Sequence[Volume] | None
-"""One for all inputs, or one an input."""
 
 MAX_AXIS_VOXELS = 32768
 MAX_RATIO = 64
@@ -136,25 +132,21 @@ class Plan:
             )
 
 
-def plan_for(
-    inputs: Inputs, request: Request, mask: Masks = None, guide: Volume | None = None, with_labels: bool = False
-) -> Plan:
+def plan_for(inputs: Inputs, request: Request) -> Plan:
     """It reads a few slices of the inputs, to tell scans from label maps."""
-    method_asked_for(request, len(inputs))
-    check_inputs(inputs, mask)
-    first, grids = inputs[0][0], [frames[0].grid for frames in inputs]
-    is_familiar = guide is None and first.header.modality in ("", *TRAINED_MODALITIES)
-    plan = make_plan(grids, first.voxels.dtype, request, len(inputs[0]), is_familiar)
-    maps = [frames[0].name for frames in inputs if is_label_map(frames[0], request)]
-    if maps and len(inputs) > 1:
+    first, grids = inputs.first, [frames[0].grid for frames in inputs.scans]
+    is_familiar = not inputs.guides and first.header.modality in ("", *TRAINED_MODALITIES)
+    plan = make_plan(grids, first.voxels.dtype, request, inputs.frame_count, is_familiar)
+    maps = [frames[0].name for frames in inputs.scans if is_label_map(frames[0], request)]
+    if maps and len(inputs.scans) > 1:
         raise SuperResolutionError(
             f"{maps[0]} is a label map, and those cannot be merged; carry it along with --labels, "
             "or give --content scan if it is a scan"
         )
-    if maps or with_labels:
+    if maps or inputs.labels:
         plan = replace(plan, method="labels", core_seconds=0.0) if maps else plan
         plan = _costing_more(replace(plan, by_blocks=False), _LABEL_COST, _LABEL_BYTES * plan.grid.voxel_count)
-    if guide is not None:
+    for guide in inputs.guides:
         check_guide(guide, inputs, plan)
         plan = _costing_more(plan, _GUIDE_COST, _GUIDE_BYTES * guide.grid.voxel_count)
     return plan
@@ -170,41 +162,19 @@ def is_label_map(volume: Volume, request: Request) -> bool:
 
 
 def check_guide(guide: Volume, inputs: Inputs, plan: Plan) -> None:
-    first = inputs[0][0]
-    if plan.method == "labels" or len(inputs[0]) > 1:
+    first = inputs.first
+    if plan.method == "labels" or inputs.frame_count > 1:
         kind = "a label map" if plan.method == "labels" else "4D"
         raise SuperResolutionError(f"{first.name} is {kind}, and only a 3D scan can be guided; leave the guide out")
     if plan.method == "mtvnet" or plan.request.inr_preset == "paper":
         raise SuperResolutionError(
             "MTVNet and the paper's INR recipe take no guide; leave it out, or use auto with no weights or adapting"
         )
-    if len({first.header.patient, guide.header.patient} - {""}) > 1:
-        raise SuperResolutionError("the guide belongs to another patient than the scan; leave it out")
     widths = np.linalg.norm(guide.grid.index_map_to(first.grid)[:3, :3], axis=1)
     enlarged = first.grid.spacing > 1.01 * plan.domain.spacing
     if not (widths[enlarged] < _SHARPER).any():
         raise SuperResolutionError(
             f"the guide {guide.name} is no finer than {first.name} along any axis that is enlarged; leave it out"
-        )
-
-
-def masks_of(mask: Masks) -> Sequence[Volume]:
-    return [mask] if isinstance(mask, Volume) else mask or ()
-
-
-def check_inputs(inputs: Inputs, mask: Masks) -> None:
-    for frames in inputs:
-        if len(frames) > 1 and len(inputs) > 1:
-            raise SuperResolutionError(f"{frames[0].name} is 4D; only 3D scans can be merged")
-    if len({frames[0].header.patient for frames in inputs} - {""}) > 1:
-        raise SuperResolutionError(
-            "the inputs belong to different patients and cannot be merged; enlarge each by itself"
-        )
-    if (count := len(masks_of(mask))) not in (0, 1, len(inputs)):
-        raise SuperResolutionError(f"there are {count} masks for {len(inputs)} input(s); give one, or one each")
-    if count and len(inputs) == 1:
-        raise SuperResolutionError(
-            "a mask guides the alignment of several scans; to enlarge part of one, give a region"
         )
 
 

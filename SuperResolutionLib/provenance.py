@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from . import __version__
-from .plan import Inputs, Plan
+from .inputs import Inputs
+from .plan import Plan
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Result
 from .volume.grid import Grid
@@ -27,7 +28,7 @@ _NOT_OPTIONS = ("weights", "grid", "device")
 
 def describe(result: Result, plan: Plan, inputs: Inputs, roles: Mapping[str, str]) -> dict[str, Any]:
     """Files are often named after patients, so each name in `roles`, or of an input, gives way to its role."""
-    roles = {**roles, **{frames[0].name: f"input {number}" for number, frames in enumerate(inputs, 1)}}
+    roles = {**roles, **{frames[0].name: f"input {number}" for number, frames in enumerate(inputs.scans, 1)}}
     if result.guide:
         roles.setdefault(result.guide.name, "the guide")
     facts, weights = result.to_json(), Path(plan.request.weights or SHIPPED_WEIGHTS)
@@ -45,7 +46,7 @@ def describe(result: Result, plan: Plan, inputs: Inputs, roles: Mapping[str, str
         "options": {name: value for name, value in options.items() if name not in _NOT_OPTIONS},
         "inputs": [
             {**scan, "name": f"input {number}", **_geometry(frames[0].grid)}
-            for number, (scan, frames) in enumerate(zip(scans, inputs, strict=True), 1)
+            for number, (scan, frames) in enumerate(zip(scans, inputs.scans, strict=True), 1)
         ],
         "guide": facts["guide"] and {**facts["guide"], "name": "the guide"},
         "output": _geometry(plan.grid),
@@ -68,9 +69,9 @@ def _methods_sentence(result: Result, plan: Plan, inputs: Inputs) -> str:
     def size(grid: Grid) -> str:
         return " x ".join(f"{mm:.3g}" for mm in grid.spacing_ijk) + " mm"
 
-    sizes = ", ".join(size(frames[0].grid) for frames in inputs)
-    if len(inputs) > 1:
-        done = f"{len(inputs)} series ({sizes}) were aligned and merged at"
+    sizes = ", ".join(size(frames[0].grid) for frames in inputs.scans)
+    if len(inputs.scans) > 1:
+        done = f"{len(inputs.scans)} series ({sizes}) were aligned and merged at"
     else:
         done = (
             f"The label map ({sizes}) was resampled to"

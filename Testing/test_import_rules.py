@@ -73,7 +73,7 @@ def test_methods_and_training_import_on_a_bare_gpu_node():
 
 
 def test_the_worker_needs_only_what_slicer_has():
-    import_without([*modules_in("runtime/worker"), "SuperResolutionLib.evaluation.selfcheck"], NOT_IN_SLICER)
+    import_without([*modules_in("worker"), "SuperResolutionLib.evaluation.selfcheck"], NOT_IN_SLICER)
 
 
 def test_planning_needs_neither_torch_nor_scipy():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
 from SuperResolutionLib.volume.grid import Grid

@@ -9,6 +9,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from SuperResolutionLib import pipeline
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -80,7 +81,7 @@ def test_nan_outside_a_mask_stays_nan(enlarge):
 
 
 def test_each_frame_is_solved_at_its_own_scale():
-    inputs = [[Volume(gain * ANATOMY, THICK) for gain in (1000, 1)]]
+    inputs = Inputs([[Volume(gain * ANATOMY, THICK) for gain in (1000, 1)]])
     bright, faint = pipeline.run(plan_for(inputs, Request(exact=True)), inputs).frames
     np.testing.assert_allclose(bright.voxels / 1000, faint.voxels, atol=1e-4 * SPAN)
 

@@ -23,7 +23,7 @@ import psutil
 from common import thick_heads
 
 from SuperResolutionLib.io import write_volume
-from SuperResolutionLib.runtime.worker import protocol, voxel_files
+from SuperResolutionLib.worker import protocol, voxel_files
 
 _MAIN = "import sys; from SuperResolutionLib.cli.main import main; sys.exit(main())"
 _PATIENCE = 4

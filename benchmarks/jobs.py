@@ -22,6 +22,7 @@ from common import GIB, clinical_ct, heads, large_ct, measure, thick_heads
 from release import labels_of_head, moving_stacks, other_contrast
 
 from SuperResolutionLib import io
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 
@@ -118,13 +119,9 @@ def main():
                 )
                 size = estimate = ""
                 if interface in ALL:
-                    plan = plan_for(
-                        [[v] for v in volumes],
-                        Request(**request),
-                        None,
-                        named.get("guide", [None])[-1],
-                        "labels" in named,
-                    )
+                    kinds = {"guide": "guides", "labels": "labels"}
+                    more = {kinds[name]: [volume] for name, (_, volume) in named.items() if name in kinds}
+                    plan = plan_for(Inputs.of(*volumes, **more), Request(**request))
                     size, estimate = f"{plan.grid.voxel_count / 1e6:.1f}", f"{plan.seconds():.1f}"
                 split = (f"{parts[part]:9.2f}" for part in PARTS)
                 print(

@@ -20,7 +20,7 @@ import SimpleITK as sitk
 from common import GIB, large_ct, measure, thick_heads
 
 from SuperResolutionLib import io
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.evaluation.degradation import Degradation
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request

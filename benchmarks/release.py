@@ -20,6 +20,7 @@ from common import GIB, HEAD, ROOT, checked_out, clinical_ct, head, heads, large
 
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 
@@ -80,7 +81,8 @@ def prepared(job, folder):
     if job.command != "run":
         return words, None
     words += [f"--{name}" if value is True else f"--{name}={value}" for name, value in job.fields.items()]
-    plan = plan_for([[v] for v in volumes], Request(**job.fields), None, others.get("guide"), "labels" in others)
+    more = {field: [others[name]] for name, field in (("guide", "guides"), ("labels", "labels")) if name in others}
+    plan = plan_for(Inputs.of(*volumes, **more), Request(**job.fields))
     return [*words, "-o", f"{folder}/out.nrrd", "-q", "--overwrite", *job.words], plan.seconds()
 
 

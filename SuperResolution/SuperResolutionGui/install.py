@@ -10,7 +10,7 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.runtime.worker import old_numpy
+from SuperResolutionLib.worker import old_numpy
 
 from . import interpreter, torch_build, wording
 from .task import Cancelled

@@ -10,8 +10,8 @@ from typing import Any
 import qt
 import slicer
 
-from SuperResolutionLib.runtime.worker import old_numpy
-from SuperResolutionLib.runtime.worker.protocol import PATHS_VARIABLE
+from SuperResolutionLib.worker import old_numpy
+from SuperResolutionLib.worker.protocol import PATHS_VARIABLE
 
 from . import ROOT
 

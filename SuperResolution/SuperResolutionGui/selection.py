@@ -11,6 +11,7 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.plan import Plan, on_grid, plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
@@ -140,11 +141,13 @@ class Selection:
             for volume, acquired in zip(self.volumes, self.acquisitions, strict=False)
         ]
         inputs[0] *= len(self.frames) or 1
-        guide = None
+        guides = []
         if self.guide is not None:  # whether it is finer than the scan depends on how its transform turns it
             acquired = self.acquisitions[-1]
-            guide = self._stand_in(self.guide, acquired, placed_grid(acquired.grid, acquired.parent, self.parent)[0])
-        return plan_for(inputs, request, None if self.mask is None else inputs[0][0], guide, self.labels is not None)
+            grid = placed_grid(acquired.grid, acquired.parent, self.parent)[0]
+            guides.append(self._stand_in(self.guide, acquired, grid))
+        masks, labels = ([] if node is None else inputs[0][:1] for node in (self.mask, self.labels))
+        return plan_for(Inputs(inputs, masks, guides, labels), request)
 
     def _stand_in(self, volume: Any, acquired: Acquired, grid: Grid) -> Volume:
         return Volume(np.broadcast_to(self.dtype.type(), grid.shape), grid, volume.GetName(), acquired.header)

@@ -13,9 +13,9 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.runtime.worker import voxel_files
 from SuperResolutionLib.volume.grid import Grid, as_box
 from SuperResolutionLib.volume.header import Header
+from SuperResolutionLib.worker import voxel_files
 
 from . import geometry
 from .acquisition import Acquired

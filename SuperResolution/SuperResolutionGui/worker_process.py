@@ -15,7 +15,7 @@ from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.runtime.progress import Progress
-from SuperResolutionLib.runtime.worker import protocol
+from SuperResolutionLib.worker import protocol
 
 from . import interpreter
 from .task import WAIT, Steps, make_timer

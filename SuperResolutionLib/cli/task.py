@@ -12,6 +12,7 @@ from typing import Any
 
 from .. import io, provenance
 from ..errors import SuperResolutionError, TooLargeError
+from ..inputs import Inputs
 from ..io.companions import Companions
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
@@ -56,15 +57,15 @@ class Task:
     def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
         masks = [io.read_volume(file) for file in arguments.mask]
-        guide = _open_3d(arguments.guide) if arguments.guide else None
+        guides = [_open_3d(arguments.guide)] if arguments.guide else []
         labels = [_open_3d(file) for file in arguments.labels]
         # The result lies on the first input's axes, so no other input needs straightening.
         sources[0], request = self._placed(sources[0])
-        first, inputs = sources[0], [source.frames for source in sources]
-        plan = plan_for(inputs, request, masks, guide, with_labels=bool(labels))
+        first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
+        plan = plan_for(inputs, request)
         companions = Companions(self.output, self.inputs[0], first.grid, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
-        transforms = transforms_output(self.output, len(inputs), arguments.overwrite) if arguments.transforms else None
+        transforms = transforms_output(self.output, len(sources), arguments.overwrite) if arguments.transforms else None
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
         notes = check_capacity(
@@ -78,16 +79,7 @@ class Task:
             from .. import pipeline  # it brings scipy, so refusals come first
 
             with self._zarr_sink(request) if in_blocks else nullcontext() as sink:
-                result = pipeline.run(
-                    plan,
-                    inputs,
-                    sink,
-                    part_of(progress, 0.0, 0.99),
-                    mask=masks,
-                    guide=guide,
-                    labels=labels,
-                    keep_difference=bool(page),
-                )
+                result = pipeline.run(plan, inputs, sink, part_of(progress, 0.0, 0.99), keep_difference=bool(page))
             if not in_blocks:
                 progress(0.99, "Writing")
                 made = replace(first, frames=result.frames, notes=())

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..calibration.calibrate import describe
+from ..calibration.description import describe
 from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
 from ..networks.mtvnet.one_pass.survey import Survey
 from ..networks.mtvnet.placement import Rescaled, network_grid

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..calibration.calibrate import describe
+from ..calibration.description import describe
 from ..networks.loading import load_model
 from ..networks.mtvnet.unrolled.problem import Problem
 from ..physics.separable import SeparableOperator

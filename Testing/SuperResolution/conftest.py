@@ -7,7 +7,7 @@ import pytest
 import slicer
 
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
-from SuperResolutionLib.runtime.worker import voxel_files
+from SuperResolutionLib.worker import voxel_files
 from Testing.host.application import Host
 from Testing.host.user import User
 

@@ -9,7 +9,7 @@ import venv
 import psutil
 import pytest
 
-from SuperResolutionLib.runtime.worker import old_numpy
+from SuperResolutionLib.worker import old_numpy
 from Testing.host import scene
 
 INDEX = "https://download.pytorch.org/whl/"

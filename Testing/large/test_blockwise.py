@@ -12,6 +12,7 @@ from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import zarr_blocks, zarr_sink
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -52,7 +53,7 @@ def assert_equal_volume(path, expected):
 
 
 def enlarge_in_blocks(scan, request, output, name, overwrite=False, block_edge=None, **where):
-    inputs, executor = [[each] for each in np.ravel(scan)], executors.Executor(**where)
+    inputs, executor = Inputs.of(*np.ravel(scan)), executors.Executor(**where)
     with zarr_sink.zarr_sink(output, name, executor, overwrite=overwrite, block_edge=block_edge) as sink:
         return pipeline.run(plan_for(inputs, request), inputs, sink)
 

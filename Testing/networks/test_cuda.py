@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.networks.loading import load_model
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from SuperResolutionLib import pipeline
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
 from SuperResolutionLib.networks.loading import cached_model
 from SuperResolutionLib.networks.mtvnet import engine

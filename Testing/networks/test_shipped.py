@@ -11,9 +11,10 @@ import torch
 from scipy import ndimage
 
 from SuperResolutionLib import load_model, pipeline
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
 from SuperResolutionLib.networks.mtvnet.unrolled import problem as problems
@@ -168,8 +169,8 @@ def test_weights_that_overflow_give_an_error_and_no_result(tmp_path):
 )
 def test_auto_takes_the_network_only_for_what_it_has_learnt(modality, ratio, method):
     scan = replace(scan_of(HEAD, (ratio, 1, 1)), header=Header(modality=modality))
-    assert plan_for([[scan]], Request()).method == method
-    assert plan_for([[scan]], Request(weights="shipped")).method == "mtvnet"
+    assert plan_for(Inputs.of(scan), Request()).method == method
+    assert plan_for(Inputs.of(scan), Request(weights="shipped")).method == "mtvnet"
 
 
 def test_it_merges_but_does_not_adapt_to_a_merge():

@@ -8,7 +8,7 @@ import pytest
 from scipy import ndimage
 
 from SuperResolutionLib import io, pipeline
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.physics import separable
 from SuperResolutionLib.physics.acquisition import Acquisition

@@ -8,6 +8,7 @@ from scipy import ndimage
 
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -58,7 +59,7 @@ def test_a_series_that_moved_still_covers_all_that_it_saw_of_the_output(scanner)
         scanner.scan("axial", extent=32),
         scanner.scan("moved", (90, 0, 0), motion=scanner.rigid(shift=(3, 0, 4))),
     ]
-    plan = plan_for([[each] for each in volumes], Request(spacing=1))
+    plan = plan_for(Inputs.of(*volumes), Request(spacing=1))
     grid = calibrate(volumes, plan, (), silent).scans[1].grid
     corners = grid.to_index(plan.grid.corners_lps())
     assert (corners > -0.5).all() and (corners < np.subtract(grid.shape, 0.5)).all()

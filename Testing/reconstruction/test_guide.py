@@ -28,7 +28,7 @@ SCAN = noisy(thick_slice_scan(T2))
 
 
 def enlarged(scan, guide=None, request=TOLD):
-    return pipeline.enlarge([scan], request, guide=guide).volume.voxels
+    return pipeline.enlarge([scan], request, guides=[guide] if guide else ()).volume.voxels
 
 
 def decibels_over(result, other, truth):
@@ -50,7 +50,7 @@ def test_an_oblique_guide_of_a_patient_who_moved_is_aligned_and_sharpens(unguide
 
     oblique = HEAD.grid.with_spacing(0.8).moved(about_centre("zy", [100, 15], 0))
     guide = Volume(warp(T1.voxels, T1.grid, oblique, 3), oblique.moved(about_centre("x", degrees, mm)))
-    result = pipeline.enlarge([SCAN], TOLD, guide=guide)
+    result = pipeline.enlarge([SCAN], TOLD, guides=[guide])
     assert (result.guide.rotation_degrees, result.guide.translation_mm) == pytest.approx((degrees, mm), abs=0.4)
     assert decibels_over(result.volume.voxels, unguided, T2.voxels) > 0.7
 

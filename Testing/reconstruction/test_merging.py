@@ -6,6 +6,7 @@ import pytest
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.calibration.calibrate import calibrate
 from SuperResolutionLib.errors import SuperResolutionError
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -15,8 +16,8 @@ from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.volume import Volume
 
 
-def fuse(volumes, mask=None, progress=silent, **options):
-    return pipeline.enlarge(volumes, Request(**{"spacing": 1.0, "device": "cpu", **options}), progress, mask=mask)
+def fuse(volumes, masks=(), progress=silent, **options):
+    return pipeline.enlarge(volumes, Request(**{"spacing": 1.0, "device": "cpu", **options}), progress, masks=masks)
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +88,7 @@ def test_unknown_profiles_are_measured(scanner):
         scanner.scan("b", (90, 0, 0), thickness=5),
         scanner.scan("c", (0, 90, 0), spacing=(6, 1, 1), profile="box"),
     ]
-    plan = plan_for([[volume] for volume in volumes], Request(spacing=1))
+    plan = plan_for(Inputs.of(*volumes), Request(spacing=1))
     found = [scan.slice_profile for scan in calibrate(volumes, plan, (), silent).scans]
     assert [(profile.gaussian, profile.box) for profile in found] == [(0, 1), (1, 0), (0, 1)]
     assert [profile.fill for profile in found] == pytest.approx([0.75, 1.25, 1], abs=0.06)
@@ -205,7 +206,7 @@ def test_another_contrast_or_patient_is_refused(shared, make_scanner, other, rea
 def test_a_useless_mask_is_refused(scanner, stacks, value, shift, reason):
     mask = Volume(np.full((48, 48, 48), value, "u1"), scanner.grid.moved(scanner.rigid(shift=(shift, 0, 0))))
     with pytest.raises(SuperResolutionError, match=reason):
-        fuse(stacks, mask)
+        fuse(stacks, [mask])
 
 
 def test_real_fetal_stacks_merge_around_the_brain(shared):
@@ -222,7 +223,7 @@ def test_a_mask_for_each_series_finds_anatomy_that_moved_far(scanner, stacks):
     masks = [Volume(ball, scanner.grid.moved(scanner.rigid(shift=shift))) for shift in ((0, 0, 0), (24, -21, 1))]
     assert fuse(volumes, masks).scans[1].translation_mm == pytest.approx(np.hypot(25, 20), abs=0.2)
     with pytest.raises(SuperResolutionError):
-        fuse(volumes, masks[0])
+        fuse(volumes, masks[:1])
 
 
 def test_what_lies_outside_a_series_own_mask_does_not_align_it(scanner, stacks):
@@ -233,7 +234,7 @@ def test_what_lies_outside_a_series_own_mask_does_not_align_it(scanner, stacks):
     ]
     reach = abs(np.indices((48, 48, 48))[2] - 23.5)
     masks = [Volume((reach < half).astype("u1"), scanner.grid) for half in (24, 8)]
-    assert fuse(volumes, masks).scans[1].translation_mm < 0.1 < fuse(volumes, masks[0]).scans[1].translation_mm
+    assert fuse(volumes, masks).scans[1].translation_mm < 0.1 < fuse(volumes, masks[:1]).scans[1].translation_mm
 
 
 def test_nine_series_merge(scanner, stacks, clean_gain):

@@ -13,6 +13,7 @@ from SuperResolutionLib.calibration import alignment, motion
 from SuperResolutionLib.calibration.calibrate import calibrate
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.physics.scattered import ScatteredOperator
 from SuperResolutionLib.plan import plan_for
@@ -31,7 +32,7 @@ def merged(volumes):
 
 
 def displaced(volumes):
-    plan = plan_for([[each] for each in volumes], Request())
+    plan = plan_for(Inputs.of(*volumes), Request())
     return any(scan.displacement for scan in calibrate(volumes, plan, (), silent).scans)
 
 
@@ -89,7 +90,7 @@ def test_a_still_patient_in_noise_is_left_still(scanner):
 @pytest.mark.parametrize("kind", ["restless", "bent"])
 def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(scanner, kind, request):
     volumes = request.getfixturevalue(kind)
-    scans = calibrate(volumes, plan_for([[each] for each in volumes], Request(spacing=1)), (), silent).scans
+    scans = calibrate(volumes, plan_for(Inputs.of(*volumes), Request(spacing=1)), (), silent).scans
     operator = ScatteredOperator(scans[1], scanner.grid, torch.device("cpu"))
     anatomy = torch.from_numpy(scans[0].intensity.normalise(scanner.anatomy))
     assert operator.residual(anatomy)[operator.weights > 0.9].std() < 0.1 * anatomy.std()
@@ -98,7 +99,7 @@ def test_the_operator_of_a_displaced_scan_predicts_it_and_has_an_exact_adjoint(s
 
 
 def test_a_displaced_scan_with_no_sample_in_a_tile_adds_nothing(scanner, restless):
-    scan = calibrate(restless, plan_for([[each] for each in restless], Request(spacing=1)), (), silent).scans[1]
+    scan = calibrate(restless, plan_for(Inputs.of(*restless), Request(spacing=1)), (), silent).scans[1]
     tile = scanner.grid.cropped(np.s_[0:1, 0:8, 0:8]).moved(scanner.rigid(shift=(0, 0, -20)))
     operator = ScatteredOperator(scan, tile, torch.device("cpu"))
     assert not operator.weights.any() and not operator.forward(torch.ones(tile.shape)).any()

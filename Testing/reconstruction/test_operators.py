@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from SuperResolutionLib.calibration.calibrate import describe
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.physics import oblique
 from SuperResolutionLib.physics.displacement import Displacement
 from SuperResolutionLib.physics.oblique import ObliqueOperator

@@ -10,8 +10,8 @@ import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom
-from SuperResolutionLib.runtime.worker import protocol, voxel_files
-from SuperResolutionLib.runtime.worker.serve import explain
+from SuperResolutionLib.worker import protocol, voxel_files
+from SuperResolutionLib.worker.serve import explain
 
 
 @pytest.fixture

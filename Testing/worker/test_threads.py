@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from SuperResolutionLib.runtime import threads
-from SuperResolutionLib.runtime.worker import protocol
+from SuperResolutionLib.worker import protocol
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
 ROOT = Path(__file__).parents[2]

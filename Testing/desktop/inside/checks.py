@@ -19,7 +19,7 @@ from slicer.util import arrayFromVolume
 from SuperResolutionGui import geometry, interpreter, torch_build
 from SuperResolutionGui.worker_process import shared_worker
 
-from SuperResolutionLib.runtime.worker import old_numpy
+from SuperResolutionLib.worker import old_numpy
 
 
 def _reopen(folder):

@@ -13,9 +13,9 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ...errors import SuperResolutionError
-from ..progress import Progress
-from ..threads import FreeCores, share_cores
+from ..errors import SuperResolutionError
+from ..runtime.progress import Progress
+from ..runtime.threads import FreeCores, share_cores
 from . import lifeline
 from .protocol import decode, encode
 
@@ -63,7 +63,7 @@ def serve() -> NoReturn:
     faulthandler.enable()  # the launcher turns every death into exit code 1, so a crash has to name itself
     share_cores()
     channel = _Channel()
-    channel.send("ready", pid=os.getpid(), python=sys.executable, library=str(Path(__file__).parents[2]))
+    channel.send("ready", pid=os.getpid(), python=sys.executable, library=str(Path(__file__).parents[1]))
     commands: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
     def accept(line: str) -> None:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ... import pipeline
-from ...evaluation import selfcheck
-from ...plan import plan_for
-from ...request import Request
-from ...volume.grid import whole_box
-from ...volume.volume import Volume
-from ...volume.warp import warp
-from ..progress import Progress
+from .. import pipeline
+from ..evaluation import selfcheck
+from ..inputs import Inputs
+from ..plan import plan_for
+from ..request import Request
+from ..runtime.progress import Progress
+from ..volume.grid import whole_box
+from ..volume.volume import Volume
+from ..volume.warp import warp
 from .voxel_files import open_volume, save_volume
 
 Json = dict[str, Any]
@@ -35,15 +36,12 @@ def enlarge(
     """`frames` are the first input's further frames, if it is a sequence. `labels` are the layers of one node."""
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
-    mask_volume = open_volume(mask) if mask else None
-    guide_volume = open_volume(guide) if guide else None
-    plan = plan_for(volumes, Request(**request), mask_volume, guide_volume, with_labels=bool(labels))
+    given = Inputs(volumes, [open_volume(mask)] if mask else (), [open_volume(guide)] if guide else ())
     layers = list(map(open_volume, labels))
+    plan = plan_for(replace(given, labels=layers), Request(**request))
     # One layer may miss a region. If all do, the driver refuses them.
     within = [layer for layer in layers if layer.grid.box_around(plan.grid.corners_lps())] or layers
-    result = pipeline.run(
-        plan, volumes, progress=progress, mask=mask_volume, guide=guide_volume, labels=within, keep_difference=True
-    )
+    result = pipeline.run(plan, replace(given, labels=within), progress=progress, keep_difference=True)
     made = {id(layer): volume for layer, volume in zip(within, result.labels, strict=True)}
     carried = [
         made.get(id(layer)) or Volume(np.zeros(plan.grid.shape, layer.voxels.dtype), plan.grid) for layer in layers
@@ -73,14 +71,14 @@ def check(folder: Path, progress: Progress, inputs: list[Json], request: Json) -
 
 
 def attribute(folder: Path, progress: Progress, inputs: list[Json], request: Json, **options: Any) -> Json:
-    from ...evaluation.attribution import attribution_map
+    from ..evaluation.attribution import attribution_map
 
     found = attribution_map(open_volume(inputs[0]), Request(**request), progress=progress, **options)
     return {"volume": save_volume(found.volume, folder / "attribution.raw")}
 
 
 def devices(folder: Path, progress: Progress) -> Json:
-    from ..device import describe_devices
+    from ..runtime.device import describe_devices
 
     return asdict(describe_devices())
 

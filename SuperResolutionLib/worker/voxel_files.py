@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...volume.grid import Grid
-from ...volume.header import Header
-from ...volume.slices import AcquiredSlices
-from ...volume.volume import Volume
+from ..volume.grid import Grid
+from ..volume.header import Header
+from ..volume.slices import AcquiredSlices
+from ..volume.volume import Volume
 
 
 def describe(

@@ -19,7 +19,7 @@ PATHS_VARIABLE = "SUPERRES_WORKER_PATHS"
 
 BOOTSTRAP = (
     f"import json, os, sys; sys.path[:0] = json.loads(os.environ['{PATHS_VARIABLE}']); "
-    "from SuperResolutionLib.runtime.worker.serve import serve; serve()"
+    "from SuperResolutionLib.worker.serve import serve; serve()"
 )
 """The argument of `python -c`."""
 

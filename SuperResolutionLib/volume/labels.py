@@ -1,6 +1,9 @@
-"""Telling a label map from a scan. Planning uses this, so it needs only numpy."""
+"""Label maps and segmentations, and telling them from scans. Planning uses this, so it needs only numpy."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +15,30 @@ _PLANES, _PLANE_EDGE = 24, 768
 _FEW_LABELS = 4
 _MASK_VALUES = 255
 """A map of few labels has one up to this. A drawn phantom of 0 and 1000 has none."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    layer: int
+    value: int
+    name: str
+    colour: tuple[float, ...] | None = None
+    """Red, green and blue in sRGB, from 0 to 1."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """What else a .seg.nrrd file says of it, such as its 'ID', and the 'Tags' that hold its terminology."""
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    """What one file or node holds. Segments that overlap lie in different layers, and a plain label map has one."""
+
+    layers: tuple[Volume, ...]
+    segments: tuple[Segment, ...] = ()
+    """Empty where the labels are only numbers."""
+
+    @property
+    def name(self) -> str:
+        return self.layers[0].name
 
 
 def looks_like_labels(volume: Volume) -> bool:

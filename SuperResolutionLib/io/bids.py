@@ -7,8 +7,7 @@ from pathlib import Path
 
 from .. import __version__
 from ..runtime.atomic import atomic_path
-from .formats import suffix_of
-from .sidecar import sidecar_path
+from .formats import sidecar_path, suffix_of
 
 _DESCRIPTION = "dataset_description.json"
 _LABEL = "superres"

@@ -14,11 +14,8 @@ from ..runtime.atomic import atomic_path
 from ..volume.grid import Grid
 from .bids import applying_to
 from .bids_fields import carried_over, rotated_bvec
-from .formats import format_of, suffix_of
-from .sidecar import read_fields, sidecar_path
-
-KEY = "SuperResolution"
-"""Of the record, within the JSON file."""
+from .formats import format_of, sidecar_path, suffix_of
+from .sidecar import RECORD_KEY, sidecar_fields
 
 
 class Companions:
@@ -38,8 +35,7 @@ class Companions:
         if format_of(self._output) != "NIfTI":
             self.notes += ["The input's bval and bvec follow only a NIfTI output."] * bool(tables)
             return
-        stated = {key: value for file in applying_to(Path(scan), ".json") for key, value in read_fields(file).items()}
-        self._fields = carried_over(stated, old, new)
+        self._fields = carried_over(sidecar_fields(Path(scan)), old, new)
         for end, file in tables.items():
             self._tables[end] = file.read_bytes() if end == ".bval" else rotated_bvec(file, old, new)
 
@@ -57,7 +53,7 @@ class Companions:
             usual = sidecar_path(self._output).name
             self.notes.append(f"{usual} belongs to something else, so this result's record is {self.record.name}.")
         record = {**record, "output_format": self._format, "tables_sha256": hashes}
-        _write(self.record, (json.dumps({**self._fields, KEY: record}, indent=2) + "\n").encode())
+        _write(self.record, (json.dumps({**self._fields, RECORD_KEY: record}, indent=2) + "\n").encode())
 
     def _record_path(self) -> Path:
         usual, longer = sidecar_path(self._output), self._output.with_name(self._output.name + ".json")
@@ -73,7 +69,7 @@ class Companions:
     def _own_record(self, path: Path) -> dict[str, Any] | None:
         """The record in a file, if that was written for an output of this name and format."""
         try:
-            record = json.loads(path.read_bytes())[KEY] if path.is_file() else {}
+            record = json.loads(path.read_bytes())[RECORD_KEY] if path.is_file() else {}
             is_own = record["format_version"] <= FORMAT_VERSION and record["output_format"] == self._format
         except (OSError, ValueError, LookupError, TypeError):
             return None

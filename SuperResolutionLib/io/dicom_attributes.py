@@ -26,7 +26,8 @@ _COPIED = (
 )
 _STALE = (
     "SpacingBetweenSlices AcquisitionMatrix ImagerPixelSpacing SpatialResolution NumberOfSlices ImageIndex "
-    "DetectorInformationSequence SliceVector SliceLocationVector EnergyWindowVector TimeSlotVector RRIntervalVector"
+    "DetectorInformationSequence SliceVector SliceLocationVector EnergyWindowVector TimeSlotVector RRIntervalVector "
+    "MRAcquisitionFrequencyEncodingSteps MRAcquisitionPhaseEncodingStepsInPlane"
 )
 _KEPT, _DROPPED = frozenset(_COPIED.split()), frozenset(_STALE.split())
 

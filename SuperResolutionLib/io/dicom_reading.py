@@ -54,13 +54,12 @@ def open_dicom(path: Path, reading: Reading) -> Source:
     grid = reading.grid(shape, layout.ijk_to_lps)
     whole = (len(layout.frames), len(layout.frames[0]), *shape[1:])
     frames: list[Any] = frames_read_whole(lambda: _load(layout, dtype, reading), whole, dtype, name, channel_count)
-    # A stated thickness is the blur along the thickest axis, so it is of use only if that is the slice axis.
-    thicknesses = layout.thicknesses if grid.thick_axis == 0 and reading.spacing_ijk is None else None
+    thicknesses = layout.thicknesses if reading.spacing_ijk is None else None
     if layout.uneven_k is not None or (thicknesses is not None and np.ptp(thicknesses) > 0.01 * thicknesses.max()):
         positions = np.arange(layout.depth) if layout.uneven_k is None else layout.uneven_k
         frames = [AcquiredSlices(frame, positions, layout.depth, thicknesses) for frame in frames]
     stated = replace(
-        Header.from_fields("DICOM header", layout.frames[0][0].get),
+        Header.from_fields("DICOM header", layout.frames[0][0].get, grid.spacing[0]),
         thickness=None if thicknesses is None else float(thicknesses.min()),
     )
     frame_step, frame_axis, timing_notes = frame_timing(layout.frames, name) if len(frames) > 1 else (None, None, ())

@@ -25,6 +25,7 @@ _VENDORS_NAMES = {  # group, element, and the name of the private block
     ),
     "DiffusionGradientOrientation": ((0x0019, 0x0E, "SIEMENS MR HEADER"),),
 }
+_GE_COMPONENTS = {"0": "MAGNITUDE", "1": "PHASE", "2": "REAL", "3": "IMAGINARY"}
 _GE_B_VALUE_FLAG = 10**9  # which GE adds to some b-values
 RESTATED = (*_ENHANCED_NAMES, *_VENDORS_NAMES)
 """Attributes that `Slice.get` also finds under other names."""
@@ -45,6 +46,8 @@ class Slice:
         value = next((value for value in values if value is not None and value != ""), None)
         if value is None and keyword in _VENDORS_NAMES:
             value = self._from_vendor(keyword)
+        if value is None and keyword == "ComplexImageComponent":
+            value = _GE_COMPONENTS.get(str(private_value(self.header, 0x0043, 0x2F, "GEMS_PARM_01")))
         return default if value is None else value
 
     def numbers(self, keyword: str) -> np.ndarray:

@@ -40,6 +40,10 @@ def format_of(path: Path) -> str | None:
     return _FORMATS.get(suffix_of(path))
 
 
+def sidecar_path(path: Path) -> Path:
+    return path.with_name(path.name[: len(path.name) - len(suffix_of(path))] + ".json")
+
+
 def nifti_pair(path: Path) -> tuple[Path, Path] | None:
     """The header and the image, if `path` is one of the two and both exist. Either extension alone has other uses."""
     if not (match := re.fullmatch(r"(.*)\.(hdr|img)(\.gz)?", path.name, re.IGNORECASE)):

@@ -11,6 +11,7 @@ from .source import Form, unstated_spacing
 
 _FIELDS = {  # the type and the offset in NIfTI-1, then in NIfTI-2
     "magic": ("S3", 344, "S3", 4),
+    "dim_info": ("u1", 39, "u1", 524),
     "dim": ("8i2", 40, "8i8", 16),
     "datatype": ("i2", 70, "i2", 12),
     "pixdim": ("8f4", 76, "8f8", 104),
@@ -40,7 +41,7 @@ def parse_header(start: bytes) -> tuple[dict[str, Any], str, int]:
         for name, row in _FIELDS.items()
     }
     if fields["magic"] not in (b"n+1", b"ni1", b"n+2", b"ni2"):  # Analyze keeps other things in these bytes
-        fields |= {"magic": b"", "qform_code": 0, "sform_code": 0, "xyzt_units": 0, "toffset": 0.0}
+        fields |= {"magic": b"", "qform_code": 0, "sform_code": 0, "xyzt_units": 0, "toffset": 0.0, "dim_info": 0}
     return fields, order, length
 
 

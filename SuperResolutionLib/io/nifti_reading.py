@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import SuperResolutionError
+from ..volume.header import Header
 from .formats import nifti_pair, open_unpacked
 from .lazy import rescaled
 from .nifti_header import FOURTH_AXIS_UNITS, parse_header, placement
 from .plain_arrays import frames_in_file
+from .sidecar import believed_slice_axis
 from .source import FrameAxis, Reading, Source
 from .units import seconds_per
 
@@ -47,7 +49,11 @@ def open_nifti(path: Path, reading: Reading) -> Source:
 
     ijk_to_lps, forms, notes = placement(fields, reading.name)
     timing = _fourth_axis(fields, frame_count) if len(size) > 3 else {}
-    return Source.of(frames, reading.grid(shape, ijk_to_lps), reading.name, forms=forms, notes=tuple(notes), **timing)
+    grid, slice_dimension = reading.grid(shape, ijk_to_lps), int(fields["dim_info"]) >> 4 & 3
+    header = Header(
+        "NIfTI header", slice_axis=believed_slice_axis(grid, 3 - slice_dimension) if slice_dimension else None
+    )
+    return Source.of(frames, grid, reading.name, header, forms=forms, notes=tuple(notes), **timing)
 
 
 def _fourth_axis(fields: dict[str, Any], count: int) -> dict[str, Any]:

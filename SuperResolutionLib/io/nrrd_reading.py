@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SuperResolutionError
+from ..volume.header import Header
 from .lazy import LazyVoxels
 from .nrrd_header import NrrdHeader, as_vectors
 from .plain_arrays import Axes, frames_in_file, frames_of_array, read_array
@@ -37,9 +38,22 @@ def open_nrrd(path: Path, reading: Reading) -> Source:
     axes = dict(zip(roles[::-1], sizes[::-1], strict=True))
     shape = [axes[name] for name in "kji" if name in axes]
     reading.check_size(shape, axes.get("frame", 1))
-    grid, notes = reading.grid_as_in_slicer(shape, _ijk_to_lps(header, [roles.index(name) for name in "ijk"], reading))
+    in_space = [roles.index(name) for name in "ijk"]
+    grid, notes = reading.grid_as_in_slicer(shape, _ijk_to_lps(header, in_space, reading))
+    stated = _stated(header, in_space, reading)
     series = _series(header, roles.index("frame"), axes["frame"]) if "frame" in axes else {}
-    return Source.of(_frames(path, header, axes, reading), grid, reading.name, notes=notes, **series)
+    return Source.of(_frames(path, header, axes, reading), grid, reading.name, stated, notes=notes, **series)
+
+
+def _stated(header: NrrdHeader, axes: list[int], reading: Reading) -> Header:
+    """`axes` are the file's i, j and k. Only the axis across the slices has a thickness."""
+    thicknesses = np.array(header.words("thicknesses") or ["nan"] * int(header.fields["dimension"]), float)[axes[::-1]]
+    stated = np.flatnonzero(np.isfinite(thicknesses) & (thicknesses > 0))
+    modality = "MR" if header.pairs.get("modality") == "DWMRI" else ""
+    if len(stated) != 1:
+        return Header("NRRD header", modality)
+    unit = reading.millimetres_per(next(iter(header.quoted("spaceunits")), ""))
+    return Header("NRRD header", modality, thickness=float(thicknesses[stated[0]]) * unit, slice_axis=int(stated[0]))
 
 
 def _roles(header: NrrdHeader, sizes: list[int], name: str) -> list[str]:

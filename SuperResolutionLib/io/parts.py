@@ -8,14 +8,14 @@ from .finding import is_dicom, visible_files
 from .formats import format_of, is_zarr, nifti_pair, suffix_of
 from .lazy import failures_as_messages
 from .nrrd_header import NrrdHeader, numbered_names
-from .sidecar import sidecar_of
+from .sidecar import sidecars_of
 
 
 def files_of(path: Path) -> list[Path]:
     """Only headers are read, and no DICOM header unless `path` is one slice of a series."""
     if not path.is_dir():
-        others = [*data_files(path), sidecar_of(path), *_series_around(path)]
-        return [path, *(file for file in others if file and file.is_file())]
+        others = [*data_files(path), *sidecars_of(path), *_series_around(path)]
+        return [path, *(file for file in others if file.is_file())]
     if is_zarr(path):  # version 2 keeps its headers in hidden files
         return sorted(file for file in path.rglob("*") if file.is_file() and file.name != ".DS_Store")
     # The output may lie in or below the folder, so only what could be a slice counts, and the nearest of those.

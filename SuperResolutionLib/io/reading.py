@@ -52,10 +52,13 @@ def open_source(
         raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
     with failures_as_messages(reading.name):
         source = _open(path, reading)
-    if header := read_sidecar(path):
-        header = replace(header, thickness=None) if spacing.size else header
-        return replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames))
-    return source
+    own = source.frames[0].header
+    header = read_sidecar(path, source.grid, own.slice_axis) or own
+    if own.thickness and not header.thickness:
+        header = replace(header, thickness=own.thickness, slice_axis=own.slice_axis)
+    if spacing.size:  # what was stated in millimetres is then in doubt too
+        header = replace(header, thickness=None, sampled_band=None)
+    return replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames))
 
 
 def read_volume(

@@ -58,7 +58,9 @@ def straightened(volume: Volume) -> Volume:
     if acquired:
         thicknesses = None if acquired.thicknesses is None else acquired.thicknesses * shortening
         voxels = replace(acquired, slices=voxels, thicknesses=thicknesses)
-    header = replace(volume.header, thickness=volume.header.thickness and volume.header.thickness * shortening)
+    header = volume.header
+    if header.thickness and not header.slice_axis:
+        header = replace(header, thickness=header.thickness * shortening)
     return Volume(voxels, grid, volume.name, header)
 
 

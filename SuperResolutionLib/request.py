@@ -50,6 +50,8 @@ class Request:
     """Whether the input is a 'scan' or a map of 'labels'; 'auto' goes by its voxels."""
     grid: tuple[float, ...] = ()
     """The output's, in place of a scale or a spacing: its size (i, j, k), then its 3 x 4 IJK-to-LPS matrix by rows."""
+    slice_correction: bool = True
+    """Whether each slice's pose and gain are estimated. If not, only whole series are aligned."""
 
     def __post_init__(self) -> None:
         for name in ("spacing", "profile", "thickness", "inr_without", "grid"):

@@ -78,49 +78,59 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/visibility.py
   SuperResolutionLib/inputs.py
   SuperResolutionLib/io/__init__.py
-  SuperResolutionLib/io/bids.py
-  SuperResolutionLib/io/bids_fields.py
+  SuperResolutionLib/io/bids/__init__.py
+  SuperResolutionLib/io/bids/fields.py
+  SuperResolutionLib/io/bids/layout.py
+  SuperResolutionLib/io/bids/sidecar.py
   SuperResolutionLib/io/companions.py
   SuperResolutionLib/io/destination.py
-  SuperResolutionLib/io/dicom_attributes.py
-  SuperResolutionLib/io/dicom_conformance.py
-  SuperResolutionLib/io/dicom_geometry.py
-  SuperResolutionLib/io/dicom_passes.py
-  SuperResolutionLib/io/dicom_reading.py
-  SuperResolutionLib/io/dicom_slices.py
-  SuperResolutionLib/io/dicom_stacks.py
-  SuperResolutionLib/io/dicom_timing.py
-  SuperResolutionLib/io/dicom_writing.py
+  SuperResolutionLib/io/dicom/__init__.py
+  SuperResolutionLib/io/dicom/attributes.py
+  SuperResolutionLib/io/dicom/conformance.py
+  SuperResolutionLib/io/dicom/geometry.py
+  SuperResolutionLib/io/dicom/passes.py
+  SuperResolutionLib/io/dicom/reading.py
+  SuperResolutionLib/io/dicom/slices.py
+  SuperResolutionLib/io/dicom/stacks.py
+  SuperResolutionLib/io/dicom/timing.py
+  SuperResolutionLib/io/dicom/writing.py
   SuperResolutionLib/io/finding.py
   SuperResolutionLib/io/formats.py
-  SuperResolutionLib/io/imagej.py
   SuperResolutionLib/io/images.py
   SuperResolutionLib/io/itk_calls.py
   SuperResolutionLib/io/lazy.py
   SuperResolutionLib/io/metaimage.py
   SuperResolutionLib/io/mgh_minc.py
-  SuperResolutionLib/io/nifti_header.py
-  SuperResolutionLib/io/nifti_reading.py
-  SuperResolutionLib/io/nifti_writing.py
-  SuperResolutionLib/io/nrrd_header.py
-  SuperResolutionLib/io/nrrd_reading.py
-  SuperResolutionLib/io/nrrd_writing.py
+  SuperResolutionLib/io/nifti/__init__.py
+  SuperResolutionLib/io/nifti/header.py
+  SuperResolutionLib/io/nifti/reading.py
+  SuperResolutionLib/io/nifti/writing.py
+  SuperResolutionLib/io/nrrd/__init__.py
+  SuperResolutionLib/io/nrrd/header.py
+  SuperResolutionLib/io/nrrd/reading.py
+  SuperResolutionLib/io/nrrd/writing.py
   SuperResolutionLib/io/objects.py
   SuperResolutionLib/io/ome_zarr.py
   SuperResolutionLib/io/parts.py
   SuperResolutionLib/io/plain_arrays.py
   SuperResolutionLib/io/reading.py
   SuperResolutionLib/io/regrid.py
-  SuperResolutionLib/io/sidecar.py
   SuperResolutionLib/io/source.py
+  SuperResolutionLib/io/spaces.py
   SuperResolutionLib/io/tables.py
-  SuperResolutionLib/io/tiff.py
-  SuperResolutionLib/io/tiff_folder.py
-  SuperResolutionLib/io/tiff_pillow.py
+  SuperResolutionLib/io/tiff/__init__.py
+  SuperResolutionLib/io/tiff/folder.py
+  SuperResolutionLib/io/tiff/imagej.py
+  SuperResolutionLib/io/tiff/pages.py
   SuperResolutionLib/io/transforms.py
   SuperResolutionLib/io/units.py
   SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py
+  SuperResolutionLib/io/zarr/__init__.py
+  SuperResolutionLib/io/zarr/blocks.py
+  SuperResolutionLib/io/zarr/ome.py
+  SuperResolutionLib/io/zarr/sink.py
+  SuperResolutionLib/io/zarr/workspace.py
   SuperResolutionLib/io/zarr_blocks.py
   SuperResolutionLib/io/zarr_sink.py
   SuperResolutionLib/job.py

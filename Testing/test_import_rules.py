@@ -76,6 +76,10 @@ def test_the_worker_needs_only_what_slicer_has():
     import_without([*modules_in("worker"), "SuperResolutionLib.evaluation.selfcheck"], NOT_IN_SLICER)
 
 
+def test_the_panel_reads_headers_and_writes_dicom_before_anything_is_installed():
+    import_without(modules_in("io/dicom", "io/bids"), NOT_IN_SLICER | {"torch"})
+
+
 def test_planning_needs_neither_torch_nor_scipy():
     import_without(["SuperResolutionLib.plan"], {"torch", "scipy"})
 

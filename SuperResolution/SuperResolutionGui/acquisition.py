@@ -129,8 +129,8 @@ def _stated_slices(volume: Any, shown: _Planes) -> _Planes | None:
 def _laid_out(volume: Any, plain: Acquired, planes: _Planes, thicknesses: np.ndarray | None) -> Acquired:
     from pydicom import Dataset  # slow to load, and of no use for most volumes
 
-    from SuperResolutionLib.io.dicom_geometry import lay_out
-    from SuperResolutionLib.io.dicom_stacks import Slice, Stack
+    from SuperResolutionLib.io.dicom.geometry import lay_out
+    from SuperResolutionLib.io.dicom.stacks import Slice, Stack
 
     stack = Stack(np.concatenate([*planes.axes[:2], planes.pixel[::-1]]))
     for k, origin in enumerate(planes.origins):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import vtk
 
+from SuperResolutionLib.io.bids.sidecar import read_sidecar
 from SuperResolutionLib.io.formats import format_of
-from SuperResolutionLib.io.sidecar import read_sidecar
 from SuperResolutionLib.volume.header import Header
 
 

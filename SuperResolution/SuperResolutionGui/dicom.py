@@ -109,7 +109,7 @@ def _numbers(texts: tuple[str, ...], count: int) -> np.ndarray | None:
 @lru_cache(maxsize=8)
 def _multi_frame_header(path: str) -> Header | None:
     """An enhanced file states its thickness in a nested group, where the database does not look."""
-    from SuperResolutionLib.io.dicom_stacks import find_stacks
+    from SuperResolutionLib.io.dicom.stacks import find_stacks
 
     stacks = find_stacks([Path(path)]) if Path(path).is_file() else {}
     return next((Header.from_fields(_SOURCE, stack.slices[0].get) for stack in stacks.values()), None)

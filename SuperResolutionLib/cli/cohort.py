@@ -18,7 +18,7 @@ import numpy as np
 
 from .. import io
 from ..errors import SuperResolutionError
-from ..io import bids
+from ..io.bids import layout as bids
 from ..io.destination import holds_grid
 from ..io.formats import suffix_of
 from ..plan import method_asked_for, output_grid

@@ -56,9 +56,9 @@ class Task:
 
     def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
-        masks = [io.read_volume(file) for file in arguments.mask]
-        guides = [_open_3d(arguments.guide)] if arguments.guide else []
-        labels = [_open_3d(file) for file in arguments.labels]
+        masks = [io.read_volume(file, beside=sources) for file in arguments.mask]
+        guides = [_open_3d(arguments.guide, sources)] if arguments.guide else []
+        labels = [_open_3d(file, sources) for file in arguments.labels]
         # The result lies on the first input's axes, so no other input needs straightening.
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
@@ -115,7 +115,9 @@ class Task:
         if arguments.region:
             request = replace(request, region=tuple(region_corners(arguments.region, first.grid)))
         if arguments.like:
-            return first, on_grid(request, io.open_source(arguments.like).grid)
+            reference = io.open_source(arguments.like, beside=[first])
+            # With the reference's forms, a NIfTI result lies on it in every program.
+            return replace(first, forms=reference.forms or first.forms), on_grid(request, reference.grid)
         straight = io.straightened_for(first, self.output, always=arguments.straighten)
         if straight is not first and is_label_map(first.frames[0], request):  # straightening would blend its labels
             return first, on_grid(replace(request, scale=None, spacing=()), output_grid(straight.grid, request))
@@ -140,7 +142,7 @@ class Task:
 
     def _zarr_sink(self, request: Request) -> AbstractContextManager[Any]:
         try:
-            from ..io.zarr_sink import zarr_sink
+            from ..io.zarr.sink import zarr_sink
             from ..runtime.executors import Executor
         except ModuleNotFoundError as error:
             raise missing_package(error, "writing OME-Zarr") from error
@@ -164,11 +166,14 @@ def open_inputs(inputs: Sequence[str], arguments: argparse.Namespace) -> list[io
     choices = {
         name: _one_each(name, getattr(arguments, name), len(paths)) for name in ("input_spacing", "series", "channel")
     }
-    return [io.open_source(path, **{name: each[n] for name, each in choices.items()}) for n, path in enumerate(paths)]
+    sources: list[io.Source] = []
+    for n, path in enumerate(paths):
+        sources.append(io.open_source(path, beside=sources[:1], **{name: each[n] for name, each in choices.items()}))
+    return sources
 
 
-def _open_3d(path: str) -> Volume:
-    source = io.open_source(path)
+def _open_3d(path: str, scans: Sequence[io.Source]) -> Volume:
+    source = io.open_source(path, beside=scans)
     if len(source.frames) > 1:
         raise SuperResolutionError(f"{source.name} is 4D or has layers; a guide or a label map is a single 3D volume")
     return source.frames[0]

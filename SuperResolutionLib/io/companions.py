@@ -12,10 +12,10 @@ from ..errors import SuperResolutionError
 from ..provenance import FORMAT_VERSION
 from ..runtime.atomic import atomic_path
 from ..volume.grid import Grid
-from .bids import applying_to
-from .bids_fields import carried_over, rotated_bvec
+from .bids.fields import carried_over, rotated_bvec
+from .bids.layout import applying_to
+from .bids.sidecar import RECORD_KEY, sidecar_fields
 from .formats import format_of, sidecar_path, suffix_of
-from .sidecar import RECORD_KEY, sidecar_fields
 
 
 class Companions:

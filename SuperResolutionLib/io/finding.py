@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import SuperResolutionError
 from .formats import format_of, is_hidden, is_zarr, nifti_pair, suffix_of
 from .lazy import failures_as_messages
-from .tiff_folder import natural_order, slice_stacks
+from .tiff.folder import natural_order, slice_stacks
 
 UNFINISHED_SUFFIX = ".unfinished"
 """Of the folder in which a block-wise run builds its output."""
@@ -62,7 +62,7 @@ def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _frame_count(file: Path) -> int:
     """0 for a DICOM file that is not an image, such as a report; 1 for a damaged one, which reading will report."""
-    from .dicom_slices import read_header
+    from .dicom.slices import read_header
 
     try:
         with failures_as_messages(file.name), file.open("rb") as handle:

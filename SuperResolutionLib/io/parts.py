@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from .bids.sidecar import sidecars_of
 from .finding import is_dicom, visible_files
 from .formats import format_of, is_zarr, nifti_pair, suffix_of
 from .lazy import failures_as_messages
-from .nrrd_header import NrrdHeader, numbered_names
-from .sidecar import sidecars_of
+from .nrrd.header import NrrdHeader, numbered_names
 
 
 def files_of(path: Path) -> list[Path]:
@@ -61,7 +61,7 @@ def _series_around(path: Path) -> list[Path]:
         return _slices(path.parent, below=True)
     if suffix_of(path) not in ("", ".dcm") or not is_dicom(path):
         return []
-    from .dicom_reading import stacks_at
+    from .dicom.reading import stacks_at
 
     files = {piece.file for stack in stacks_at(path)[0].values() for piece in stack.slices}
     return sorted(files - {path})

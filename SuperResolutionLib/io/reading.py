@@ -13,15 +13,15 @@ import numpy as np
 from ..errors import SuperResolutionError
 from ..volume.grid import whole_box
 from ..volume.volume import Volume
+from .bids.sidecar import read_sidecar
 from .finding import is_dicom
 from .formats import format_of, is_zarr, nifti_pair
 from .lazy import failures_as_messages
-from .nifti_reading import open_nifti
-from .nrrd_reading import open_nrrd
+from .nrrd.reading import open_nrrd
 from .parts import data_files
-from .sidecar import read_sidecar
 from .source import Reading, Source
-from .tiff_folder import open_tiff_folder, slice_stacks, tiff_reader
+from .spaces import in_space_of
+from .tiff.folder import open_tiff_folder, slice_stacks
 
 
 def open_source(
@@ -30,11 +30,13 @@ def open_source(
     input_spacing: float | Sequence[float] | None = None,
     series: str | int | None = None,
     channel: str | int | None = None,
+    beside: Sequence[Source] = (),
 ) -> Source:
     """Read the header and leave the voxels on disk.
 
     `input_spacing` is in mm, one value or (i, j, k), and replaces what the file states. `series` chooses among several
-    in a folder, and `channel` ('grey', or a number from 0) among the values of a colour image.
+    in a folder, and `channel` ('grey', or a number from 0) among the values of a colour image. `beside` are the
+    scans of the same job, whose reading of sform and qform this file then shares.
     """
     path = Path(path)
     if not path.exists():
@@ -58,7 +60,7 @@ def open_source(
         header = replace(header, thickness=own.thickness, slice_axis=own.slice_axis)
     if spacing.size:  # what was stated in millimetres is then in doubt too
         header = replace(header, thickness=None, sampled_band=None)
-    return replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames))
+    return in_space_of(replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames)), beside)
 
 
 def read_volume(
@@ -67,9 +69,10 @@ def read_volume(
     input_spacing: float | Sequence[float] | None = None,
     series: str | int | None = None,
     channel: str | int | None = None,
+    beside: Sequence[Source] = (),
 ) -> Volume:
     """One 3D volume as an array, with uneven slices interpolated. The options are those of `open_source`."""
-    source = open_source(path, input_spacing=input_spacing, series=series, channel=channel)
+    source = open_source(path, input_spacing=input_spacing, series=series, channel=channel, beside=beside)
     if len(source.frames) > 1:
         raise SuperResolutionError(f"{source.name} is 4D, with {len(source.frames)} frames; give a single 3D volume")
     return source.frames[0].cropped(whole_box(source.grid.shape))
@@ -79,17 +82,21 @@ def _open(path: Path, reading: Reading) -> Source:
     kind = format_of(path)
     if path.is_dir():
         if is_zarr(path) or kind == "OME-Zarr":
-            from .ome_zarr import open_ome_zarr
+            from .zarr.ome import open_ome_zarr
 
             return open_ome_zarr(path, reading)
         stacks = slice_stacks(path)
         if stacks and not any(map(is_dicom, (file for file in path.iterdir() if format_of(file) != "TIFF"))):
             return open_tiff_folder(stacks, reading)
     elif kind == "TIFF":
-        return tiff_reader().open_tiff(path, reading)
+        from .tiff.pages import open_tiff
+
+        return open_tiff(path, reading)
     elif lost := [file for file in data_files(path) if not file.is_file()]:
         raise SuperResolutionError(f"{reading.name} keeps its voxels in {lost[0].name}, which is missing; copy it too")
     elif kind == "NIfTI" or nifti_pair(path):
+        from .nifti.reading import open_nifti
+
         return open_nifti(path, reading)
     elif kind == "NRRD":
         return open_nrrd(path, reading)
@@ -105,6 +112,6 @@ def _open(path: Path, reading: Reading) -> Source:
         raise SuperResolutionError(
             f"{reading.name} is in no known format; give NIfTI, NRRD, MHA, MGZ, MINC, TIFF, DICOM or OME-Zarr"
         )
-    from .dicom_reading import open_dicom
+    from .dicom.reading import open_dicom
 
     return open_dicom(path, reading)

@@ -17,6 +17,8 @@ from ..volume.volume import Volume
 from .units import millimetres_per, seconds_per
 
 MAX_FRAMES = 10_000
+SCANNER_SPACE = 1
+"""NIfTI's code for it."""
 _LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)  # ITU-R BT.709
 _Choice = TypeVar("_Choice")
 

@@ -7,7 +7,7 @@ from ..runtime.locks import claimed
 from ..volume.volume import Volume
 from .destination import PathLike, check_capacity, check_destination, output_format
 from .lazy import missing_package
-from .nrrd_writing import write_nrrd
+from .nrrd.writing import write_nrrd
 from .source import Source
 
 
@@ -24,19 +24,19 @@ def write_source(source: Source, path: PathLike, *, overwrite: bool = False, mod
     try:
         with claimed(path), atomic_path(path) as partial:
             if kind == "DICOM":
-                from .dicom_writing import write_dicom
+                from .dicom.writing import write_dicom
 
                 write_dicom(source, partial, modality)
             elif kind == "TIFF":
-                from .tiff import write_tiff
+                from .tiff.pages import write_tiff
 
                 write_tiff(source, partial)
             elif kind == "OME-Zarr":
-                from .ome_zarr import write_ome_zarr
+                from .zarr.ome import write_ome_zarr
 
                 write_ome_zarr(source, partial)
             elif kind == "NIfTI":
-                from .nifti_writing import write_nifti
+                from .nifti.writing import write_nifti
 
                 write_nifti(source, partial)
             elif kind == "MetaImage":

@@ -41,6 +41,16 @@ class Header:
     """'reformat' for slices cut from another volume, 'projection' for a MIP and its kin, and otherwise empty."""
     is_phase: bool = False
     """Whether the values are the angles of a complex MRI, in any unit."""
+    sequence: str = ""
+    """Of an MRI: DICOM's codes for the scanning sequence, sorted and joined by underscores, such as 'IR_SE'."""
+    echo_time: float | None = None
+    """In ms, as are the repetition and inversion times."""
+    repetition_time: float | None = None
+    inversion_time: float | None = None
+    flip_angle: float | None = None
+    """In degrees."""
+    body_part: str = ""
+    """In upper case, such as 'PROSTATE'."""
 
     def __post_init__(self) -> None:
         if self.sampled_band is not None:  # JSON gives a list
@@ -67,6 +77,12 @@ class Header:
             sampled_band=_sampled_band(stated, slice_spacing) if may_be_mri and not derivation else None,
             derivation=derivation,
             is_phase=may_be_mri and _is_phase(stated.word("ComplexImageComponent"), kinds),
+            sequence="_".join(sorted(set(re.findall("[A-Z]+", " ".join(stated.words("ScanningSequence")))))),
+            echo_time=stated.number("EchoTime") or None,
+            repetition_time=stated.number("RepetitionTime") or None,
+            inversion_time=stated.number("InversionTime") or None,
+            flip_angle=stated.number("FlipAngle") or None,
+            body_part=stated.word("BodyPartExamined"),
         )
 
 

@@ -17,7 +17,7 @@ from SuperResolutionLib.cli import fingerprint as fingerprints
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.io.images import to_image
-from SuperResolutionLib.io.workspace import Workspace
+from SuperResolutionLib.io.zarr.workspace import Workspace
 from SuperResolutionLib.request import Request
 from Testing.io.samples import axial_series, random_volume
 

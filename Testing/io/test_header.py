@@ -57,6 +57,7 @@ def test_dicom_and_its_conversion_state_the_same_band(tmp_path, orientation, sha
     for source in map(io.open_source, (folder, tmp_path / "scan.nii")):
         assert in_patient(source) == expected
         assert source.frames[0].header.thickness == pytest.approx(1.6)
+        assert (source.frames[0].header.sequence, source.frames[0].header.echo_time) == ("GR", 5)
 
 
 def test_a_cropped_file_does_not_claim_its_sidecars_band(tmp_path):

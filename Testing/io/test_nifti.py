@@ -1,4 +1,4 @@
-"""NIfTI against nibabel and ITK, neither of which reads it for the library."""
+"""NIfTI against what nibabel and ITK make of the same files."""
 
 import json
 

@@ -7,7 +7,7 @@ from ome_zarr_models.v05.image import Image
 
 from SuperResolutionLib import io
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.io.ome_zarr import boxes
+from SuperResolutionLib.io.zarr.ome import boxes
 from Testing.io.samples import assert_same_anatomy, random_volume
 
 

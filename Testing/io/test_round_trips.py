@@ -117,7 +117,7 @@ def test_colour_needs_a_channel(tmp_path, name):
     np.testing.assert_allclose(grey, colours @ [0.2126, 0.7152, 0.0722], atol=1e-3)
 
 
-def test_reading_needs_only_what_slicer_bundles(tmp_path):
+def test_reading_needs_only_what_is_installed_in_slicer(tmp_path):
     import tifffile
 
     volume = random_volume(dtype="uint16")
@@ -128,12 +128,12 @@ def test_reading_needs_only_what_slicer_bundles(tmp_path):
     for k, plane in enumerate(volume.voxels):
         tifffile.imwrite(tmp_path / f"g/{k}.tif", plane, compression="lzw")
     for name in ("a.nii.gz", "b.NII", "e.tif"):
-        (tmp_path / f"cut-{name}").write_bytes((tmp_path / name).read_bytes()[:-300])
+        (tmp_path / f"cut-{name}").write_bytes((tmp_path / name).read_bytes()[:900])
     script = """if True:
         import sys
-        sys.modules.update(dict.fromkeys(["nibabel", "tifffile", "nrrd", "zarr", "tqdm", "isal", "imagecodecs"]))
+        sys.modules.update(dict.fromkeys(["nrrd", "zarr", "tqdm", "isal"]))
         from SuperResolutionLib import io
-        assert not {"SimpleITK", "pydicom", "scipy", "torch"} & set(sys.modules)
+        assert not {"SimpleITK", "pydicom", "nibabel", "tifffile", "scipy", "torch"} & set(sys.modules)
         for path in io.find_volumes(sys.argv[1]):
             try:
                 print(path.name, io.read_volume(path, input_spacing=1).voxels.sum())

@@ -84,7 +84,6 @@ def test_a_folder_of_stacks_is_several_volumes(tmp_path):
     assert io.find_volumes(tmp_path) == paths
 
 
-@pytest.mark.parametrize("reader", ["tifffile", "Pillow"])
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
@@ -94,8 +93,7 @@ def test_a_folder_of_stacks_is_several_volumes(tmp_path):
     ],
     ids=["signed", "line", "parabola"],
 )
-def test_imagejs_calibration_of_values(tmp_path, monkeypatch, reader, fields, expected):
-    monkeypatch.setattr("SuperResolutionLib.io.tiff_folder.find_spec", lambda name: reader == "tifffile")
+def test_imagejs_calibration_of_values(tmp_path, fields, expected):
     tifffile.imwrite(tmp_path / "scan.tif", VOXELS, imagej=True, metadata={"axes": "ZYX", **fields})
     (tmp_path / "slices").mkdir()
     for k, plane in enumerate(VOXELS):

@@ -12,12 +12,12 @@ import pydicom
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
-from ..errors import SuperResolutionError
-from ..volume.grid import Grid
-from .dicom_attributes import image_attributes, series_attributes
-from .dicom_conformance import PET
-from .dicom_slices import Slice
-from .source import Source
+from ...errors import SuperResolutionError
+from ...volume.grid import Grid
+from ..source import Source
+from .attributes import image_attributes, series_attributes
+from .conformance import PET
+from .slices import Slice
 
 
 def write_dicom(source: Source, folder: Path, modality: str | None = None) -> None:

@@ -4,26 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from importlib import import_module
-from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from ..volume.grid import Box, as_shape, box_shape
-from .formats import format_of, is_hidden
-from .lazy import LazyVoxels, failures_as_messages
-from .source import Reading, Source
+from ...errors import SuperResolutionError
+from ...volume.grid import Box, as_shape, box_shape
+from ..formats import format_of, is_hidden
+from ..lazy import LazyVoxels, failures_as_messages, missing_package
+from ..source import Reading, Source
 
 _DIGITS = re.compile(r"([0-9]+)")
-
-
-def tiff_reader() -> Any:
-    """A module with `open_tiff`, `is_single_page` and `read_slice`."""
-    return import_module(".tiff" if find_spec("tifffile") else ".tiff_pillow", __package__)
 
 
 def natural_order(path: Path) -> list[Any]:
@@ -43,13 +36,14 @@ def slice_stacks(folder: Path) -> dict[str, list[Path]]:
 
 
 def open_tiff_folder(stacks: dict[str, list[Path]], reading: Reading) -> Source:
+    from .pages import read_slice
+
     found = {
         str(number): (f"{len(paths)} files like {paths[0].name}", paths)
         for number, paths in enumerate(stacks.values(), 1)
     }
     paths = reading.one_series(found)
     _check_numbering(paths, reading.name)
-    read_slice = tiff_reader().read_slice
     with failures_as_messages(f"{reading.name}/{paths[0].name}"):
         first = read_slice(paths[0])
     shape = as_shape((len(paths), *first.shape[:2]))
@@ -73,10 +67,14 @@ def open_tiff_folder(stacks: dict[str, list[Path]], reading: Reading) -> Source:
 
 def _are_slices(paths: list[Path]) -> bool:
     """Judged by the first file that opens, so that a damaged one is reported when it is read."""
+    try:
+        from .pages import is_single_page
+    except ModuleNotFoundError as error:
+        raise missing_package(error, "reading TIFF") from error
     for path in paths:
         try:
             with failures_as_messages(path.name):
-                return bool(tiff_reader().is_single_page(path))
+                return is_single_page(path)
         except SuperResolutionError:
             continue
     return False

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from .. import __version__
-from ..runtime.atomic import atomic_path
-from .formats import sidecar_path, suffix_of
+from ... import __version__
+from ...runtime.atomic import atomic_path
+from ..formats import sidecar_path, suffix_of
 
 _DESCRIPTION = "dataset_description.json"
 _LABEL = "superres"

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from .dicom_passes import separate_passes
-from .dicom_slices import NoPixelsError, Slice, private_value, read_header, slices_of
-from .finding import is_dicom
-from .lazy import DamagedError, failures_as_messages
+from ...errors import SuperResolutionError
+from ..finding import is_dicom
+from ..lazy import DamagedError, failures_as_messages
+from .passes import separate_passes
+from .slices import NoPixelsError, Slice, private_value, read_header, slices_of
 
 logging.getLogger("pydicom").propagate = False  # its warnings quote the values of attributes
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from ..volume.grid import Grid
+from ...errors import SuperResolutionError
+from ...volume.grid import Grid
 
 _IDENTIFYING = re.compile(
     r"patient(?!position)|subject|participant|birth|date|uid|id$|serial|accession|mrn|phone|zip|postal|number$"

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from ..volume.grid import ANISOTROPY, Grid
-from ..volume.header import Fields, Header
-from .bids import applying_to
-from .formats import format_of, nifti_pair, sidecar_path
+from ...errors import SuperResolutionError
+from ...volume.grid import ANISOTROPY, Grid
+from ...volume.header import Fields, Header
+from ..formats import format_of, nifti_pair, sidecar_path
+from .layout import applying_to
 
 RECORD_KEY = "SuperResolution"
 """Of a result's record, within its JSON file."""
@@ -102,6 +102,8 @@ def _as_dicom(stated: Fields, grid: Grid, axes: list[int]) -> dict[str, Any]:
     phase = {"COL": j, "ROW": i}.get(stated.word("InPlanePhaseEncodingDirectionDICOM"), phase)
     is_mri = stated.word("MRAcquisitionType") or stated.number("MagneticFieldStrength")
     fields: dict[str, Any] = {"Modality": stated.word("Modality") or ("MR" if is_mri else "")}
+    fields["BodyPartExamined"] = stated.word("BodyPartExamined") or stated.word("BodyPart")
+    fields |= {key: round(1000 * stated.number(key), 6) for key in ("EchoTime", "RepetitionTime", "InversionTime")}
     if not stated.number("SliceThickness") and (factor := stated.number("Interpolation3D")):
         fields["SliceThickness"] = factor * grid.spacing[k]
     # A file that was cropped or resampled since its conversion no longer has the matrix that the lines fill.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..errors import SuperResolutionError
+from ...errors import SuperResolutionError
 
 _HIGHEST_POLYNOMIAL = 3
 """ImageJ numbers its functions; 0 to 3 are the polynomials of degree 1 to 4."""

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from ..errors import SuperResolutionError
-from ..volume.grid import Box, as_shape
+from ...errors import SuperResolutionError
+from ...volume.grid import Box, as_shape
+from ..lazy import LazyVoxels, uncompressed_frames
+from ..source import Reading, Source
+from ..units import millimetres_per, seconds_per
 from .imagej import value_calibration
-from .lazy import LazyVoxels, uncompressed_frames
-from .source import Reading, Source
-from .units import millimetres_per, seconds_per
 
 _POSE_KEY = "ijk_to_lps"  # TIFF has no field for an origin or axis directions
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .nrrd_header import as_vectors
-from .source import FrameAxis, Source
+from ..source import FrameAxis, Source
+from .header import as_vectors
 
 
 def write_nrrd(source: Source, path: Path) -> None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from .dicom_slices import Slice
+from .slices import Slice
 
 _TELLS_PASSES_APART = ("AcquisitionNumber", "ContrastBolusAgent", "ConvolutionKernel", "KVP", "StackID")
 _SAME_PLACE_MM = 0.05

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import pydicom
 
-from ..errors import SuperResolutionError
-from ..volume.header import Header
-from ..volume.slices import AcquiredSlices
-from .dicom_geometry import Layout, lay_out
-from .dicom_slices import Slice
-from .dicom_stacks import Stack, damaged_file, find_stacks
-from .dicom_timing import frame_timing
-from .finding import visible_files
-from .formats import suffix_of
-from .lazy import failures_as_messages, frames_read_whole
-from .source import Reading, Source
+from ...errors import SuperResolutionError
+from ...volume.header import Header
+from ...volume.slices import AcquiredSlices
+from ..finding import visible_files
+from ..formats import suffix_of
+from ..lazy import failures_as_messages, frames_read_whole
+from ..source import Reading, Source
+from .geometry import Layout, lay_out
+from .slices import Slice
+from .stacks import Stack, damaged_file, find_stacks
+from .timing import frame_timing
 
 # JPEG extended and lossless, for which pydicom has no decoder without further packages.
 _DECODED_BY_ITK = ("1.2.840.10008.1.2.4.51", "1.2.840.10008.1.2.4.57", "1.2.840.10008.1.2.4.70")
@@ -152,8 +152,8 @@ def _decoded_by_itk(dataset: Any) -> np.ndarray:
     """ITK gets the pixels alone, so that it neither rescales nor inverts them, and no identifier reaches the disk."""
     import SimpleITK as sitk
 
-    from .dicom_writing import save_dataset
-    from .itk_calls import itk_call
+    from ..itk_calls import itk_call
+    from .writing import save_dataset
 
     bare = pydicom.Dataset()
     for keyword in (*_PIXEL_FORMAT, "PixelData"):

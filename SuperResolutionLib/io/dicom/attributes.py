@@ -10,9 +10,9 @@ import pydicom
 from pydicom import uid
 from pydicom.valuerep import format_number_as_ds
 
-from .. import __version__
-from .dicom_conformance import PET, conform
-from .dicom_slices import RESTATED, Slice
+from ... import __version__
+from .conformance import PET, conform
+from .slices import RESTATED, Slice
 
 _CLASSES = {"CT": uid.CTImageStorage, "MR": uid.MRImageStorage}
 # Patient, clinical trial, acquisition and PET. Other groups describe the source's pixels, or are copied by name.

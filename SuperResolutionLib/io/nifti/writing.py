@@ -7,11 +7,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
-from ..volume.grid import LPS_TO_RAS, Shape
-from .formats import open_unpacked
-from .nifti_header import FOURTH_AXIS_UNITS, SCANNER_SPACE
-from .source import Form, Source
-from .units import seconds_per
+from ...volume.grid import LPS_TO_RAS, Shape
+from ..formats import open_unpacked
+from ..source import SCANNER_SPACE, Form, Source
+from ..units import seconds_per
+from .header import FOURTH_AXIS_UNITS
 
 _IN_THE_SCANNER = (Form("sform", SCANNER_SPACE, LPS_TO_RAS), Form("qform", SCANNER_SPACE, LPS_TO_RAS))
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from ..volume.slices import POSITION_ROUNDING, even_lattice
-from .dicom_slices import Slice
-from .dicom_stacks import Stack
+from ...errors import SuperResolutionError
+from ...volume.slices import POSITION_ROUNDING, even_lattice
+from .slices import Slice
+from .stacks import Stack
 
 _SAME_PLACE_MM = 1e-4
 _MOST_FILLED_IN = 8  # even slices for each real one

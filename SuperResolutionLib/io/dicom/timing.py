@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from .dicom_slices import Slice
-from .source import FrameAxis
+from ..source import FrameAxis
+from .slices import Slice
 
 _EVEN = 0.02
 """Of a step: how far scanners' clocks stray from the sequence's own timing."""

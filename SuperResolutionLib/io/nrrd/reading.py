@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SuperResolutionError
-from ..volume.header import Header
-from .lazy import LazyVoxels
-from .nrrd_header import NrrdHeader, as_vectors
-from .plain_arrays import Axes, frames_in_file, frames_of_array, read_array
-from .source import FrameAxis, Reading, Source
+from ...errors import SuperResolutionError
+from ...volume.header import Header
+from ..lazy import LazyVoxels
+from ..plain_arrays import Axes, frames_in_file, frames_of_array, read_array
+from ..source import FrameAxis, Reading, Source
+from .header import NrrdHeader, as_vectors
 
 _C_TYPES = {"char": "int8", "short": "int16", "int": "int32", "longlong": "int64", "float": "f4", "double": "f8"}
 _TO_LPS = {"right-anterior-superior": (-1, -1, 1), "ras": (-1, -1, 1), "left-anterior-superior": (1, -1, 1)}

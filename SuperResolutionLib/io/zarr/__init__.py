@@ -1,0 +1,1 @@
+"""OME-Zarr, for volumes larger than memory."""

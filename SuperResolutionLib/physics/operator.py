@@ -24,8 +24,8 @@ class Operator(ABC):
     weights: Tensor
     """From 0 to 1 for each sample."""
     voxels_per_sample: float
-    doubt: Tensor | float = 0.0
-    """For each sample, its error in proportion to the edges that it crosses; see `DataTerm`."""
+    model_error: Tensor | float = 0.0
+    """Each sample's model error variance, over the variance of the edges that it crosses."""
 
     @abstractmethod
     def forward(self, volume: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from .operator import Operator, as_tensor, share_inside
 from .scan import Scan
 
 _SHARPENING = 0.95
-_CROWDED_DOUBT = 6.0
+_CROWDED_ERROR = 6.0
 
 
 class SeparableOperator(Operator):
@@ -36,7 +36,7 @@ class SeparableOperator(Operator):
         if uneven := part.acquisition.uneven:
             # Two such slices never agree exactly, and only wild swings between them could satisfy both.
             shape = [-1 if axis == uneven.axis else 1 for axis in range(3)]
-            self.doubt = as_tensor(_CROWDED_DOUBT * uneven.crowding, device).view(shape)
+            self.model_error = as_tensor(_CROWDED_ERROR * uneven.crowding, device).view(shape)
 
         self._forward: list[Tensor | None] = [None] * 3
         self._adjoint, self.interpolation, self._response, self._sharpen = (self._forward.copy() for _ in range(4))

@@ -52,7 +52,7 @@ class DataTerm:
 
     def precondition(self, variance: Tensor) -> None:
         response = self.operator.response(variance)
-        at_edges = self.operator.doubt * (response - _QUIET_RESPONSE).clamp_(min=0)
+        at_edges = self.operator.model_error * (response - _QUIET_RESPONSE).clamp_(min=0)
         self._tolerance = (self._regularisation + self._doubt * response + at_edges) / self.operator.weights.clamp(
             min=1e-6
         )

@@ -58,7 +58,7 @@ class UnrolledSolver:
             if number:
                 trusted = agreement(operator, first, first.first_estimate(), scans[number].mismatch)
                 operator.weights = operator.weights * trusted
-                operator.doubt = operator.doubt + (0.0 if scans[0].displacement else doubt(scans[number]))
+                operator.model_error = operator.model_error + (0.0 if scans[0].displacement else doubt(scans[number]))
         problem = Problem.of(list(near.values()), [first, *others], tile)
         with torch.no_grad():  # which each thread must say for itself
             volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))

@@ -38,7 +38,7 @@ class BatchedOperator(Operator):
 
     def __init__(self, samples: Tensor, matrices: Tensor, per_axis: Tensor, voxels_per_sample: Tensor) -> None:
         self.samples, self._matrices = samples, matrices
-        self.weights, self.doubt = outer(per_axis[:, 0]), per_axis[:, 1, 0, :, None, None]
+        self.weights, self.model_error = outer(per_axis[:, 0]), per_axis[:, 1, 0, :, None, None]
         self.voxels_per_sample = voxels_per_sample.view(-1, 1, 1, 1)  # type: ignore[assignment]
 
     def forward(self, volume: Tensor) -> Tensor:

@@ -60,7 +60,7 @@ class Scanner:
                     matrices[number, kind, axis, : len(matrix), : matrix.shape[1]] = matrix
                 per_axis[number, 0, axis, : len(centres)] = operator.axis_weights[axis]
             if uneven := scan.acquisition.uneven:
-                doubt = np.ravel(operator.doubt)
+                doubt = np.ravel(operator.model_error)
                 per_axis[number, 1, uneven.axis, : len(doubt)] = doubt
         scans = [scan for scan, _ in stacks]
         arrays = (matrices, per_axis, densities, describe_scans(scans, tile))

@@ -13,14 +13,16 @@ _MOST_OVERSHOOT = 1.5
 """Of the step that is best along its direction. Below 2 it cannot diverge, whatever the profile."""
 
 
-def data_step(volume: Tensor, operators: Sequence[Operator], variance: Tensor, noise: Tensor, doubt: Tensor) -> Tensor:
-    """`variance` is C. A sample's s is the variance `noise`, plus `doubt` times the variance of what it sees.
+def data_step(
+    volume: Tensor, operators: Sequence[Operator], variance: Tensor, noise: Tensor, model_error: Tensor
+) -> Tensor:
+    """`variance` is C. A sample's s is the variance `noise`, plus `model_error` times the variance of what it sees.
 
     The inverse is one preconditioned iteration, exact for samples that do not overlap. The first scan goes last.
     """
     for operator in reversed(operators):
         response, weights, density = operator.response(variance), operator.weights, operator.voxels_per_sample
-        tolerance = torch.addcmul(noise, doubt + (1 - weights) + operator.doubt, response)
+        tolerance = torch.addcmul(noise, model_error + (1 - weights) + operator.model_error, response)
         total = torch.addcmul(tolerance, weights, response)
         scale = weights.sqrt() * total.rsqrt()
         residual = scale * operator.residual(volume)

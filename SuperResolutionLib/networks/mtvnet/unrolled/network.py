@@ -19,7 +19,7 @@ from .stage import Stage, differences
 _CONDITIONING_WIDTH = 64
 _LEAST_DEVIATION = 3e-4
 """Of the intensity range: what no estimate is surer than."""
-_USUAL_DOUBT = 0.03
+_USUAL_MODEL_ERROR = 0.03
 _USUAL_NOISE_SHARE = 0.1
 
 
@@ -52,11 +52,11 @@ class UnrolledMTVNet(nn.Module):
         cells, each = Cells(volume.shape, problem.order, problem.mirrored), (*volume.shape[:-3], 1, 1, 1)
         noise = problem.noise.reshape(-1, 1)
         known = torch.cat([problem.description.reshape(len(noise), -1), (noise + 1e-3).log() / 2 + 2.5], 1)
-        taken, trust, *gains = self.conditioning(known).split(self._shares, 1)
-        trust = (12 * (trust / 6).tanh()).exp()
+        taken, scales, *gains = self.conditioning(known).split(self._shares, 1)
+        scales = (12 * (scales / 6).tanh()).exp()
 
         local = cells.of((problem.sampling_density() - 0.5).to(dtype)).movedim(1, 4).contiguous()
-        little = volume.new_full((), _USUAL_DOUBT)
+        little = volume.new_full((), _USUAL_MODEL_ERROR)
         moved = data_step(volume, operators, torch.ones_like(volume), little, little) - volume
         volume, features = torch.addcmul(volume, moved, taken.sigmoid().view(each)), None
 
@@ -75,9 +75,9 @@ class UnrolledMTVNet(nn.Module):
             estimate = volume + cells.volume(correction)
             del correction, volume
             variance = cells.volume(variance).float().add_(_LEAST_DEVIATION**2)
-            tolerated = _USUAL_NOISE_SHARE * trust[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
-            doubt = _USUAL_DOUBT * trust[:, 2 * number + 1]
-            volume = data_step(estimate, operators, variance, tolerated.view(each), doubt.view(each))
+            tolerated = _USUAL_NOISE_SHARE * scales[:, 2 * number] * (noise[:, 0].square() + _LEAST_DEVIATION**2)
+            model_error = _USUAL_MODEL_ERROR * scales[:, 2 * number + 1]
+            volume = data_step(estimate, operators, variance, tolerated.view(each), model_error.view(each))
             if not is_last:
                 moved = volume - estimate
             del estimate, variance

@@ -33,14 +33,17 @@ set(SCRIPTS
   SuperResolutionLib/calibration/description.py
   SuperResolutionLib/calibration/guide.py
   SuperResolutionLib/calibration/guide_alignment.py
-  SuperResolutionLib/calibration/interleave.py
   SuperResolutionLib/calibration/motion.py
   SuperResolutionLib/calibration/outliers.py
   SuperResolutionLib/calibration/profiles.py
   SuperResolutionLib/calibration/region.py
   SuperResolutionLib/calibration/registration.py
+  SuperResolutionLib/calibration/slices/__init__.py
+  SuperResolutionLib/calibration/slices/correction.py
+  SuperResolutionLib/calibration/slices/neighbours.py
+  SuperResolutionLib/calibration/slices/prior.py
+  SuperResolutionLib/calibration/slices/view.py
   SuperResolutionLib/calibration/steps.py
-  SuperResolutionLib/calibration/zigzag.py
   SuperResolutionLib/cli/__init__.py
   SuperResolutionLib/cli/__main__.py
   SuperResolutionLib/cli/check.py

@@ -9,6 +9,8 @@ import numpy as np
 
 from .volume.volume import Volume
 
+_LEAST_KEPT = 0.25
+
 
 @dataclass(frozen=True)
 class ScanReport:
@@ -32,6 +34,17 @@ class ScanReport:
     """Root mean square, of the smooth deformation onto the first input."""
     slices_down_weighted: int = 0
     """Those that count less than half, since they contradict the other inputs."""
+    slice_gain: float = 0.0
+    """Root mean square, of the logarithm of the slices' gains."""
+    slice_correction: float = 0.0
+    """Root mean square of what its slices' shifts and gains changed in the input, as a share of its intensity range.
+    The residual is measured after that change."""
+    kept: float | None = None
+    """In a merge, the share that the result holds of the detail which this input alone measured."""
+
+    @property
+    def is_mostly_left_out(self) -> bool:
+        return self.kept is not None and self.kept < _LEAST_KEPT
 
     @property
     def residual_over_noise(self) -> float:
@@ -47,6 +60,8 @@ class Poses:
     """4 x 4."""
     slices: np.ndarray
     """[slice, 4, 4], each with the series' motion in it; none if the slices kept still."""
+    axis: int = 0
+    """The array axis of the input's own grid along which `slices` are counted."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations, count
 
@@ -18,6 +18,7 @@ from .motion import find_displacements
 from .outliers import check_belonging, robust_weights, slice_weights, telling_slices
 from .profiles import estimate_profiles, first_guesses
 from .region import Region
+from .slices.prior import SlicePrior
 
 _CROSSINGS = 9000
 """Shared among the pairs."""
@@ -39,7 +40,9 @@ _FADE_VOXELS = 6
 _UNKNOWNS = 6 + len(BIAS_SPREAD)
 
 
-def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -> tuple[list[Scan], list[str]]:
+def align(
+    given: list[Scan], priors: Sequence[SlicePrior], target: Grid, region: Region, progress: Progress
+) -> tuple[list[Scan], list[str]]:
     """The scans, in memory, with their motions, bias fields, profiles and weights; and sentences for the user."""
     from .registration import register  # SimpleITK is needed for nothing else
 
@@ -62,7 +65,7 @@ def align(given: list[Scan], target: Grid, region: Region, progress: Progress) -
             comparison.scans[index] = scan.with_motion(np.eye(4))
     if max(comparison.mismatch()) > _STILL_MISMATCH and not any(scan.acquisition.uneven for scan in given):
         steps = count()
-        comparison.displace(lambda: progress(min(0.5 + next(steps) / 60, 1), "Correcting motion"))
+        comparison.displace(priors, lambda: progress(min(0.5 + next(steps) / 60, 1), "Correcting motion"))
     comparison.cross(part_of(progress, 1, 1))
     slice_weighting = slice_weights(comparison.scans, comparison.crossings, comparison.differences())
     for index, crossing in enumerate(comparison.crossings[: len(scans) - 1], 1):
@@ -163,11 +166,11 @@ class _Comparison:
         ranked = sorted((not c.is_crossing, robust_weights(difference)[1], c.pair) for c, difference in pairs)
         return [next(spread for _, spread, pair in ranked if index in pair) for index in range(len(self.scans))]
 
-    def displace(self, tick: Callable[[], object]) -> None:
+    def displace(self, priors: Sequence[SlicePrior], tick: Callable[[], object]) -> None:
         """Find what moved besides. The profiles and bias fields, which that motion had falsified, follow."""
         for _ in range(_DISPLACING_ROUNDS):
             corrected = [field.corrected(scan) for field, scan in zip(self.bias_fields, self.scans, strict=True)]
-            found = find_displacements(corrected, self._region, tick)
+            found = find_displacements(corrected, priors, self._region, tick)
             if not any(found):
                 return
             self.scans = [replace(scan, displacement=each) for scan, each in zip(self.scans, found, strict=True)]

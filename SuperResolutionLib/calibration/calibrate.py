@@ -16,6 +16,8 @@ from ..volume.grid import Grid, whole_box, widened
 from ..volume.volume import Volume
 from .assumptions import describe_profile
 from .description import describe
+from .slices.correction import SliceCorrection, correct_slices
+from .slices.prior import SlicePrior, Spread
 
 _MOTION_MARGIN = 4
 """In slice spacings: what a further scan keeps beyond the output, since aligning it may bring that inside."""
@@ -33,10 +35,19 @@ class Calibration:
 
 def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], progress: Progress) -> Calibration:
     options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
-    described = [
-        describe(volume, *option, alone=len(volumes) == 1) for volume, option in zip(volumes, options, strict=True)
+    described = [describe(volume, *option) for volume, option in zip(volumes, options, strict=True)]
+    given, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
+    priors = [
+        SlicePrior.of(scan, volume.header) if plan.request.slice_correction else SlicePrior()
+        for scan, volume in zip(given, volumes, strict=True)
     ]
-    scans, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
+    # Series that cross a slice tell better than its neighbours where it lay.
+    corrections = [
+        correct_slices(scan, prior if len(given) == 1 else replace(prior, shift=Spread()))
+        for scan, prior in zip(given, priors, strict=True)
+    ]
+    scans = [correction.scan for correction in corrections]
+    notes += [note for correction in corrections for note in correction.notes]
     motions = [(0.0, 0.0)]
     if len(scans) == 1:
         scans = [scans[0].no_finer_than(plan.domain)]
@@ -46,33 +57,44 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], pr
 
         region = Region(plan.grid, masks)
         parts = [_for_merging(scan, plan.domain, is_first=not number) for number, scan in enumerate(scans)]
-        scans, more = align(parts, plan.domain, region, progress)
+        scans, more = align(parts, priors, plan.domain, region, progress)
         motions, notes = [region.size_of(scan.motion) for scan in scans], notes + more
-    reports = []
-    for scan, (_, reason, _), motion in zip(scans, described, motions, strict=True):
-        reason = "as measured where the series cross" if scan.profile_source == "estimated" else reason
-        sentence = describe_profile(scan.acquisition, scan.slice_axis, reason, scan.thickness_source)
-        moved = (
-            (*scan.displacement.slice_motion, scan.displacement.deformation_mm)
-            if scan.displacement
-            else (0.0, 0.0, 0.0)
-        )
-        noise = scan.noise / scan.gain
-        reports.append(
-            ScanReport(scan.name, 0.0, *motion, sentence, scan.profile_source, noise, *moved, scan.doubtful_slices)
-        )
-    poses = (_poses(given, scan) for (given, _, _), scan in zip(described, scans, strict=True))
-    return Calibration(scans, reports, notes, tuple(poses))
+    reasons = (reason for _, reason, _ in described)
+    reports = list(map(_report, scans, corrections, reasons, motions))
+    return Calibration(scans, reports, notes, tuple(map(_poses, corrections, scans)))
 
 
-def _poses(given: Scan, aligned: Scan) -> Poses:
+def _report(scan: Scan, correction: SliceCorrection, reason: str, motion: tuple[float, float]) -> ScanReport:
+    reason = "as measured where the series cross" if scan.profile_source == "estimated" else reason
+    moved = scan.displacement
+    rotation, translation = moved.slice_motion if moved else (0.0, correction.translation_mm)
+    return ScanReport(
+        scan.name,
+        0.0,
+        *motion,
+        describe_profile(scan.acquisition, scan.slice_axis, reason, scan.thickness_source),
+        scan.profile_source,
+        noise=scan.noise / scan.gain,
+        slice_rotation_degrees=rotation,
+        slice_translation_mm=translation,
+        deformation_mm=moved.deformation_mm if moved else 0.0,
+        slices_down_weighted=scan.doubtful_slices,
+        slice_gain=float(correction.gains.std()),
+        slice_correction=correction.change,
+    )
+
+
+def _poses(correction: SliceCorrection, aligned: Scan) -> Poses:
     """For the slices as they were given; those of the aligned scan may be cropped, reversed or resampled."""
-    if not (displacement := aligned.displacement) or not displacement.poses.any():
-        return Poses(aligned.motion, np.zeros((0, 4, 4)))
-    centres = np.tile(np.subtract(given.grid.shape, 1) / 2, (given.grid.shape[given.slice_axis], 1))
-    centres[:, given.slice_axis] = np.arange(len(centres))
-    slices = displacement.slice_at(given.grid.moved(aligned.motion).to_lps(centres))
-    return Poses(aligned.motion, displacement.matrices[slices] @ aligned.motion)
+    given, axis = correction.scan, correction.scan.slice_axis
+    numbers, slices = np.arange(given.grid.shape[axis]), np.zeros((0, 4, 4))
+    if correction.shifts.any():
+        slices = np.tile(np.eye(4), (len(numbers), 1, 1))
+        slices[:, :3, 3] = correction.shifts[given.acquisition.nearest(axis, numbers)]
+    elif (displacement := aligned.displacement) and displacement.poses.any():
+        centres = np.where(np.arange(3) == axis, numbers[:, None], np.subtract(given.grid.shape, 1) / 2)
+        slices = displacement.matrices[displacement.slice_at(given.grid.moved(aligned.motion).to_lps(centres))]
+    return Poses(aligned.motion, slices @ aligned.motion, axis)
 
 
 def _for_merging(scan: Scan, target: Grid, is_first: bool) -> Scan:

@@ -21,6 +21,7 @@ from ..volume.grid import Grid, as_box
 from .crossings import are_crossing, blurred_across, on_slices
 from .outliers import robust_weights
 from .region import Region, is_within
+from .slices.prior import SlicePrior
 
 _POINTS = 36_000
 """Shared among the pairs of series."""
@@ -39,7 +40,6 @@ _LEAST_NODE_SLICES = 2.5
 _INDEPENDENT_SHARE = 0.15
 """Neighbouring points share their errors, so they count as this many independent ones."""
 # Standard deviations, in slice spacings.
-_POSE_SPREAD = 1.5
 _POSE_DRIFT = 0.3
 """From a slice to the next but one, which is taken next if they are interleaved."""
 _FIELD_SPREAD = 1.0
@@ -53,9 +53,11 @@ _UNSOUND_TIMES = 3.0
 _LONGEST_STEP = 0.5
 
 
-def find_displacements(scans: Sequence[Scan], region: Region, tick: Callable[[], object]) -> list[Displacement | None]:
+def find_displacements(
+    scans: Sequence[Scan], priors: Sequence[SlicePrior], region: Region, tick: Callable[[], object]
+) -> list[Displacement | None]:
     """For scans that are rigidly aligned and on one intensity scale. None where nothing better is found."""
-    fit = _Fit(scans, region, tick)
+    fit = _Fit(scans, priors, region, tick)
     if not fit.pairs:
         return [None] * len(scans)
     best = still = [_still(scan, region, fit.nodes) for scan in scans]
@@ -65,6 +67,8 @@ def find_displacements(scans: Sequence[Scan], region: Region, tick: Callable[[],
     # The deformation comes first and keeps the first series as it is, so moving slices must beat it to be believed.
     for kind, start in (("field", still), ("poses", still), ("field", None)):
         if start is None and not any(each.poses.any() for each in best):
+            break
+        if kind == "poses" and not any(prior.pose for prior in priors):
             break
         found = fit.improved(start or best, kind)
         if max(_size(each, kind, region) for each in found) < _LEAST_MOTION * max(s.slice_spacing for s in scans):
@@ -109,7 +113,10 @@ class _Pair:
 
 
 class _Fit:
-    def __init__(self, scans: Sequence[Scan], region: Region, tick: Callable[[], object]) -> None:
+    def __init__(
+        self, scans: Sequence[Scan], priors: Sequence[SlicePrior], region: Region, tick: Callable[[], object]
+    ) -> None:
+        self._spreads = [max(prior.pose, 1e-6) for prior in priors]
         self._scans, self._region, self._tick = scans, region, tick
         self._spacing = max(scan.slice_spacing for scan in scans)
         extent = region.grid.spacing * region.grid.shape
@@ -139,7 +146,9 @@ class _Fit:
 
     def improved(self, moved: Sequence[Displacement], kind: str, finest: bool = False) -> list[Displacement]:
         moved, poses = list(moved), kind == "poses"
-        prior = sparse.block_diag([self._prior(each, poses) for each in moved], format="csr")
+        prior = sparse.block_diag(
+            [self._prior(each, poses, spread) for each, spread in zip(moved, self._spreads, strict=True)], format="csr"
+        )
         for blur, steps in (_POSE_SCHEDULE if poses else _FIELD_SCHEDULE)[-finest:]:
             images = [
                 [
@@ -246,12 +255,12 @@ class _Fit:
     def _unknowns(self, moved: Displacement, poses: bool) -> np.ndarray:
         return (moved.poses * self._lever if poses else moved.field).ravel()
 
-    def _prior(self, moved: Displacement, poses: bool) -> sparse.spmatrix:
+    def _prior(self, moved: Displacement, poses: bool, spread: float) -> sparse.spmatrix:
         """The inverse covariance of one series' unknowns."""
         if poses:
             count = len(moved.poses)
             drift = _differences(count, 2) / _POSE_DRIFT
-            return sparse.kron(sparse.eye(count) / _POSE_SPREAD**2 + drift.T @ drift, sparse.eye(6)) / self._spacing**2
+            return sparse.kron(sparse.eye(count) / spread**2 + drift.T @ drift, sparse.eye(6)) / self._spacing**2
         total = sparse.eye(self.nodes.voxel_count) / _FIELD_SPREAD**2
         for axis in range(3):
             k, j, i = (_differences(n, 1) if a == axis else sparse.eye(n) for a, n in enumerate(self.nodes.shape))

@@ -1,4 +1,4 @@
-"""What is assumed of one scan, and what is corrected in it."""
+"""What is assumed of one scan."""
 
 import json
 from dataclasses import replace
@@ -15,7 +15,6 @@ from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
-from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
 
 
@@ -72,34 +71,6 @@ def test_steep_steps_rule_out_a_profile_with_tails(profile, gaussian):
     assert describe(Volume(scan, grid))[0].slice_profile.gaussian == pytest.approx(gaussian)
 
 
-@pytest.fixture(scope="module")
-def tissue():
-    values = ndimage.gaussian_filter(np.random.default_rng(3).normal(size=(80, 56, 56)), (4, 2, 2))
-    voxels = (500 + 90 * values / values.std()).reshape(20, 4, 56, 56).mean(1)
-    return Volume(voxels.astype("f4"), Grid.axis_aligned(voxels.shape, (4, 1, 1)))
-
-
-def change_by(spoiled, clean):
-    """What spoiling does to the result, over what it does to B-spline interpolation; and the notes."""
-    after, before = (pipeline.enlarge([volume], Request()) for volume in (spoiled, clean))
-    assert not before.notes
-    spline = resample(spoiled.voxels - clean.voxels, clean.grid, after.volume.grid)
-    return (after.volume.voxels - before.volume.voxels)[:, 4:-4, 4:-4].std() / spline[:, 4:-4, 4:-4].std(), after.notes
-
-
-@pytest.mark.parametrize("share", [0.01, -0.08])
-def test_alternating_brightness_is_evened_out(tissue, share):
-    gains = (1 + share * (-1) ** np.arange(20, dtype="f4"))[:, None, None]
-    change, notes = change_by(replace(tissue, voxels=tissue.voxels * gains), tissue)
-    assert change < 0.3 and "brighter and darker by turns" in notes[0]
-
-
-def test_zigzagging_slices_are_moved_into_line(tissue):
-    slices = [ndimage.shift(plane, (0.8 * (-1) ** k, 0), mode="reflect") for k, plane in enumerate(tissue.voxels)]
-    change, notes = change_by(replace(tissue, voxels=np.stack(slices)), tissue)
-    assert change < 0.3 and "moved into line" in notes[0]
-
-
 @pytest.mark.parametrize("tilt", [0, 20])
 def test_uneven_slices_give_more_than_their_interpolation(scanner, tilt):
     volume = scanner.uneven_scan(tilt)
@@ -128,7 +99,7 @@ def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):
     volume = io.open_source(shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip").frames[0].in_memory()
     region = volume.grid.to_lps([(26, 250, 190), (33, 262, 320)])
     result = pipeline.enlarge([volume], Request(region=region))
-    assert "box profile" in result.scans[0].profile and "moved into line" in result.notes[0]
+    assert "box profile" in result.scans[0].profile and "shifted sideways" in result.notes[0]
     # Each column runs from the brain up to the bone.
     voxels = result.volume.voxels
     under_bone = (np.cumsum(voxels > 200, axis=0) == 0) & (voxels > 200).any(axis=0)

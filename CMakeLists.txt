@@ -144,7 +144,9 @@ set(SCRIPTS
   SuperResolutionLib/networks/inr/paper.py
   SuperResolutionLib/networks/inr/residual_field.py
   SuperResolutionLib/networks/loading.py
+  SuperResolutionLib/networks/metadata.py
   SuperResolutionLib/networks/mtvnet/__init__.py
+  SuperResolutionLib/networks/mtvnet/arithmetic.py
   SuperResolutionLib/networks/mtvnet/attention.py
   SuperResolutionLib/networks/mtvnet/baseline.py
   SuperResolutionLib/networks/mtvnet/caveats.py
@@ -162,7 +164,9 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/fast/transformer.py
   SuperResolutionLib/networks/mtvnet/network.py
   SuperResolutionLib/networks/mtvnet/one_pass/__init__.py
+  SuperResolutionLib/networks/mtvnet/one_pass/adapter.py
   SuperResolutionLib/networks/mtvnet/one_pass/conditions.py
+  SuperResolutionLib/networks/mtvnet/one_pass/config.py
   SuperResolutionLib/networks/mtvnet/one_pass/inputs.py
   SuperResolutionLib/networks/mtvnet/one_pass/network.py
   SuperResolutionLib/networks/mtvnet/one_pass/survey.py
@@ -181,7 +185,9 @@ set(SCRIPTS
   SuperResolutionLib/networks/mtvnet/unrolled/stage.py
   SuperResolutionLib/networks/mtvnet/upsampling.py
   SuperResolutionLib/networks/mtvnet/windows.py
+  SuperResolutionLib/networks/outline.py
   SuperResolutionLib/networks/weights.py
+  SuperResolutionLib/networks/weights_file.py
   SuperResolutionLib/physics/__init__.py
   SuperResolutionLib/physics/acquisition.py
   SuperResolutionLib/physics/displacement.py
@@ -219,6 +225,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/device_trial.py
   SuperResolutionLib/runtime/executors.py
   SuperResolutionLib/runtime/fallback.py
+  SuperResolutionLib/runtime/graphs.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/nvidia.py
@@ -231,31 +238,29 @@ set(SCRIPTS
   SuperResolutionLib/training/__init__.py
   SuperResolutionLib/training/adapting.py
   SuperResolutionLib/training/anatomy.py
-  SuperResolutionLib/training/any_ratio_anatomy.py
-  SuperResolutionLib/training/any_ratio_examples.py
   SuperResolutionLib/training/cache.py
   SuperResolutionLib/training/cache_index.py
+  SuperResolutionLib/training/cube_examples.py
   SuperResolutionLib/training/examples.py
-  SuperResolutionLib/training/fixed_scale_examples.py
   SuperResolutionLib/training/foreground.py
-  SuperResolutionLib/training/graphed.py
   SuperResolutionLib/training/learner.py
   SuperResolutionLib/training/logbook.py
   SuperResolutionLib/training/loop.py
   SuperResolutionLib/training/muon.py
-  SuperResolutionLib/training/paired_examples.py
-  SuperResolutionLib/training/paired_problems.py
   SuperResolutionLib/training/pairing.py
-  SuperResolutionLib/training/patches.py
+  SuperResolutionLib/training/places.py
   SuperResolutionLib/training/preparation.py
+  SuperResolutionLib/training/problem_examples.py
   SuperResolutionLib/training/problems.py
   SuperResolutionLib/training/process_group.py
+  SuperResolutionLib/training/random_scans.py
+  SuperResolutionLib/training/real_pairs.py
   SuperResolutionLib/training/recipe.py
   SuperResolutionLib/training/rescanning.py
+  SuperResolutionLib/training/retired.py
   SuperResolutionLib/training/run_folder.py
   SuperResolutionLib/training/same_data.py
   SuperResolutionLib/training/scanners.py
-  SuperResolutionLib/training/simulated_problems.py
   SuperResolutionLib/training/simulation.py
   SuperResolutionLib/training/sources.py
   SuperResolutionLib/training/stored.py

@@ -10,9 +10,11 @@ import pytest
 from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.phantom import make_phantom
+from SuperResolutionLib.networks.loading import build_model
+from SuperResolutionLib.networks.mtvnet.unrolled.config import UnrolledConfig
+from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.runtime import locks
 from SuperResolutionLib.training import cache_index
-from Testing.large.small_network import save_small_network
 
 PAUSED = """if True:
     import importlib, sys
@@ -48,7 +50,7 @@ def scans(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).resolve().parents[1]))
     monkeypatch.setattr(cache_index, "_WAIT_SECONDS", 0)
     monkeypatch.setattr("SuperResolutionLib.training.logbook.find_spec", lambda name: None)
-    save_small_network(tmp_path / "n.safetensors")
+    save_weights(build_model(UnrolledConfig(((1,),), (4, 4, 4), (4, 4, 4), width=0)), "n.safetensors")
     for seed, name in enumerate("ab"):
         io.write_volume(make_phantom((16, 16, 16), seed=seed), f"scans/{name}.nii")
 
@@ -57,7 +59,7 @@ def scans(tmp_path, monkeypatch):
     ("place", "first", "second"),
     [
         (
-            "io.workspace:Workspace.with_random_access",
+            "io.zarr.workspace:Workspace.with_random_access",
             f"{RUN} scans/a.nii -o o.zarr",
             f"{RUN} scans/b.nii -o scans/../o.zarr --overwrite",
         ),

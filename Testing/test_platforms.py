@@ -16,7 +16,7 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.mtvnet import runner
 from SuperResolutionLib.networks.mtvnet.config import preset
 from SuperResolutionLib.runtime import atomic, device, device_trial, memory
-from SuperResolutionLib.training import fixed_scale_examples, process_group
+from SuperResolutionLib.training import cube_examples, process_group
 
 GIB = 2**30
 
@@ -29,9 +29,9 @@ def test_free_gpu_memory_is_asked_for_as_torch_2_2_demands(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", mem_get_info)
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 30)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 10)
-    monkeypatch.setattr(fixed_scale_examples, "CoreSpline", Mock())
+    monkeypatch.setattr(torch, "tensor", Mock())
     assert runner.free_bytes(torch.device("cuda")) == 1020
-    assert fixed_scale_examples.FixedScaleExamples([], preset("L1", 2), None, 0, torch.device("cuda"))._room == 200
+    assert cube_examples.CubeExamples([], preset("L1", 2), None, 0, torch.device("cuda"))._room == 200
 
 
 @pytest.mark.parametrize("fault", [None, "convolution", "blend"])

@@ -27,6 +27,7 @@ from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.fast.kernels import Convolution
 from SuperResolutionLib.networks.mtvnet.network import MTVNet
 from SuperResolutionLib.runtime.device import choose_device, fast_dtype
+from SuperResolutionLib.runtime.graphs import PLAIN_CALLS
 from SuperResolutionLib.runtime.products import linear
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.runtime.transfers import download
@@ -83,9 +84,10 @@ def time_tiles(model, cube, device, half_precision, repeats):
     engine = Engine(model, cube[0, 0], device, savings)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         function = engine.tile_function(tile_count=1000)
-        cubes, starts = cube.expand(engine.batch, -1, -1, -1, -1), np.zeros((engine.batch, 3), int)
-        output = function(cubes, starts)[-1:]
-        return seconds(lambda: function(cubes, starts), device, repeats) / engine.batch, output, engine
+        cubes = cube.expand(engine.batch, -1, -1, -1, -1)
+        for _ in range(PLAIN_CALLS + 1 if device.type == "cuda" else 1):  # until the graph is recorded
+            output = function(cubes)[-1:]
+        return seconds(lambda: function(cubes), device, repeats) / engine.batch, output, engine
 
 
 def time_volume(model, edge, device, savings):

@@ -26,7 +26,7 @@ from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import whole_box
 
-CORE, OVERLAP = 64, 4
+OVERLAP = 4
 RATIO = 4
 
 
@@ -41,42 +41,34 @@ def tile(arguments):
     import torch
 
     from SuperResolutionLib.networks.loading import build_model
-    from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
-    from SuperResolutionLib.networks.mtvnet.one_pass.inputs import AnyRatioInputs
+    from SuperResolutionLib.networks.mtvnet.engine import Savings
+    from SuperResolutionLib.networks.mtvnet.one_pass.adapter import OnePassAdapter
     from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
-    from SuperResolutionLib.networks.mtvnet.one_pass.survey import Survey
-    from SuperResolutionLib.runtime.device import fast_dtype
     from SuperResolutionLib.runtime.progress import silent
 
     volume, cpu = io.read_volume(arguments.scan), torch.device("cpu")
-    target, model = output_grid(volume.grid, Request()), build_model(COMPACT).eval().retiled(CORE)
-    estimate = AnyRatioInputs(Survey.of(describe(volume)[0].cropped(whole_box(volume.grid.shape))), target)
-    context, dtype = model.config.context, fast_dtype(cpu)
-    margin = (context - CORE) // 2
+    target, model = output_grid(volume.grid, Request()), build_model(COMPACT)
+    adapter = OnePassAdapter(model, describe(volume)[0].cropped(whole_box(volume.grid.shape)), target, cpu, Savings())
+    estimate, context, core = adapter.inputs, adapter.config.context, adapter.config.core
+    margin = (context - core) // 2
 
     def ours():
-        result = torch.empty(target.shape)
-        for box, piece in Engine(model, estimate, cpu, Savings.default(model.config)).pieces(
-            whole_box(target.shape), silent
-        ):
-            result[box] = piece
-        return result
+        return adapter.block(whole_box(target.shape), silent)
 
     def predict(cubes, places):
         starts = np.array([[side.start for side in place[2:]] for place in places])
-        with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
-            return torch.nn.functional.pad(model(cubes, **estimate.conditions(starts, CORE)), [margin] * 6)
+        return torch.nn.functional.pad(adapter.sharpen(cubes, starts), [margin] * 6)
 
     def monai():
         from monai.inferers import sliding_window_inference
 
-        hann = torch.nn.functional.pad(torch.hann_window(CORE + 2, periodic=False)[1:-1], [margin] * 2)
+        hann = torch.nn.functional.pad(torch.hann_window(core + 2, periodic=False)[1:-1], [margin] * 2)
         return sliding_window_inference(
             torch.from_numpy(np.pad(estimate[whole_box(target.shape)], margin, "symmetric"))[None, None],
             context,
             1,
             predict,
-            overlap=1 - (CORE - OVERLAP + 0.5) / context,
+            overlap=1 - (core - OVERLAP + 0.5) / context,
             roi_weight_map=hann[:, None, None] * hann[:, None] * hann,
             with_coord=True,
         )[0, 0, margin:-margin, margin:-margin, margin:-margin]

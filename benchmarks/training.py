@@ -27,7 +27,7 @@ from SuperResolutionLib.training.recipe import Recipe
 from SuperResolutionLib.training.sources import make_examples
 from SuperResolutionLib.training.train import first_model
 
-# The any-ratio source makes each simulated scan once and uses it over many steps, so it needs this many steps to
+# The compact network's source makes each scanner once and uses it over many steps, so it needs this many steps to
 # reach its steady state, and as many again to average over.
 _SETTLING_STEPS = 128
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from .. import __version__
 from ..errors import SuperResolutionError
+from ..request import SHIPPED_WEIGHTS
 from ..runtime.memory import available_bytes, describe_bytes
 
 _PACKAGES = (
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
         "fault": None,
     }
     try:
-        from ..networks.loading import SHIPPED_WEIGHTS, load_model
+        from ..networks.loading import load_model
         from ..runtime.device import describe_devices
 
         findings["devices"] = asdict(describe_devices())

@@ -12,24 +12,23 @@ from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from ..errors import SuperResolutionError
-from ..request import SHIPPED, SHIPPED_WEIGHTS
+from ..request import SHIPPED_WEIGHTS
 from ..runtime.device import is_out_of_memory
-from ..runtime.memory import describe_bytes
+from .metadata import AnyConfig
 from .mtvnet.checkpoints import read_checkpoint
 from .mtvnet.network import MTVNet
+from .mtvnet.one_pass.config import OnePassConfig
 from .mtvnet.unrolled.config import UnrolledConfig
 from .mtvnet.unrolled.network import UnrolledMTVNet
-from .weights import AnyConfig, Weights, read_weights
-
-MAX_FILE_BYTES = 8 * 2**30
-"""Six times the paper's largest checkpoint."""
+from .weights import Weights, read_weights
+from .weights_file import naming_weights, stored_format, weights_path
 
 
 def build_model(config: AnyConfig) -> nn.Module:
     """An untrained network."""
     if isinstance(config, UnrolledConfig):
         return UnrolledMTVNet(config)
-    if config.any_ratio:
+    if isinstance(config, OnePassConfig):
         from .mtvnet.one_pass.network import AnyRatioMTVNet
 
         return AnyRatioMTVNet(config)
@@ -41,16 +40,14 @@ def load_model(path: str | os.PathLike | None = None) -> nn.Module:
 
     It is on the CPU, in float32 and in evaluation mode, and has `.config` and `.info`.
     """
-    path = SHIPPED_WEIGHTS if path is None or str(path) == SHIPPED else Path(path)
-    try:
-        return _model_from(_read(path))
-    except SuperResolutionError as error:
-        raise SuperResolutionError(f"cannot load the weights {path}: {error}") from error
+    path = weights_path(path)
+    with naming_weights(path):
+        return _model_from(read_checkpoint(path) if stored_format(path) == "pickle" else read_weights(path))
 
 
 def cached_model(path: str | None) -> nn.Module:
     """As `load_model`, but shared by all jobs of a process until its file changes, so nothing may change it."""
-    file = Path(path or SHIPPED_WEIGHTS)
+    file = weights_path(path or SHIPPED_WEIGHTS)
     if not file.is_file():
         return load_model(file)  # which says what is wrong
     status = file.stat()
@@ -60,22 +57,6 @@ def cached_model(path: str | None) -> nn.Module:
 @lru_cache(maxsize=1)
 def _cached_model(path: Path, *identity: int) -> nn.Module:
     return load_model(path)
-
-
-def _read(path: Path) -> Weights:
-    if not path.is_file():
-        raise SuperResolutionError(
-            "that is a folder; name the file in it" if path.is_dir() else "there is no such file"
-        )
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise SuperResolutionError(f"at {describe_bytes(size)} it is far larger than any MTVNet")
-    with path.open("rb") as file:
-        start = file.read(9)
-    if start[8:] == b"{":
-        return read_weights(path)
-    if start.startswith((b"PK\x03\x04", b"\x80\x02\x8a\x0a")):  # torch.save's two containers
-        return read_checkpoint(path)
-    raise SuperResolutionError("it is neither a safetensors file nor a PyTorch checkpoint")
 
 
 def _model_from(weights: Weights) -> nn.Module:

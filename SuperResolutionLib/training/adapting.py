@@ -24,9 +24,10 @@ from ..runtime.fallback import is_device_failure
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Shape, as_box, box_shape, whole_box
 from .learner import Learner
+from .problem_examples import ProblemExamples
 from .process_group import ProcessGroup
 from .recipe import Recipe
-from .rescanning import ImpliedScanner, RescannedProblems
+from .rescanning import ImpliedScanner, Rescanning
 from .update import gain_over_spline, learning_rate
 
 STAGE = "Adapting to this scan"
@@ -85,7 +86,8 @@ def _adapt_on(
 
     scanner = ImpliedScanner.by(anatomy, plan.domain.cropped(sample), scan)
     learning, held_back = (
-        RescannedProblems(part, scanner, edge, device) for part in np.split(anatomy, [-held], np.argmax(shape))
+        ProblemExamples(Rescanning(part, scanner, edge, device), edge, 0, device)
+        for part in np.split(anatomy, [-held], np.argmax(shape))
     )
     size, (original, tuned) = _RECIPE.batch_size, (copy.deepcopy(model).to(device) for _ in range(2))
     exam = [held_back.batch(step, range(size), size) for step in range(_HELD_BACK_BATCHES)]

@@ -25,7 +25,9 @@ _PHANTOMS_IN_USE = 48
 _STEPS_AN_OCTAVE = 6
 """Zooms and blurs are rounded to these, so that their matrices can stay on the device."""
 _RESIDENT_SHARE = 0.2
-"""Of a card's free memory. Volumes that need more stay on disk."""
+"""The share of a card's free memory that volumes may stay in. Those that need more stay on disk."""
+SAME_CONTRAST = (0.0, 0.0, 0.0, 1.0, 0.5, 1.0)
+"""The settings with which `with_contrast` changes nothing."""
 
 
 class Anatomy:

@@ -1,4 +1,4 @@
-"""What every source of training examples hands to the training loop."""
+"""What each generator of training examples hands to the training loop."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from ..runtime.device import in_precision
 class Batch:
     cubes: Tensor
     """[B, 1, S, S, S] context cubes."""
-    conditions: dict[str, Tensor]
     truth: Tensor
     """[B, 1, c, c, c] fine cores."""
     spline_error: Tensor
@@ -25,7 +24,4 @@ class Batch:
     def through(self, model: nn.Module, dtype: torch.dtype) -> Tensor:
         """The model's prediction of `truth`, computed in `dtype`."""
         with in_precision(self.cubes.device, dtype):
-            return model(self.cubes, **self.conditions).float()
-
-    def tensors(self) -> list[Tensor]:
-        return [self.cubes, *self.conditions.values(), self.truth, self.spline_error, self.weight]
+            return model(self.cubes).float()

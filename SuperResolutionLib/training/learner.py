@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ..errors import SuperResolutionError
 from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
 from ..runtime.device import fast_dtype
+from ..runtime.graphs import Graphed
 from .examples import Batch
-from .graphed import GraphedStep
 from .muon import Muon
 from .process_group import ProcessGroup
 from .recipe import Recipe
@@ -54,9 +54,9 @@ class Learner:
         is_alone = group.size == 1 and self._scaler is None and recipe.optimiser == "muon"
         self.is_graphed = device.type == "cuda" and isinstance(model, UnrolledMTVNet) and is_alone
         self.learn: Callable[[Sequence[Batch], float], Tensor] = (
-            GraphedStep(self._update, device) if self.is_graphed else self._update
+            _as_graphs(self._update, device) if self.is_graphed else self._update
         )
-        """One step at a rate, on this process's parts of a batch. Read its loss before the next."""
+        """One step at a rate, on this process's parts of a batch."""
 
     def state(self) -> dict[str, Any]:
         return {
@@ -70,3 +70,13 @@ class Learner:
         self._optimiser.load_state_dict(state["optimiser"])
         if self._scaler and state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
+
+
+def _as_graphs(step: Callable[..., Tensor], device: torch.device) -> Callable[[Sequence[Batch], float], Tensor]:
+    def with_fastest_kernels(parts: Sequence[Batch], rate: Tensor) -> Tensor:
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            return step(parts, rate)
+
+    graphed = Graphed(with_fastest_kernels, device)
+    # As a number, the rate would be fixed in the recording.
+    return lambda parts, rate: graphed(parts, torch.full((), rate, device=device))

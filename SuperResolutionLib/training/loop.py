@@ -1,4 +1,4 @@
-"""The training loop: one for every network, every source of examples and any number of processes."""
+"""The training loop: one for every network, any data and any number of processes."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..errors import SuperResolutionError
-from ..networks.weights import WeightsInfo, any_config_of, save_weights
+from ..networks.metadata import WeightsInfo
+from ..networks.weights import any_config_of, save_weights
 from ..runtime.progress import Progress
-from .any_ratio_examples import AnyRatioExamples
 from .examples import Batch
 from .learner import Learner
 from .logbook import Logbook
@@ -52,7 +51,8 @@ class Trainer:
         self.learner = Learner(model, recipe, group)
         self.model = self.learner.model
         self.state = TrainState()
-        self._guesses_blur = False
+        self.given_gain: float | None = None
+        """The validation gain of the weights that are fine-tuned, as they were given."""
         self._shares = group.share(recipe.batch_size, recipe.accumulate)
 
     @property
@@ -62,18 +62,18 @@ class Trainer:
     def restore(self, checkpoint: dict[str, Any]) -> None:
         self.learner.restore(checkpoint)
         self.state = TrainState(**checkpoint["standing"])
+        self.given_gain = checkpoint.get("given_gain")  # earlier releases did not store it
 
     def train(
         self, examples: Examples, validation: list[Batch], progress: Progress, say: Callable[[str], None]
     ) -> None:
         """Go on to the recipe's end. Only the leading process needs validation examples."""
         state = self.state
-        self._guesses_blur = isinstance(examples, AnyRatioExamples) and self.recipe.profile is None
         if self.fraction >= 1 and self.group.leads:
             self._save_weights()  # a kill may have come between the last checkpoint and its weights
         logbook = Logbook(self.run, state.step) if self.group.leads else None
         if self.group.leads and self.recipe.weights and not state.step:
-            state.gain = gain_over_spline(self.model, validation, self.learner.dtype)
+            state.gain = self.given_gain = gain_over_spline(self.model, validation, self.learner.dtype)
             say(f"Step 0: {state.gain:+.2f} dB over B-spline, with the weights as they were given")
         origin = time.monotonic() - state.seconds
         next_checkpoint, failures = state.seconds + _CHECKPOINT_SECONDS, 0
@@ -132,7 +132,7 @@ class Trainer:
         logbook.add(self.state.step, self.state.seconds, loss, rate, gain)
         # "standing" is the key under which stored runs hold their train state.
         described = {"config": asdict(any_config_of(self.model)), "standing": asdict(self.state)}
-        self.run.write_checkpoint(self.learner.state() | described)
+        self.run.write_checkpoint(self.learner.state() | described | {"given_gain": self.given_gain})
         self._save_weights()
         logbook.draw()
 
@@ -142,11 +142,7 @@ class Trainer:
         return f"Step {state.step}: {state.gain:+.2f} dB over B-spline after {minutes:.1f} minutes{left}"
 
     def _save_weights(self) -> None:
-        recipe = self.recipe
-        origin = f"{Path(recipe.weights).name} fine-tuned" if recipe.weights else f"{recipe.preset} trained"
-        origin += f" at scale {recipe.scale:g}" if recipe.scale else ""
-        description = recipe.description or f"{origin} for {self.state.step} steps of {recipe.batch_size} examples"
-        info = WeightsInfo(training=description, trained_scale=recipe.scale, hedged=self._guesses_blur)
+        info = WeightsInfo(training=self.recipe.summary(self.state.step), trained_scale=self.recipe.scale)
         save_weights(self.model, self.run.weights, info)
 
     def _diverged(self) -> SuperResolutionError:

@@ -33,7 +33,7 @@ def matched_pair(fine: Volume, coarse: Volume, scale: float | None) -> tuple[Vol
     if fine_voxels_a_step.max() < 1.1:
         raise SuperResolutionError("the coarse scan is no coarser than the fine one")
     ratios = np.full(3, scale) if scale else fine_voxels_a_step.clip(1, MAX_RATIO)
-    # The any-ratio network needs the coarsest axis in one place throughout a batch.
+    # Caches hold pairs with the coarsest axis first.
     order = np.argsort(-ratios.round(2), kind="stable")
     rotated = Grid(as_shape(np.take(coarse.grid.shape, order)), coarse.grid.index_to_lps[:, [*order, 3]])
     coarse = replace(coarse, voxels=coarse.voxels.transpose(order), grid=rotated)

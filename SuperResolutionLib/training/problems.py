@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..networks.mtvnet.unrolled.problem import Problem
-from ..physics.operator import Operator, as_tensor
-from ..physics.scan import Scan
-from ..volume.grid import Box, Grid, whole_box
+from ..physics.operator import Operator
+from ..volume.grid import Box
 from .examples import Batch
 from .scanners import FORWARD, INTERPOLATION, RESPONSE, SHARPEN, SPLINE, Scanner
 
@@ -64,32 +62,17 @@ class BatchedOperator(Operator):
 
 
 @dataclass(frozen=True, eq=False)
-class ScannedCube:
-    """An example that was made on the host. The scan's axes run along the tile's, the coarsest first."""
-
-    truth: np.ndarray
-    tile: Grid
-    scan: Scan
-
-
 class ProblemBatch(Batch):
     """Its `cubes` are the samples, [B, stack, edge, edge, edge], with zeros beyond each stack's own."""
+
+    conditions: dict[str, Tensor]
+    """The scanners' tensors, and the noise that the network is given."""
 
     @classmethod
     def of(cls, scanners: dict[str, Tensor], samples: Tensor, noise: Tensor, truth: Tensor) -> ProblemBatch:
         spline = along_each(scanners["matrices"][:, 0, SPLINE], samples[:, 0])
         error = (spline - truth).square().mean((1, 2, 3))
-        return cls(samples, scanners | {"noise": noise}, truth[:, None], error, 1 / (error + _NEGLIGIBLE_ERROR))
-
-    @classmethod
-    def joined(cls, cubes: Sequence[ScannedCube], device: torch.device) -> ProblemBatch:
-        scanners = [Scanner.of([(each.scan, each.scan.acquisition)], each.tile, 1, device) for each in cubes]
-        samples = np.zeros((len(cubes), 1, *cubes[0].tile.shape), np.float32)
-        for padded, each in zip(samples, cubes, strict=True):
-            voxels = each.scan.voxels[each.scan.acquisition.samples_within(each.tile)]
-            padded[0][whole_box(voxels.shape)] = voxels
-        arrays = samples, np.array([each.scan.noise for each in cubes]), np.stack([each.truth for each in cubes])
-        return cls.of(stacked(scanners), *(as_tensor(array, device) for array in arrays))
+        return cls(samples, truth[:, None], error, 1 / (error + _NEGLIGIBLE_ERROR), scanners | {"noise": noise})
 
     def problem(self) -> Problem:
         given = self.conditions

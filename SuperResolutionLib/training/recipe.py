@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
-from ..networks.mtvnet.unrolled.config import UnrolledConfig
 from ..request import PROFILES, SHIPPED
 
 if TYPE_CHECKING:
-    from ..networks.weights import AnyConfig
+    from ..networks.metadata import AnyConfig
 
 PRESETS = ("compact", "L1", "L2", "L3")
 CHOICES = {
@@ -27,7 +26,8 @@ CHOICES = {
 PAPER_STEPS = 100_000
 COMPACT_STEPS = 20_000
 
-_COMPACT = {"batch_size": 8, "learning_rate": 0.0015, "schedule": "cosine", "loss": "relative", "optimiser": "muon"}
+_COMPACT = {"batch_size": 8, "schedule": "cosine", "loss": "local", "optimiser": "muon", "clip": 1.0}
+_MUON_RATE = 0.0015
 _FINE_TUNING_SLOWDOWN = 4
 _TYPES = {"int": int, "float": int | float, "str": str, "bool": bool}
 _POSITIVE = ("steps", "minutes", "batch_size", "accumulate", "learning_rate", "clip", "checkpoint_steps")
@@ -41,7 +41,7 @@ class Recipe:
     weights: str | None = None
     """A weights file to fine-tune, in place of a preset."""
     scale: float | None = None
-    """None: every ratio for an any-ratio network, and the network's own scale for the others."""
+    """None: every ratio for the compact network, and the network's own scale for the others."""
     profile: str | None = None
     """None: drawn at random for each example."""
     synthetic_share: float = 0.0
@@ -90,13 +90,11 @@ class Recipe:
 
     @classmethod
     def complete(cls, given: dict[str, Any], config: AnyConfig) -> Recipe:
-        """The given fields, and for the others what suits an any-ratio network or one of the paper's."""
+        """The given fields, and for the others what suits the compact network or one of the paper's."""
         any_ratio = config.any_ratio
-        defaults: dict[str, Any] = _COMPACT | {"clip": 1.0} if any_ratio else {}
-        if isinstance(config, UnrolledConfig):
-            defaults["loss"] = "local"
+        defaults: dict[str, Any] = dict(_COMPACT) if any_ratio else {}
         if given.get("optimiser", "muon" if any_ratio else "adam") == "muon":
-            defaults["learning_rate"] = _COMPACT["learning_rate"]
+            defaults["learning_rate"] = _MUON_RATE
         else:
             defaults["learning_rate"] = 1e-3 if any_ratio else cls.learning_rate
         if given.get("weights") is None:
@@ -106,6 +104,12 @@ class Recipe:
         if given.get("minutes") is None:
             defaults["steps"] = COMPACT_STEPS if any_ratio else PAPER_STEPS
         return cls(**(defaults | given))
+
+    def summary(self, steps: int) -> str:
+        """The description that is stored in the weights after so many steps."""
+        origin = f"{Path(self.weights).name} fine-tuned" if self.weights else f"{self.preset} trained"
+        origin += f" at scale {self.scale:g}" if self.scale else ""
+        return self.description or f"{origin} for {steps} steps of {self.batch_size} examples"
 
     def fraction_done(self, steps: int, seconds: float) -> float:
         return min(1.0, steps / self.steps if self.steps else seconds / (60 * (self.minutes or math.inf)))

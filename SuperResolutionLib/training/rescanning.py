@@ -1,4 +1,4 @@
-"""Examples made from one scan alone: its enlarged result, scanned again across an axis that is really sharp."""
+"""A source of examples from one scan alone: its result, scanned again across an axis that is really sharp."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ import torch
 
 from ..networks.mtvnet.unrolled.problem import coarsest_first
 from ..physics.acquisition import Acquisition
+from ..physics.operator import as_tensor
 from ..physics.profile import Profile, profile_matrix
 from ..physics.scan import Scan
 from ..volume.grid import ANISOTROPY, Grid, as_box, whole_box
 from ..volume.matrices import along_axes
-from .problems import ProblemBatch, ScannedCube
+from .problem_examples import Draw
+from .scanners import Scanner
 
 _SLICE_PROFILES = [Profile.named("gaussian", fill) for fill in np.linspace(0.5, 1.3, 27).tolist()]
 _TRUNCATED_PROFILES = [Profile(gaussian=share) for share in np.linspace(0, 0.7, 8).tolist()]
@@ -61,34 +63,36 @@ class ImpliedScanner:
         return cls(scan, order, ratios, profiles[:_PROFILES_KEPT], float(np.clip(noise, scan.noise / 2, scan.noise)))
 
 
-class RescannedProblems:
-    """The truth is a result, and not the scan's own voxels, which would teach the network to keep their noise."""
+class Rescanning:
+    """The anatomy is a result, and not the scan's own voxels, which would teach the network to keep their noise."""
 
-    def __init__(self, result: np.ndarray, scanner: ImpliedScanner, edge: int, device: torch.device) -> None:
-        self._anatomy, self._scanner = result.transpose(scanner.order), scanner
+    def __init__(self, result: np.ndarray, implied: ImpliedScanner, edge: int, device: torch.device) -> None:
+        self._anatomy, self._implied = result.transpose(implied.order), implied
         self._tile, self._device = Grid.axis_aligned([edge] * 3), device
+        self._scanners = [self._scanner_with(profiles) for profiles in implied.profiles]
 
-    def batch(self, step: int, indices: range, batch_size: int) -> ProblemBatch:
-        return ProblemBatch.joined([self._cube(np.random.default_rng([step, n])) for n in indices], self._device)
+    def __call__(self, step: int, number: int, rng: np.random.Generator) -> Draw:
+        anatomy = max((self._sharp_block(rng) for _ in range(2)), key=np.std)  # so that few examples are empty air
+        scanner = self._scanners[rng.integers(len(self._scanners))]
+        return Draw(as_tensor(anatomy, self._device), scanner, self._implied.noise)
 
-    def _cube(self, rng: np.random.Generator) -> ScannedCube:
-        scanner, tile = self._scanner, self._tile
-        truth = max((self._sharp_block(rng) for _ in range(2)), key=np.std)  # so that few examples are empty air
-        new_to_old = np.diag([*scanner.ratios, 1.0])
-        new_to_old[:3, 3] = (scanner.ratios - 1) / 2
-        coarse = Grid(tuple(np.rint(tile.shape / scanner.ratios).clip(1)), tile.index_to_lps @ new_to_old)
-        actual = Acquisition(coarse, scanner.profiles[rng.integers(len(scanner.profiles))])
-        scan = replace(
-            scanner.scan,
-            voxels=actual.forward(truth, tile) + scanner.noise * rng.standard_normal(coarse.shape, np.float32),
-            acquisition=Acquisition(coarse, tuple(scanner.scan.acquisition.profiles[axis] for axis in scanner.order)),
+    def _scanner_with(self, profiles: tuple[Profile, ...]) -> Scanner:
+        """One that has these profiles, and is believed to have those that were assumed of the scan."""
+        implied, tile = self._implied, self._tile
+        new_to_old = np.diag([*implied.ratios, 1.0])
+        new_to_old[:3, 3] = (implied.ratios - 1) / 2
+        coarse = Grid(tuple(np.rint(tile.shape / implied.ratios).clip(1)), tile.index_to_lps @ new_to_old)
+        believed = replace(
+            implied.scan,
+            voxels=np.zeros(coarse.shape, np.float32),
+            acquisition=Acquisition(coarse, tuple(implied.scan.acquisition.profiles[axis] for axis in implied.order)),
             weights=tuple(np.ones(size, np.float32) for size in coarse.shape),
         )
-        return ScannedCube(truth, tile, scan)
+        return Scanner.of([(believed, Acquisition(coarse, profiles))], tile, 1, self._device)
 
     def _sharp_block(self, rng: np.random.Generator) -> np.ndarray:
         """A result is soft along enlarged axes, so those are shrunk a little; more would distort the anatomy."""
-        shape, ratios, edge = np.array(self._anatomy.shape), self._scanner.ratios, self._tile.shape[0]
+        shape, ratios, edge = np.array(self._anatomy.shape), self._implied.ratios, self._tile.shape[0]
         zooms = np.clip(ratios ** rng.uniform(0.1, 0.5), 1, shape / edge)
         read = np.minimum(np.ceil(edge * zooms), shape).astype(int)
         starts = rng.integers(0, shape - read + 1)

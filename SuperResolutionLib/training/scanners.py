@@ -27,7 +27,7 @@ FORWARD, INTERPOLATION, RESPONSE, SHARPEN, SPLINE, ACTUAL = range(6)
 """The kinds of matrix. The last is the scanner's own; the others follow from what is believed of it."""
 MOST_STACKS = 3
 _CUT_SHARE = 0.4
-"""Of a tile's faces: those behind which the scan goes on."""
+"""The share of a tile's faces behind which the scan goes on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +84,8 @@ def believed(actual: Acquisition, header: Header, profile: str = "auto", thickne
 
 def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> list[tuple[Scan, Acquisition]]:
     ratios = simulation.ratios(rng, _largest_ratio(tile))
-    is_sliced, knowledge = ratios[0] >= ANISOTROPY * ratios[1], rng.choice(["user", "header", "none"])
-    is_named = simulation.profile is not None or knowledge == "user"
+    is_sliced, known_from = ratios[0] >= ANISOTROPY * ratios[1], rng.choice(["user", "header", "none"])
+    is_named = simulation.profile is not None or known_from == "user"
     name = simulation.profile or str(rng.choice(["gaussian", "box", "sinc"], p=_shape_odds(is_sliced)))
     across = Profile.named(name)
     if not simulation.profile and rng.random() < (0.1 if is_named else 0.3):
@@ -95,7 +95,7 @@ def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> l
         fill = rng.uniform(0.65, 1.2) if rng.random() < 0.85 else log_uniform(rng, 0.4, 2.2)
 
     header = Header()
-    if knowledge == "header" and not is_named:
+    if known_from == "header" and not is_named:
         if name == "sinc":
             header = Header(modality="MR", acquisition_type="3D")
         elif is_sliced and rng.random() < 0.5:
@@ -107,7 +107,7 @@ def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> l
         _uneven(rng, grid, fill) if is_sliced and name != "sinc" and ratios[0] > 2.5 and rng.random() < 0.1 else None
     )
     actual = Acquisition(grid, (replace(across, fill=fill), within, within), uneven)
-    is_stated = knowledge != "none" or uneven or rng.random() < 0.1
+    is_stated = known_from != "none" or uneven or rng.random() < 0.1
     thickness = fill * ratios[0] if is_sliced and is_stated else None
     scan = believed(actual, header, name if is_named else "auto", thickness)
     return [(scan if is_named else _as_checked(rng, scan, across), actual)]

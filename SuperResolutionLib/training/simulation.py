@@ -1,8 +1,8 @@
-"""Scanners drawn at random: ratios, profiles, gaps, overlaps and noise."""
+"""The ratios and profiles of scanners drawn at random."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Simulation:
     synthetic_share: float = 0.0
     """The share of examples cut from generated phantoms."""
 
-    def ratios(self, rng: np.random.Generator, largest: float = MAX_RATIO) -> np.ndarray:
+    def ratios(self, rng: np.random.Generator, largest: float) -> np.ndarray:
         """Coarse spacing over fine spacing on each axis, largest first."""
         if self.scale is not None:
             return np.full(3, float(self.scale))
@@ -44,17 +44,6 @@ class Simulation:
             ]
         )[::-1]
 
-    def profiles(self, rng: np.random.Generator, ratios: np.ndarray) -> tuple[Profile, ...]:
-        """One shape on all axes; only a thick axis, the first, has gaps or overlaps."""
-        if self.profile is not None:
-            return (Profile.named(self.profile),) * 3
-        sliced = ratios[0] > 1.4 * ratios[1]
-        shape = random_profile(rng, truncated_share=0.08 if sliced else 0.3)
-        fill = 1.0
-        if sliced and rng.random() < 0.45:
-            fill = rng.uniform(0.6, 1.25) if rng.random() < 0.85 else rng.uniform(1.25, 2.0)
-        return replace(shape, fill=max(fill, 1.0) if shape.sinc > 0.9 else fill), shape, shape
-
 
 def random_profile(rng: np.random.Generator, truncated_share: float = 0.25) -> Profile:
     """k-space truncation, a Gaussian, a box, or anything between them."""
@@ -64,11 +53,6 @@ def random_profile(rng: np.random.Generator, truncated_share: float = 0.25) -> P
         return Profile.named("gaussian" if rng.random() < 0.5 else "box")
     gaussian, box, _ = rng.dirichlet([1, 1, 0.5])
     return Profile(float(gaussian), float(box))
-
-
-def random_noise(rng: np.random.Generator) -> float:
-    """A standard deviation, as a share of the intensity range. Real volumes bring noise of their own besides."""
-    return 0.0 if rng.random() < 0.6 else log_uniform(rng, 0.002, 0.03 if rng.random() < 0.93 else 0.2)
 
 
 def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:

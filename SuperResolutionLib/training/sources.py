@@ -1,17 +1,20 @@
-"""Which source of examples suits a network and a data set."""
+"""Which generator of examples suits a network, and what it draws on."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Protocol
 
 import torch
 
 from ..errors import SuperResolutionError
+from ..networks.metadata import AnyConfig
 from ..networks.mtvnet.unrolled.config import UnrolledConfig
-from ..networks.weights import AnyConfig
 from .cache import Entry
+from .cube_examples import CubeExamples
 from .examples import Batch
+from .problem_examples import ProblemExamples, Source
+from .random_scans import RandomScans
+from .real_pairs import RealPairs
 from .recipe import Recipe
 from .simulation import Simulation
 
@@ -20,36 +23,23 @@ _CPU_VALIDATION_VOXELS = 2**21
 """A CPU takes seconds for each example of the paper's networks, so there it gets only this many fine voxels."""
 _VALIDATION_SEED = 2**31  # no recipe's
 
-
-class Examples(Protocol):
-    def batch(self, step: int, indices: range, batch_size: int) -> Batch:
-        """Some examples of a step's batch. Each depends on the seed, the step and its index alone."""
+Examples = CubeExamples | ProblemExamples
+"""Their `batch` gives some examples of a step. Each depends on the seed, the step and its index alone."""
 
 
 def make_examples(entries: list[Entry], config: AnyConfig, recipe: Recipe, device: torch.device, seed: int) -> Examples:
     paired = entries[0].coarse is not None
     if recipe.synthetic_share and (paired or not config.any_ratio):
         raise SuperResolutionError("generated phantoms serve the compact network only, and not together with pairs")
-    simulation = Simulation(recipe.scale, recipe.profile, recipe.synthetic_share)
-    if isinstance(config, UnrolledConfig):
-        if paired:
-            from .paired_problems import PairedProblems
-
-            return PairedProblems(entries, recipe.profile, recipe.patch, seed, device)
-        from .simulated_problems import SimulatedProblems
-
-        return SimulatedProblems(entries, simulation, recipe.patch, seed, device)
+    if not isinstance(config, UnrolledConfig):
+        return CubeExamples(entries, config, recipe.profile, seed, device)
+    source: Source
     if paired:
-        from .paired_examples import PairedExamples
-
-        return PairedExamples(entries, config, recipe.profile, seed, device)
-    if config.any_ratio:
-        from .any_ratio_examples import AnyRatioExamples
-
-        return AnyRatioExamples([entry.fine for entry in entries], config, simulation, seed, device)
-    from .fixed_scale_examples import FixedScaleExamples
-
-    return FixedScaleExamples(entries, config, recipe.profile, seed, device)
+        source = RealPairs(entries, recipe.profile, recipe.patch, device)
+    else:
+        simulation = Simulation(recipe.scale, recipe.profile, recipe.synthetic_share)
+        source = RandomScans(entries, simulation, recipe.patch, seed, device)
+    return ProblemExamples(source, recipe.patch, seed, device)
 
 
 def validation_batches(entries: list[Entry], config: AnyConfig, recipe: Recipe, device: torch.device) -> list[Batch]:

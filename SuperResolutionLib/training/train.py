@@ -14,9 +14,12 @@ from torch import nn
 
 from ..errors import SuperResolutionError
 from ..networks.loading import build_model, load_model
+from ..networks.metadata import config_from
 from ..networks.mtvnet.config import Config, preset
+from ..networks.mtvnet.one_pass.config import OnePassConfig
 from ..networks.mtvnet.unrolled.config import UnrolledConfig
-from ..networks.weights import any_config_of, config_from
+from ..networks.weights import any_config_of
+from ..request import SHIPPED
 from ..runtime.device import is_out_of_memory
 from ..runtime.locks import reading_in
 from ..runtime.progress import Progress, silent
@@ -25,6 +28,7 @@ from .loop import Trainer, TrainState
 from .preparation import Sources, prepare_cache, split_by_subject
 from .process_group import join_process_group
 from .recipe import Recipe
+from .retired import no_longer_trained, recover_weights
 from .run_folder import RunFolder
 from .same_data import check_same_data, marks_of
 from .sources import make_examples, validation_batches
@@ -57,8 +61,18 @@ def train(
         model = build_model(config_from(checkpoint["config"])) if checkpoint else first_model(Recipe(**fields))
         config = any_config_of(model)
         recipe = Recipe.complete(fields, config)
+        if isinstance(config, OnePassConfig):
+            data = cache if is_cache(cache) else sources.data
+            if not checkpoint:
+                raise no_longer_trained(str(recipe.weights), data)
+            state = TrainState(**checkpoint["standing"])
+            group.by_leader(partial(recover_weights, model, checkpoint, recipe, run, cache))
+            if recipe.fraction_done(state.step, state.seconds) < 1:
+                raise no_longer_trained(folder, data, f"; {run.weights} has its weights after step {state.step}")
+            say(f"Wrote {run.weights}")
+            return state
         on_cpu = group.device.type == "cpu"
-        is_large = isinstance(config, Config) and not config.any_ratio and config.core >= _PAPER_CORE
+        is_large = isinstance(config, Config) and config.core >= _PAPER_CORE
         if "accumulate" not in fields and on_cpu and is_large:
             # One such example keeps a CPU busy, and several at once can exhaust its memory.
             recipe = replace(recipe, accumulate=max(recipe.batch_size // group.size, 1))
@@ -88,6 +102,8 @@ def train(
                 "add --gradient-checkpointing or a larger --accumulate, with --resume"
             ) from error
         say(f"Wrote {run.weights}")
+        if setback := _setback(trainer):
+            say(setback)
         return trainer.state
 
 
@@ -121,3 +137,15 @@ def _introduction(trainer: Trainer, training: list[str], held_out: list[str]) ->
         else "No subject is held out: validation uses the training volumes, so it overstates the gain.",
     ]
     return [*sentences, f"Resuming after step {trainer.state.step}."] if trainer.state.step else sentences
+
+
+def _setback(trainer: Trainer) -> str | None:
+    """A warning, if fine-tuning ended below its start by enough to show in the gains that were printed."""
+    given, reached = trainer.given_gain, trainer.state.gain
+    if given is None or round(reached, 2) >= round(given, 2):
+        return None
+    kept = "the built-in weights" if trainer.recipe.weights == SHIPPED else trainer.recipe.weights
+    return (
+        f"Fine-tuning ended below its start: {reached:+.2f} dB on validation, against {given:+.2f} dB at step 0. "
+        f"Keep using {kept}, or train again with more volumes, for longer or with a lower --learning-rate."
+    )

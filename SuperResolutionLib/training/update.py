@@ -21,7 +21,7 @@ _HALVINGS = (0.5, 0.7, 0.85, 0.95)
 _WARM_UP = 0.02
 _BLOCK, _BLOCK_SHARE = 4, 0.5
 _UNSEEN = 7e-4
-"""Of the intensity range. The loss does not chase smaller errors."""
+"""The loss does not chase errors below this share of the intensity range."""
 
 
 def l1_loss(prediction: Tensor, batch: Batch) -> Tensor:

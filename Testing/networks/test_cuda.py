@@ -8,11 +8,11 @@ from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.networks.loading import load_model
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.fast.form import fast_form
-from SuperResolutionLib.networks.mtvnet.runner import Graphed
 from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
 from SuperResolutionLib.physics.separable import SeparableOperator
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.device import choose_device
+from SuperResolutionLib.runtime.graphs import Graphed
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.runtime.transfers import download
 from SuperResolutionLib.volume.grid import whole_box

@@ -91,7 +91,7 @@ def test_fixed_scale_output_lands_in_the_right_place(interpolating, grid, scale,
 def test_a_network_sees_the_intensities_that_it_was_trained_on(tiny, noise, normalisation, extremes, monkeypatch):
     seen = []
 
-    def run(self, cubes, starts):
+    def run(self, cubes):
         seen.append(cubes)
         return torch.nn.functional.interpolate(central_cube(cubes, 8), scale_factor=2)
 
@@ -188,11 +188,11 @@ class TestLimitedMemory:
         def set_limits(**largest):
             run, tried = Engine._run, []
 
-            def limited(self, cubes, starts):
+            def limited(self, cubes):
                 tried.append(len(cubes))
                 if len(cubes) > largest[cubes.device.type]:
                     raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
-                return run(self, cubes, starts)
+                return run(self, cubes)
 
             monkeypatch.setattr(Engine, "_run", limited)
             monkeypatch.setattr(engine, "fitting_batch", lambda *_: 4)

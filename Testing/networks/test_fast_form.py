@@ -74,3 +74,15 @@ def test_the_head_gives_any_box_in_slabs_of_one_plane(tiny, name, monkeypatch):
         box = as_box(starts, random.integers(starts, expected.shape[1:]) + 1)
         output = slab_head.enlarge(features.permute(0, 2, 3, 4, 1), box)
         torch.testing.assert_close(output, expected[:, *box], atol=1e-4, rtol=0)
+
+
+def test_attention_never_waits_for_a_cudnn_plan_and_leaves_the_callers_choice_alone(tiny, monkeypatch):
+    fused, allowed = torch.nn.functional.scaled_dot_product_attention, []
+
+    def watched(*arguments, **options):
+        allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+        return fused(*arguments, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+    fast_form(tiny())(torch.rand(1, 1, 16, 16, 16))
+    assert allowed and not any(allowed) and torch.backends.cuda.cudnn_sdp_enabled()

@@ -46,7 +46,7 @@ def test_blending_has_no_seams_and_no_dark_borders(shape, overlap, scale, mirror
     starts = [data.draw(st.integers(0, size - 1)) for size in expected.shape]
     box = as_box(starts, [data.draw(st.integers(a + 1, b)) for a, b in zip(starts, expected.shape, strict=True)])
 
-    def repeat(batch, starts):
+    def repeat(batch):
         return torch.nn.functional.interpolate(central_cube(batch, 8), scale_factor=scale)
 
     tiler = cubes.Cubes(shape, 14, 8, overlap, scale, mirror)

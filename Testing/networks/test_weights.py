@@ -10,7 +10,7 @@ import torch
 
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.networks import loading
+from SuperResolutionLib.networks import weights_file
 from SuperResolutionLib.networks.loading import load_model
 from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 
@@ -86,7 +86,7 @@ def test_damaged_and_foreign_files_are_refused(saved, damage, reason):
 
 
 def test_an_oversized_file_is_refused_unread(saved, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(weights_file, "MAX_FILE_BYTES", 1000)
     assert "far larger than any" in refusal(saved)
 
 

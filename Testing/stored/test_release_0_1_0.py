@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,8 +12,8 @@ import zarr
 from SuperResolutionLib import io
 from SuperResolutionLib.cli import fingerprint
 from SuperResolutionLib.cli.main import main
-from SuperResolutionLib.io.ome_zarr import create_pyramid, open_level
-from SuperResolutionLib.io.workspace import Workspace
+from SuperResolutionLib.io.zarr.ome import create_pyramid, open_level
+from SuperResolutionLib.io.zarr.workspace import Workspace
 from SuperResolutionLib.runtime.records import Fingerprint
 
 FIXED = "--weights fixed.safetensors --scale 2"
@@ -23,12 +22,9 @@ MARK = 12345
 
 
 @pytest.fixture(params=["reinstalled since", "installed before"])
-def superres(request, tmp_path, monkeypatch, capsys):
+def superres(request, tmp_path, unpack, capsys):
     """Runs a command among the stored files, and gives its exit code and all that it said."""
-    monkeypatch.chdir(tmp_path)
-    with tarfile.open(Path(__file__).with_name("release_0_1_0.tar.gz")) as archive:
-        archive.extraction_filter = lambda member, path: member
-        archive.extractall()
+    unpack("release_0_1_0")
     installed = max(file.stat().st_mtime for file in fingerprint._SHIPPED_WEIGHTS.iterdir())
     written = max(installed, INPUTS_MADE) + 60 if request.param == "installed before" else INPUTS_MADE + 60
     for record in (*tmp_path.glob("*/.superres/*"), *tmp_path.glob("*/job.json")):

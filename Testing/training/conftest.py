@@ -7,14 +7,14 @@ from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.networks.loading import build_model, load_model
 from SuperResolutionLib.networks.mtvnet.config import Config
-from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
+from SuperResolutionLib.networks.mtvnet.unrolled.config import UnrolledConfig
 from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.training.preparation import Sources, prepare_cache
 
 SMALL = {"width": 8, "growth": 4, "heads": 2, "position_width": 8}
 CONFIGS = {
     "fixed": Config((16, 8), (4, 2), (4, 4), (1, 1), (2, 2), 2, window=2, carriers=2, head_channels=(4,), **SMALL),
-    "any": replace(COMPACT, shallow_channels=(0, 8), trunk_blocks=(1, 0), **SMALL),
+    "any": UnrolledConfig(((1, 1, 1), (1,)), (4, 8, 8), (4, 8, 8), width=0),
 }
 
 

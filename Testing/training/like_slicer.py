@@ -19,6 +19,8 @@ STILL_RUNNING = 99
 BUNDLED = {"numpy", "scipy", "simpleitk", "pydicom", "highdicom", "pillow", "pyjpegls", "packaging", "setuptools"}
 TORCH = {"torch", "safetensors", "typing_extensions", "sympy", "mpmath", "networkx", "jinja2", "markupsafe"}
 TORCH |= {"filelock", "fsspec"}
+FILE_READERS = {"nibabel", "tifffile", "imagecodecs", "importlib_resources", "zipp"}
+"""The module installs these beside torch."""
 SLICERS_OPTIONS = {"-h", "--help", "--version", "-c", "--home", "--testing", "--no-splash", "--no-main-window"}
 
 
@@ -30,7 +32,7 @@ class Console:
 
 
 def hide_other_packages():
-    offered = (BUNDLED | TORCH) - set(os.environ.get("WITHOUT", "").split())
+    offered = (BUNDLED | TORCH | FILE_READERS) - set(os.environ.get("WITHOUT", "").split())
     for module, distributions in packages_distributions().items():
         if module != "SuperResolutionLib" and not offered & {name.lower() for name in distributions}:
             sys.modules.setdefault(module, None)

@@ -15,14 +15,16 @@ from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.physics.noise import white_noise
 from SuperResolutionLib.physics.separable import SeparableOperator
+from SuperResolutionLib.runtime.graphs import leaves_of
 from SuperResolutionLib.training.cache import open_cache
 from SuperResolutionLib.training.learner import Learner
-from SuperResolutionLib.training.paired_problems import PairedProblems
-from SuperResolutionLib.training.problems import ProblemBatch, ScannedCube, white_noise_of
+from SuperResolutionLib.training.problem_examples import ProblemExamples
+from SuperResolutionLib.training.problems import white_noise_of
 from SuperResolutionLib.training.process_group import ProcessGroup
+from SuperResolutionLib.training.random_scans import RandomScans
+from SuperResolutionLib.training.real_pairs import RealPairs, measured_draw
 from SuperResolutionLib.training.recipe import Recipe
 from SuperResolutionLib.training.scanners import one_stack
-from SuperResolutionLib.training.simulated_problems import SimulatedProblems
 from SuperResolutionLib.training.simulation import Simulation
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
@@ -33,7 +35,8 @@ MERGING_STEP = 5
 
 
 def examples(cache, device=CPU):
-    return SimulatedProblems(open_cache(cache), Simulation(synthetic_share=0.3), 32, 0, torch.device(device))
+    scans = RandomScans(open_cache(cache), Simulation(synthetic_share=0.3), 32, 0, torch.device(device))
+    return ProblemExamples(scans, 32, 0, torch.device(device))
 
 
 def learner(device):
@@ -48,7 +51,8 @@ def test_the_network_computes_in_training_what_it_does_in_a_job(seed):
     ((scan, _),) = one_stack(rng, Simulation(profile="gaussian"), TILE)
     scan = replace(scan, voxels=rng.random(scan.acquisition.shape, np.float32), noise=0.01)
     operator = SeparableOperator(scan, TILE, CPU)
-    batch = ProblemBatch.joined([ScannedCube(np.zeros(TILE.shape), TILE, scan)], CPU)
+    draw = measured_draw(np.zeros(TILE.shape), TILE, scan, CPU)
+    batch = ProblemExamples(lambda *_: draw, 32, 0, CPU).batch(0, range(1), 1)
     in_a_job = model(Problem.of([scan], [operator], TILE))
     assert (batch.through(model, torch.float32)[0, 0] - in_a_job).abs().max() < 1e-3
     level = white_noise_of(batch.cubes[:, 0], batch.conditions["per_axis"][:, 0])
@@ -59,8 +63,9 @@ def test_the_network_computes_in_training_what_it_does_in_a_job(seed):
 def test_an_example_depends_on_its_number_alone(cache, step):
     whole, part = examples(cache).batch(step, range(4), 4), examples(cache).batch(step, range(2, 4), 4)
     assert whole.cubes.shape[1] == (3 if step == MERGING_STEP else 1)
-    for ours, theirs in zip(whole.tensors(), part.tensors(), strict=True):
-        torch.testing.assert_close(ours[2:], theirs)
+    for ours, theirs in zip(leaves_of(whole), leaves_of(part), strict=True):
+        if isinstance(ours, torch.Tensor):
+            torch.testing.assert_close(ours[2:], theirs)
     assert not torch.equal(whole.truth[0], whole.truth[1])
 
 
@@ -69,7 +74,8 @@ def test_a_pairs_scan_lies_on_its_truth_however_they_are_turned(cache, ratios):
     entry = open_cache(cache)[0]
     grid = entry.fine.grid.with_spacing(entry.fine.grid.spacing * ratios)
     coarse = Volume(Acquisition.named(grid, "gaussian").forward(entry.fine.voxels[:], entry.fine.grid), grid)
-    batch = PairedProblems([replace(entry, coarse=coarse)], "gaussian", 32, 0, CPU).batch(0, range(6), 6)
+    pairs = RealPairs([replace(entry, coarse=coarse)], "gaussian", 32, CPU)
+    batch = ProblemExamples(pairs, 32, 0, CPU).batch(0, range(6), 6)
     (operator,) = batch.problem().operators
     errors = [
         operator.residual(truth)[:, 2:6, 2:14, 2:14].norm()

@@ -12,7 +12,7 @@ import torch
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.loading import load_model
-from SuperResolutionLib.training.fixed_scale_examples import FixedScaleExamples
+from SuperResolutionLib.training.cube_examples import CubeExamples
 from SuperResolutionLib.training.preparation import Sources
 from SuperResolutionLib.training.train import train
 
@@ -49,6 +49,19 @@ def test_a_network_learns(learn, tmp_path, device):
     learn(tmp_path / "after", device=device, steps=40, batch_size=2, learning_rate=0.01, precision="auto")
     before, after = (float(log_of(tmp_path / name)[-1]["validation_gain_db"]) for name in ("before", "after"))
     assert after > before + 3  # under half the squared error, on the same held-out examples
+
+
+@pytest.mark.parametrize(("rate", "is_worse"), [(1e-12, False), (0.3, True)])
+def test_fine_tuning_that_ends_below_its_start_says_so_even_if_resumed(cache, untrained, tmp_path, rate, is_worse):
+    fields = {"weights": untrained["any"], "steps": 2, "batch_size": 1, "checkpoint_steps": 1, "learning_rate": rate}
+    said = []
+    with pytest.raises(KeyboardInterrupt):
+        train(Sources(cache), tmp_path, fields, progress=interrupt_after(0), say=said.append)
+    train(Sources(cache), tmp_path, {}, resume=True, say=said.append)
+    start, *_, end = (sentence.split()[2] for sentence in said if sentence.startswith("Step"))
+    assert (float(end) < float(start)) == is_worse
+    assert (f"below its start: {end} dB on validation, against {start} dB" in said[-1]) == is_worse
+    assert said[-1].startswith("Wrote") != is_worse
 
 
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(learn, cache, untrained, distance, tmp_path):
@@ -112,7 +125,7 @@ def test_time_spent_before_a_stop_counts_towards_the_minutes(learn, tmp_path):
 
 
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(learn, distance, tmp_path, monkeypatch):
-    clean = FixedScaleExamples.batch
+    clean = CubeExamples.batch
 
     def spoilt(self, step, indices, batch_size):
         batch = clean(self, step, indices, batch_size)
@@ -122,7 +135,7 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(learn, distance, tm
     with pytest.raises(KeyboardInterrupt):
         learn(tmp_path, progress=interrupt_after(0.0015), **fields)
     good = (tmp_path / "model.safetensors").rename(tmp_path / "good.safetensors")
-    monkeypatch.setattr(FixedScaleExamples, "batch", spoilt)
+    monkeypatch.setattr(CubeExamples, "batch", spoilt)
     with pytest.raises(SuperResolutionError, match="diverged"):
         learn(tmp_path, resume=True, checkpoint_steps=20)
     assert distance(good, tmp_path / "model.safetensors") == 0

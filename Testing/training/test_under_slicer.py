@@ -34,7 +34,7 @@ def test_it_trains_with_slicers_packages_alone(scans, untrained, tmp_path):
 
 def test_a_cache_needs_no_imaging_library(cache, untrained, tmp_path):
     options = ["--weights", untrained["fixed"], "--steps=1"]
-    done = slicer(cache, "-o", tmp_path, *options, without="simpleitk pydicom highdicom pillow")
+    done = slicer(cache, "-o", tmp_path, *options, without="simpleitk pydicom highdicom pillow nibabel tifffile")
     assert done.returncode == 0, done.stderr
 
 

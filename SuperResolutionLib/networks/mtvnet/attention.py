@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -76,8 +78,25 @@ def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | No
         bias = bias.flatten(0, 1)[None]
     batch, windows, size, heads, channels = query.shape
     query, key, value = (part.transpose(2, 3).flatten(*merged) for part in (query, key, value))
-    mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=1.0)
+    with _without_cudnn_attention():
+        mixed = functional.scaled_dot_product_attention(query, key, value, attn_mask=bias, scale=1.0)
     return mixed.reshape(batch, windows, heads, size, channels).transpose(2, 3)
+
+
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """Newer torch prefers cuDNN on an H100 and later cards. It builds a plan for every shape, and L3 has dozens.
+
+    The other fused kernels are ready-made. torch 2.2 has no attention through cuDNN, and so no switch for it.
+    """
+    was_enabled = getattr(torch.backends.cuda, "cudnn_sdp_enabled", bool)()
+    if was_enabled:
+        torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        if was_enabled:
+            torch.backends.cuda.enable_cudnn_sdp(True)
 
 
 def _position_network(hidden: int, outputs: int) -> nn.Sequential:

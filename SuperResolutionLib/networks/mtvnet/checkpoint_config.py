@@ -7,12 +7,13 @@ import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from ...errors import SuperResolutionError
 from .config import Config
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MAX_OPTIONS_BYTES = 2**20
 _LAYER = "LX_blocks.{}.0.layers.0"
@@ -21,7 +22,7 @@ _LAYER = "LX_blocks.{}.0.layers.0"
 def read_config(state: dict[str, Tensor], path: Path) -> Config:
     _refuse_other_networks(state)
     try:
-        return _config_from(state, cache(lambda: _read_options(path)))
+        return _config_from(state, cache(lambda: read_options(path)))
     except SuperResolutionError:
         raise
     except (LookupError, TypeError, ValueError, ZeroDivisionError) as error:
@@ -131,7 +132,7 @@ def _token_upsampler(state: dict[str, Tensor], patch: int) -> str:
     raise SuperResolutionError("its token upsampler is not supported; 'deconv_nn_resize' and 'pixelshuffle3D' are")
 
 
-def _read_options(checkpoint: Path) -> dict[str, Any]:
+def read_options(checkpoint: Path) -> dict[str, Any]:
     """From beside the checkpoint, or else the newest of the run's `options` folder."""
     beside = checkpoint.with_name("options.json")
     files = [beside] if beside.is_file() else sorted((checkpoint.resolve().parent.parent / "options").glob("*.json"))

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from ...errors import SuperResolutionError
-from ..weights import Weights, WeightsInfo
+from ..metadata import WeightsInfo
+from ..weights import Weights
 from .checkpoint_config import read_config
 
 SAFE_TORCH = (2, 10)

@@ -1,8 +1,9 @@
-"""One description for every MTVNet. It imports no torch."""
+"""How an MTVNet that works on cubes is built. It imports no torch."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, fields, replace
+from typing import ClassVar
 
 from ...errors import SuperResolutionError
 
@@ -58,8 +59,9 @@ class Config:
     """'deconvolution' or 'shuffle'."""
     fine_convolution: bool = False
     """One more convolution at the output's resolution."""
-    trunk_blocks: tuple[int, int] | None = None
-    """Only for the any-ratio network: its residual blocks before and after the transformer."""
+
+    any_ratio = False
+    _MAY_BE_ZERO: ClassVar[tuple[str, ...]] = ("carriers",)
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -67,14 +69,12 @@ class Config:
                 object.__setattr__(self, field.name, tuple(value))
         self._check_numbers()
         self._check_transformer()
-        if self.any_ratio:
-            require(self.scale == 1 and len(self.trunk_blocks or ()) == 2, "an any-ratio network has scale 1")
-        else:
-            self._check_convolutions()
+        self._check_convolutions()
 
     @property
-    def any_ratio(self) -> bool:
-        return self.trunk_blocks is not None
+    def bears_small_overlap(self) -> bool:
+        """Whether cores may overlap by half as much at a cost of under 0.05 dB."""
+        return self.any_ratio or self.scale == 4
 
     @property
     def levels(self) -> int:
@@ -112,11 +112,10 @@ class Config:
         require(1 <= self.levels <= 3, "it takes one to three levels")
         for name in _PER_LEVEL if isinstance(self.window, int) else (*_PER_LEVEL, "window"):
             require(len(getattr(self, name)) == self.levels, f"{name} needs one entry a level")
-        may_be_zero = ("carriers", "trunk_blocks", *(["shallow_channels"] if self.any_ratio else []))
         others = ("scale", "width", "growth", "heads", "window", "head_channels", "mlp_ratios", "position_width")
-        for name in (*_PER_LEVEL, *others, *may_be_zero):
-            value, lowest = getattr(self, name), int(name not in may_be_zero)
-            numbers = () if value is None else value if isinstance(value, tuple) else (value,)
+        for name in (*_PER_LEVEL, *others, *self._MAY_BE_ZERO):
+            value, lowest = getattr(self, name), int(name not in self._MAY_BE_ZERO)
+            numbers = value if isinstance(value, tuple) else (value,)
             valid = all(type(number) is int and lowest <= number <= _MAX_NUMBER for number in numbers)
             require(valid, f"{name} takes whole numbers from {lowest} to {_MAX_NUMBER}")
         require(self.scale in _STAGE_FACTORS, "the scale must be 1, 2, 3 or 4")
@@ -157,6 +156,11 @@ def preset(name: str, scale: int = 4) -> Config:
     sizes, patches, blocks = (values[-levels:] for values in ((128, 64, 32), (8, 4, 2), (1, 2, 3)))
     config = Config(sizes, patches, (128,) * levels, blocks, (6,) * levels, scale)
     return replace(config, carriers=0) if name.endswith("no-carriers") else config
+
+
+def overlap_for(core: int, small: bool = False) -> int:
+    """The paper's text says 4 voxels, and its code uses 8."""
+    return min(4 if small else 8, core // 2)
 
 
 def require(condition: bool, reason: str) -> None:

@@ -33,11 +33,6 @@ class Tile:
     """The core's value, if it has only one."""
 
 
-def overlap_for(core: int, small: bool = False) -> int:
-    """The paper's text says 4 voxels, and its code uses 8."""
-    return min(4 if small else 8, core // 2)
-
-
 class Cubes:
     def __init__(self, shape: Shape, context: int, core: int, overlap: int, scale: int, mirror: bool) -> None:
         """Outside the source, which has `shape`, lies its mirror image, or else zero."""

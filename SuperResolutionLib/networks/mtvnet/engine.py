@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 import time
 from collections.abc import Generator, Iterator
@@ -17,17 +16,17 @@ import torch
 from torch import Tensor, nn
 
 from ...runtime.device import fast_dtype, free_bytes
+from ...runtime.graphs import Graphed
 from ...runtime.progress import Progress
-from ...runtime.transfers import upload
 from ...volume.grid import Box
 from ...volume.tiling import Index
 from ..weights import config_of, info_of
-from .config import Config
-from .cubes import Cubes, overlap_for
+from .config import Config, overlap_for
+from .cubes import Cubes
 from .fast.form import fast_form
 from .fast.kernels import heartbeat
 from .network import MTVNet
-from .runner import Graphed, TileFunction, fitting_batch, run_tiles
+from .runner import TileFunction, fitting_batch, run_tiles
 
 STAGE = "Enlarging"
 _SECONDS_BETWEEN_REPORTS = 0.2
@@ -53,14 +52,11 @@ class Savings:
     @classmethod
     def default(cls, config: Config) -> Savings:
         """Those that together cost a small trained network less than 0.05 dB on every volume tried."""
-        return cls(small_overlap=config.any_ratio or config.scale == 4)
+        return cls(small_overlap=config.bears_small_overlap)
 
 
 class Engine:
-    """One model, on one device, for a source of one shape.
-
-    A source gives float32 when sliced with a box. For an any-ratio model it also has `conditions`.
-    """
+    """One of the paper's networks, on one device, for a source that gives float32 when sliced with a box."""
 
     def __init__(
         self, model: nn.Module, source: Any, device: torch.device, savings: Savings, batch: int | None = None
@@ -70,10 +66,8 @@ class Engine:
         self.dtype = fast_dtype(device) if savings.half_precision else torch.float32
         self.exclusive: AbstractContextManager = threading.Lock() if device.type == "cuda" else nullcontext()
         """To be held while `pieces` is consumed: a CUDA graph has one set of buffers."""
-        if isinstance(model, MTVNet):
-            self.network: nn.Module = fast_form(model, self.dtype).to(device)
-        else:
-            self.network = (model if device.type == "cpu" else copy.deepcopy(model).to(device)).eval()
+        assert isinstance(model, MTVNet)
+        self.network = fast_form(model, self.dtype).to(device)
         overlap = overlap_for(config.core, savings.small_overlap)
         mirror = info_of(model).context == "mirror"
         self.cubes = Cubes(source.shape, config.context, config.core, overlap, config.scale, mirror)
@@ -115,32 +109,21 @@ class Engine:
         return [(box[0], j, i) for j, i in product(_split(box[1], edge), _split(box[2], edge**2 // min(height, edge)))]
 
     def tile_function(self, tile_count: int) -> TileFunction:
-        """What runs a batch, in a job of `tile_count` tiles. It also settles `batch`."""
-        context = self._config.context
-        self.batch = self.batch or fitting_batch(self._run, context, self.device)
-        # The any-ratio network reads its conditions on the host, which a graph cannot record.
-        if self.device.type != "cuda" or self._config.any_ratio or self._frugal or tile_count < _TILES_WORTH_A_GRAPH:
+        """What runs a batch, in a job of `tile_count` tiles. It also sets `batch`."""
+        self.batch = self.batch or fitting_batch(self._run, self._config.context, self.device)
+        if self.device.type != "cuda" or self._frugal or tile_count < _TILES_WORTH_A_GRAPH:
             return self._run
-        self._graphed = self._graphed or Graphed(self._run, self.batch, context, self.device)
+        self._graphed = self._graphed or Graphed(self._run, self.device)
         return self._graphed
 
-    def _run(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
-        if isinstance(self.network, MTVNet):
-            return self.network(cubes)
-        conditions = self.source.conditions(starts, self._config.core)
-        conditions = {name: upload(value, self.device) for name, value in conditions.items()}
-        if self.dtype == torch.float32:
-            return self.network(cubes, **conditions)
-        with torch.autocast(self.device.type, self.dtype):
-            return self.network(cubes, **conditions)
+    def _run(self, cubes: Tensor) -> Tensor:
+        return self.network(cubes)
 
     def _flat_result(self, value: float) -> Tensor:
-        if self._config.any_ratio:  # it adds no detail to a flat estimate
-            return torch.full((1, 1, 1, 1), value, device=self.device).expand(1, *[self._config.core] * 3)
         known = self._last_flat
         if known is None or known[0] != value:
             cube = torch.full((1, 1, *[self._config.context] * 3), value, device=self.device)
-            known = self._last_flat = value, self._run(cube, np.zeros((1, 3), int))[0]
+            known = self._last_flat = value, self._run(cube)[0]
         return known[1]
 
 

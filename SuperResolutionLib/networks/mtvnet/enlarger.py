@@ -1,11 +1,9 @@
-"""MTVNet's estimate of a scan on a finer grid: any weights, any target, a box at a time."""
+"""The estimate of a scan on a finer grid by a network that works on cubes: any target, a box at a time."""
 
 from __future__ import annotations
 
 from contextlib import closing, suppress
 from dataclasses import replace
-from math import prod
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,19 +14,12 @@ from ...physics.scan import Scan
 from ...runtime.fallback import is_device_failure
 from ...runtime.progress import Progress, silent
 from ...runtime.transfers import download
-from ...volume.grid import Box, Grid, Shape, box_shape
-from ...volume.lattice import core_starts
+from ...volume.grid import Box, Grid, box_shape
 from ..weights import config_of, info_of
 from .caveats import caveats
-from .cubes import overlap_for
 from .engine import STAGE, Engine, Savings
-from .one_pass.inputs import AnyRatioInputs
-from .one_pass.survey import Survey
+from .one_pass.adapter import OnePassAdapter
 from .placement import Placement, Rescaled, network_grid
-
-LARGEST_CORE = 64
-_TILE_OVERHEAD_VOXELS = 32**3
-"""What starting a tile of the any-ratio network costs, in the time of its voxels."""
 
 
 class Enlarger:
@@ -37,63 +28,57 @@ class Enlarger:
     def __init__(
         self, model: nn.Module, scan: Scan, target: Grid, device: torch.device, savings: Savings | None = None
     ) -> None:
-        self._scan, self._target, self._device = scan, target, device
-        config, info = config_of(model), info_of(model)
-        self._savings = savings or Savings.default(config)
-        self._engine: Engine | None = None
+        config = config_of(model)
+        adapter = OnePassAdapter if config.any_ratio else _FixedScaleAdapter
+        self._adapter = adapter(model, scan, target, device, savings or Savings.default(config))
         self.is_final = not config.any_ratio
+        """The paper's networks run as published, with no solver after them."""
         self.notes = caveats(model, scan.grid.spacing / target.spacing)
         """Sentences for the user."""
 
-        self._source: Any
-        if config.any_ratio:
-            self._model = _retiled_for(model, target.shape, self._savings.small_overlap)
-            self._source, self._made = AnyRatioInputs(Survey.of(scan), target), target
-        else:
-            self._model, self._source = model, Rescaled.to(info.normalisation, scan)
-            self._made = network_grid(scan.grid, config.scale, info.grid)
-
     def block(self, box: Box, progress: Progress = silent) -> np.ndarray:
         """float32, on the scan's normalised scale."""
+        voxels = self._adapter.block(box, progress)
+        if not _is_finite(voxels):
+            raise SuperResolutionError("the weights give values that are not finite on this scan")
+        progress(1.0, STAGE)
+        return voxels
+
+
+class _FixedScaleAdapter:
+    """One of the paper's networks, with its output resampled to the target."""
+
+    def __init__(self, model: nn.Module, scan: Scan, target: Grid, device: torch.device, savings: Savings) -> None:
+        self._model, self._scan, self._target, self._device, self._savings = model, scan, target, device, savings
+        self._source = Rescaled.to(info_of(model).normalisation, scan)
+        self._made = network_grid(scan.grid, config_of(model).scale, info_of(model).grid)
+        self._engine: Engine | None = None
+
+    def block(self, box: Box, progress: Progress) -> np.ndarray:
         while True:
+            engine = self._engine = self._engine or Engine(self._model, self._source, self._device, self._savings)
             try:
-                voxels = self._compute(box, progress)
+                voxels = self._compute(engine, box, progress)
             except RuntimeError as error:
-                if not (is_device_failure(error, self._device) and self._engine and self._engine.shrink()):
+                if not (is_device_failure(error, self._device) and engine.shrink()):
                     raise
             else:
-                if np.isfinite([voxels.min(), voxels.max()]).all():
-                    progress(1.0, STAGE)
+                if engine.dtype != torch.float16 or _is_finite(voxels):  # only its range is narrower than float32's
                     return voxels
-                self._use_full_precision()
+                self._engine, self._savings = None, replace(self._savings, half_precision=False)
             # Only here, where the exception no longer holds the tensors that filled the memory.
             with suppress(RuntimeError):
                 torch.cuda.empty_cache()
 
-    def _compute(self, box: Box, progress: Progress) -> np.ndarray:
-        engine = self._engine = self._engine or Engine(self._model, self._source, self._device, self._savings)
-        placement = Placement(box)
-        if self._made is not self._target:
-            placement = Placement.between(self._made, self._target.cropped(box), self._scan.grid)
+    def _compute(self, engine: Engine, box: Box, progress: Progress) -> np.ndarray:
+        placement = Placement.between(self._made, self._target.cropped(box), self._scan.grid)
         voxels = np.zeros(box_shape(box), np.float32)
         with engine.exclusive, torch.inference_mode(), closing(engine.pieces(placement.needed, progress)) as pieces:
             for place, share in download(placement.share(*piece) for piece in pieces):
                 torch.from_numpy(voxels)[place].add_(torch.from_numpy(share))  # on all cores, unlike numpy
-        if isinstance(self._source, Rescaled):
-            self._source.undo(voxels)
+        self._source.undo(voxels)
         return voxels
 
-    def _use_full_precision(self) -> None:
-        if self._engine is None or self._engine.dtype != torch.float16:  # only its range is narrower than float32's
-            raise SuperResolutionError("the weights give values that are not finite on this scan")
-        self._engine, self._savings = None, replace(self._savings, half_precision=False)
 
-
-def _retiled_for(model: Any, shape: Shape, small_overlap: bool) -> nn.Module:
-    """The any-ratio model with the core that covers the target most cheaply."""
-
-    def cost(core: int) -> int:
-        tile_count = prod(len(core_starts(size, core, overlap_for(core, small_overlap))) for size in shape)
-        return tile_count * (core**3 + _TILE_OVERHEAD_VOXELS)
-
-    return model.retiled(min(range(model.core_step, max(LARGEST_CORE, model.core_step) + 1, model.core_step), key=cost))
+def _is_finite(voxels: np.ndarray) -> bool:
+    return bool(np.isfinite([voxels.min(), voxels.max()]).all())

@@ -66,8 +66,8 @@ class Placement:
     """Takes pieces of a network's output to a box of the target, without that output ever being whole."""
 
     needed: Box
-    """Of the network's output."""
-    matrices: Sequence[np.ndarray | None] = (None, None, None)
+    """The part of the network's output that the box depends on."""
+    matrices: Sequence[np.ndarray | None]
 
     @classmethod
     def between(cls, made: Grid, wanted: Grid, scan: Grid) -> Placement:

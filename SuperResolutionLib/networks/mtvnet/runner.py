@@ -1,9 +1,8 @@
-"""Tiles through a network on one device: batches that fit its memory, CUDA graphs, and flat tiles spared."""
+"""Tiles through a network on one device: batches that fit its memory, and flat tiles skipped."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -16,10 +15,8 @@ from .cubes import Tile
 MAX_BATCH = 8
 """A card is saturated by then."""
 
-
-class TileFunction(Protocol):
-    def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
-        """Context cubes [B, 1, S, S, S], whose cores begin at `starts` [B, 3], to results [B, 1, T, T, T]."""
+TileFunction = Callable[[Tensor], Tensor]
+"""From context cubes [B, 1, S, S, S] to results [B, 1, T, T, T]."""
 
 
 def fitting_batch(function: TileFunction, context: int, device: torch.device) -> int:
@@ -28,32 +25,9 @@ def fitting_batch(function: TileFunction, context: int, device: torch.device) ->
         return 1
     torch.cuda.reset_peak_memory_stats(device)
     before = torch.cuda.memory_allocated(device)
-    function(torch.zeros(1, 1, context, context, context, device=device), np.zeros((1, 3), int))
+    function(torch.zeros(1, 1, context, context, context, device=device))
     tile_bytes = max(torch.cuda.max_memory_allocated(device) - before, 1)
     return int(np.clip(free_bytes(device) // 2 // tile_bytes, 1, MAX_BATCH))
-
-
-class Graphed:
-    """A function of the cubes alone, recorded once as a CUDA graph and replayed without Python's overhead."""
-
-    def __init__(self, function: TileFunction, batch: int, context: int, device: torch.device) -> None:
-        self._cubes = torch.zeros(batch, 1, context, context, context, device=device)
-        starts = np.zeros((batch, 3), int)
-        # Libraries choose kernels and make workspaces on first use, which a recording does not allow.
-        warm_up = torch.cuda.Stream(device)
-        warm_up.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.stream(warm_up):
-            for _ in range(2):
-                function(self._cubes, starts)
-        torch.cuda.current_stream(device).wait_stream(warm_up)
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):
-            self._results = function(self._cubes, starts)
-
-    def __call__(self, cubes: Tensor, starts: np.ndarray) -> Tensor:
-        self._cubes[: len(cubes)] = cubes
-        self._graph.replay()
-        return self._results[: len(cubes)].clone()
 
 
 def run_tiles(
@@ -65,7 +39,7 @@ def run_tiles(
         results: dict[Index, Tensor] = {}
         if computed:
             cubes = torch.stack([tile.cube for tile in computed])[:, None]
-            outputs = function(cubes, np.array([tile.start for tile in computed]))
+            outputs = function(cubes)
             results = dict(zip((tile.index for tile in computed), outputs, strict=True))
             if cubes.is_cuda:  # one batch ahead keeps the card busy; more would make progress a fiction
                 if previous:

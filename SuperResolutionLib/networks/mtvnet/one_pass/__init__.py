@@ -1,1 +1,1 @@
-"""The any-ratio network of release 0.1.0, with its input features. Its weights and runs must keep their outputs."""
+"""Release 0.1.0's network, frozen: it is no longer trained, and its weights must keep their outputs."""

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from .survey import TEXTURE_BANDS
 
 GENTLE = 0.1
-"""Scales every learnt gain and the output. Gains multiply one another, and training diverges if they move fast."""
+"""Scales every learnt gain and the output, as it did in training."""
 
 _FEATURES = 3 * (6 + TEXTURE_BANDS) + 4
 _WAVES = 7
@@ -66,9 +66,9 @@ def hedge(ratio: Tensor, damping: Tensor, consistency: Tensor) -> tuple[Tensor, 
     for a blurred one and made worse. These shares were the least that kept such scans of the training volumes above
     interpolation. Noisy scans keep their freedom, which removes the noise.
     """
-    doubtful = (2 * (ratio[:, 1] - 1)).clamp(0, 1)
-    freedom = 1 - 0.75 * doubtful * (1 - damping / 0.5).clamp(min=0)
-    return 1 - 0.2 * doubtful, 1 - (1 - consistency) * freedom
+    several_axes = (2 * (ratio[:, 1] - 1)).clamp(0, 1)
+    freedom = 1 - 0.75 * several_axes * (1 - damping / 0.5).clamp(min=0)
+    return 1 - 0.2 * several_axes, 1 - (1 - consistency) * freedom
 
 
 def phase_waves(ratio: Tensor, phase: Tensor, cells: int) -> Tensor:

@@ -30,8 +30,7 @@ class AnyRatioInputs(Resampled):
         self._axes = AxisSampling.between(scan.grid, target)
 
     def _multiply(self, matrices: Sequence[np.ndarray | None], voxels: Any) -> Any:
-        estimate = along_axes(matrices, torch.as_tensor(voxels))
-        return estimate if isinstance(voxels, Tensor) else estimate.numpy()
+        return along_axes(matrices, torch.as_tensor(voxels)).numpy()
 
     def conditions(self, core_starts: np.ndarray, core: int) -> dict[str, Tensor]:
         """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""

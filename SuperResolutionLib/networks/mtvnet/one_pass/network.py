@@ -1,4 +1,4 @@
-"""The compact MTVNet that serves every ratio: it adds detail to a linear estimate on the output grid.
+"""Release 0.1.0's network serves every ratio in one pass: it adds detail to a linear estimate on the output grid.
 
 Convolutions work on cells of 2^3 voxels, have no biases, and are steered only by gains. So the result follows the
 intensity unit and offset exactly, and a flat region gains nothing. The transformer, with its context level and
@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...weights import WeightsInfo
-from ..config import Config
+from ...metadata import WeightsInfo
 from ..fast.kernels import convolve
 from ..transformer import TokenLevels
 from .conditions import GENTLE, Conditioning, consistent_with_scan, hedge, phase_waves
+from .config import OnePassConfig
 from .inputs import doubled_conditions
 
-COMPACT = Config(
+COMPACT = OnePassConfig(
     context_sizes=(48, 32),
     patch_sizes=(12, 8),
     shallow_channels=(0, 48),
@@ -41,6 +41,7 @@ COMPACT = Config(
     carrier_bias=False,
     trunk_blocks=(2, 2),
 )
+"""The network that was built into release 0.1.0."""
 
 _CONTEXT_STRIDE = 4
 _CONTEXT_CHANNELS = 16
@@ -74,9 +75,8 @@ class ContextEmbedding(nn.Module):
 
 
 class AnyRatioMTVNet(nn.Module):
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: OnePassConfig) -> None:
         super().__init__()
-        assert config.trunk_blocks is not None
         self.config, self.info = config, WeightsInfo()
         channels = config.shallow_channels[-1]
         self.conditioning = Conditioning(channels, sum(config.trunk_blocks))
@@ -102,13 +102,13 @@ class AnyRatioMTVNet(nn.Module):
         return self.config.patch_sizes[-1] * self.config.window_at(-1)
 
     def retiled(self, core: int) -> AnyRatioMTVNet:
-        """The same weights for cores of another edge, a multiple of `core_step`."""
+        """A copy on the CPU, with the same weights for cores of another edge, a multiple of `core_step`."""
         sizes = tuple(size * core // self.config.core for size in self.config.context_sizes)
         with torch.random.fork_rng(devices=[]):
             model = AnyRatioMTVNet(replace(self.config, context_sizes=sizes))
         model.load_state_dict(self.state_dict())
         model.info = self.info
-        return model.to(self.entry.weight.device).train(self.training)
+        return model.eval()
 
     def forward(self, cubes: Tensor, **conditions: Tensor) -> Tensor:
         """[B, 1, S, S, S] cubes of the estimate to sharper cores. `AnyRatioInputs.conditions` gives the conditions.
@@ -136,7 +136,7 @@ class AnyRatioMTVNet(nn.Module):
             contrast, divisor = _contrast(core, ratio)
             scaled = (cubes - core.mean((1, 2, 3), keepdim=True)) / divisor[:, None, None, None]
             coefficients, consistency = self.conditioning(sampling, global_conditions, divisor)
-            if self.info.hedged and not self.training:
+            if self.info.hedged:
                 share, consistency = hedge(ratio, global_conditions[:, 2], consistency)
                 contrast = contrast * share
             waves = phase_waves(ratio, phase, self.config.core // 2)

@@ -41,7 +41,7 @@ class Survey:
     def measure(cls, voxels: Any, acquisition: Acquisition, known: bool) -> Survey:
         """Unless the profiles are `known`, only their widths count."""
         blocks = sample_blocks(voxels)
-        noise, assumed = white_noise(blocks), acquisition if known else _cautious(acquisition)
+        noise, assumed = white_noise(blocks), acquisition if known else _with_unknown_profile(acquisition)
         return cls(voxels, assumed, known, noise, _damping(blocks, noise, assumed), _texture(blocks, noise))
 
     @classmethod
@@ -80,7 +80,7 @@ def restoration_matrices(acquisition: Acquisition, fine: Grid, damping: float = 
     return [None if axis.is_identity else restoration_matrix(axis, profile, damping) for axis, profile in pairs]
 
 
-def _cautious(acquisition: Acquisition) -> Acquisition:
+def _with_unknown_profile(acquisition: Acquisition) -> Acquisition:
     """The same grid and thickness, with the profile shape that stands for an unknown one."""
     spacing = np.sort(acquisition.grid.spacing)
     shape = _UNKNOWN_SLICES if spacing[2] >= (ANISOTROPY - 1e-6) * spacing[1] else _UNKNOWN_ISOTROPIC

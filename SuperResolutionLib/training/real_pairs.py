@@ -1,4 +1,4 @@
-"""Examples for the unrolled network, cut from pairs of real coarse and fine scans."""
+"""A source of the unrolled network's examples: pairs of real coarse and fine scans."""
 
 from __future__ import annotations
 
@@ -12,26 +12,21 @@ import torch
 from ..networks.mtvnet.unrolled.problem import coarsest_first
 from ..physics.acquisition import Acquisition
 from ..physics.noise import sample_blocks, white_noise
+from ..physics.operator import as_tensor
 from ..physics.scan import Scan
 from ..volume.grid import Grid, as_box, intersection, whole_box
 from .cache import Entry
-from .patches import core_start, pick_place
-from .problems import ProblemBatch, ScannedCube
-from .scanners import believed
+from .places import core_start, pick_place
+from .problem_examples import Draw
+from .scanners import Scanner, believed
 
 
-class PairedProblems:
-    def __init__(
-        self, entries: Sequence[Entry], profile: str | None, edge: int, seed: int, device: torch.device
-    ) -> None:
-        self._entries, self._profile, self._edge, self._seed, self._device = entries, profile, edge, seed, device
+class RealPairs:
+    def __init__(self, entries: Sequence[Entry], profile: str | None, edge: int, device: torch.device) -> None:
+        self._entries, self._profile, self._edge, self._device = entries, profile, edge, device
         self._scan = lru_cache(None)(self._describe)
 
-    def batch(self, step: int, indices: range, batch_size: int) -> ProblemBatch:
-        generators = (np.random.default_rng([self._seed, step, index]) for index in indices)
-        return ProblemBatch.joined([self._cube(rng) for rng in generators], self._device)
-
-    def _cube(self, rng: np.random.Generator) -> ScannedCube:
+    def __call__(self, step: int, example: int, rng: np.random.Generator) -> Draw:
         number, place = pick_place(self._entries, rng)
         fine, scan, edge = self._entries[number].fine, self._scan(number), self._edge
         start = core_start(place, edge, fine.grid.shape, rng) // 2 * 2
@@ -43,7 +38,7 @@ class PairedProblems:
         new_to_old[flipped, flipped], new_to_old[flipped, 3] = -1, edge - 1
         rotated = Grid(tile.shape, tile.index_to_lps @ new_to_old[:, [*order, 3]])
         part = scan.cropped(scan.acquisition.samples_within(tile)).rotated_to(rotated)
-        return ScannedCube(np.flip(truth, tuple(flipped)).transpose(order), rotated, part)
+        return measured_draw(np.flip(truth, tuple(flipped)).transpose(order).copy(), rotated, part, self._device)
 
     def _describe(self, number: int) -> Scan:
         coarse, fine = self._entries[number].coarse, self._entries[number].fine
@@ -51,3 +46,11 @@ class PairedProblems:
         scan = believed(Acquisition.named(coarse.grid, "box"), coarse.header, self._profile or "auto")
         scan = replace(scan, voxels=coarse.voxels, noise=white_noise(sample_blocks(coarse.voxels)))
         return scan.no_finer_than(fine.grid)
+
+
+def measured_draw(truth: np.ndarray, tile: Grid, scan: Scan, device: torch.device) -> Draw:
+    """A cube of anatomy on `tile` with its real scan, whose axes run along the tile's."""
+    voxels, samples = scan.voxels[scan.acquisition.samples_within(tile)], np.zeros((1, *tile.shape), np.float32)
+    samples[0][whole_box(voxels.shape)] = voxels
+    scanner = Scanner.of([(scan, scan.acquisition)], tile, 1, device)
+    return Draw(as_tensor(truth, device), scanner, scan.noise, as_tensor(samples, device))

@@ -82,7 +82,9 @@ set(SCRIPTS
   SuperResolutionLib/inputs.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/bids/__init__.py
+  SuperResolutionLib/io/bids/derivative.py
   SuperResolutionLib/io/bids/fields.py
+  SuperResolutionLib/io/bids/harmless.py
   SuperResolutionLib/io/bids/layout.py
   SuperResolutionLib/io/bids/sidecar.py
   SuperResolutionLib/io/companions.py
@@ -90,8 +92,10 @@ set(SCRIPTS
   SuperResolutionLib/io/dicom/__init__.py
   SuperResolutionLib/io/dicom/attributes.py
   SuperResolutionLib/io/dicom/conformance.py
+  SuperResolutionLib/io/dicom/fields.py
   SuperResolutionLib/io/dicom/geometry.py
   SuperResolutionLib/io/dicom/passes.py
+  SuperResolutionLib/io/dicom/pet.py
   SuperResolutionLib/io/dicom/reading.py
   SuperResolutionLib/io/dicom/slices.py
   SuperResolutionLib/io/dicom/stacks.py
@@ -99,6 +103,7 @@ set(SCRIPTS
   SuperResolutionLib/io/dicom/writing.py
   SuperResolutionLib/io/finding.py
   SuperResolutionLib/io/formats.py
+  SuperResolutionLib/io/gradients.py
   SuperResolutionLib/io/images.py
   SuperResolutionLib/io/itk_calls.py
   SuperResolutionLib/io/lazy.py
@@ -109,6 +114,7 @@ set(SCRIPTS
   SuperResolutionLib/io/nifti/reading.py
   SuperResolutionLib/io/nifti/writing.py
   SuperResolutionLib/io/nrrd/__init__.py
+  SuperResolutionLib/io/nrrd/diffusion.py
   SuperResolutionLib/io/nrrd/header.py
   SuperResolutionLib/io/nrrd/reading.py
   SuperResolutionLib/io/nrrd/writing.py

@@ -19,6 +19,7 @@ import numpy as np
 from .. import io
 from ..errors import SuperResolutionError
 from ..io.bids import layout as bids
+from ..io.bids.derivative import derivative_name, describe_derivative
 from ..io.destination import holds_grid
 from ..io.formats import suffix_of
 from ..plan import method_asked_for, output_grid
@@ -61,7 +62,7 @@ def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
             return "left alone", "already fine"
         # Release 0.1.0 kept the raw names, and a cohort that it began goes on under them.
         if is_derivative and not (folder / _RECORDS / f"{name}.{arguments.format or 'nii.gz'}.json").exists():
-            name = bids.derivative_name(name)
+            name = derivative_name(name)
         return _enlarge(scan, sources, name, list(scans), arguments, request, label)
 
     rows: list[Row] = []
@@ -77,7 +78,7 @@ def run_cohort(arguments: argparse.Namespace, request: Request) -> int:
                 console.say(", ".join(f"{count} {status}" for status, count in counts.items()))
             if not arguments.dry_run:
                 if is_derivative:
-                    bids.describe_derivative(folder)
+                    describe_derivative(folder)
                 saved = [_as_saved(row, scan, scans[scan], folder) for row, scan in zip(rows, chosen, strict=True)]
                 save_table(saved, folder / "logs" if is_derivative else folder)
     return 1 if counts["failed"] else 0

@@ -13,8 +13,8 @@ from typing import Any
 
 from .. import __version__
 from ..io.finding import visible_files
-from ..io.formats import is_zarr
-from ..io.parts import files_of, stamps
+from ..io.formats import format_of, is_zarr, nifti_pair, sidecar_path
+from ..io.parts import describing_files, files_of, stamps
 from ..request import Request
 from ..runtime.records import Fingerprint, Record
 
@@ -31,22 +31,53 @@ _OPTIONS_IN_FORMAT_1 = ("region", "input_spacing", "series", "channel", "straigh
 _SEEN_IN_THE_GRID = {"scale", "spacing"}
 
 
+class _Job(Fingerprint):
+    """Records from before tables and inherited sidecars counted still hold, if those are older than the record."""
+
+    without_tables = ""
+    tables: Sequence[Path] = ()
+
+    def is_in(self, record: Record) -> bool:
+        return super().is_in(record) or (record.job == self.without_tables and not _changed_since(self.tables, record))
+
+
 def fingerprint(
-    source: str | Path | Sequence[str | Path], arguments: argparse.Namespace, request: Request
+    source: str | Path | Sequence[str | Path], arguments: argparse.Namespace, request: Request, series: str = ""
 ) -> Fingerprint:
-    """Files count by their sizes and times, and the device does not count, so a job can resume on another one."""
+    """Files count by their sizes and times, and the device does not count, so a job can resume on another one.
+
+    `series` identifies the one series of `source` that is meant, and stands in for the files of all of them.
+    """
     inputs = [Path(source)] if isinstance(source, str | Path) else list(map(Path, source))
-    choices, files = _choices(arguments, request), [file for path in inputs for file in files_of(path)]
-    facts = {"input": stamps(files), **choices}
-    for name in choices.keys() & _NAME_FILES:
-        given = choices[name] if isinstance(choices[name], list | tuple) else [choices[name]]
-        facts[name] = [stamps(files_of(Path(one))) if isinstance(one, str | Path) else one for one in given]
-    job = Fingerprint(_hashed(json.dumps(facts, sort_keys=True, default=str)))
+    choices = _choices(arguments, request)
+    files = [] if series else [file for path in inputs for file in files_of(path)]
+    given = {name: choices[name] for name in choices.keys() & _NAME_FILES}
+    given = {name: value if isinstance(value, list | tuple) else [value] for name, value in given.items()}
+    named = [Path(one) for values in given.values() for one in values if isinstance(one, str | Path)]
+
+    def hashed(without: Sequence[Path]) -> str:
+        def stamped(files: list[Path]) -> list[tuple[int, int]]:
+            return stamps([file for file in files if file not in without])
+
+        facts = {"input": series or stamped(files), **choices}
+        for name, values in given.items():
+            facts[name] = [stamped(files_of(Path(one))) if isinstance(one, str | Path) else one for one in values]
+        return _hashed(json.dumps(facts, sort_keys=True, default=str))
+
+    job = _Job(hashed(()))
+    job.tables = [file for path in (*inputs, *named) for file in describing_files(path) if not _is_own(file, path)]
+    job.without_tables = hashed(job.tables) if job.tables else ""
     job.weights = request.weights
     job.algorithm = __version__ if request.weights else f"{__version__} with weights {_shipped_weights_hash()[:16]}"
-    if len(inputs) == 1:  # release 0.1.0 kept no record of a merge
+    if len(inputs) == 1 and not series:  # release 0.1.0 kept no record of a merge
         job.is_in_format_1 = partial(_is_in_format_1, inputs[0], arguments, request, files)
     return job
+
+
+def _is_own(sidecar: Path, scan: Path) -> bool:
+    """Whether it is a NIfTI file's own JSON sidecar, which has always counted."""
+    scan = (nifti_pair(scan) or [scan])[0]
+    return format_of(scan) == "NIfTI" and sidecar == sidecar_path(scan.absolute())
 
 
 def _choices(arguments: argparse.Namespace, request: Request) -> dict[str, Any]:
@@ -86,8 +117,8 @@ def _stamps_in_format_1(path: Path) -> list[tuple[int, int]]:
     return stamps(list(visible_files(path, below=is_zarr(path))) or list(visible_files(path, below=True)))
 
 
-def _changed_since(files: list[Path], record: Record) -> bool:
-    return any(time > record.written_ns for _, time in stamps(files))
+def _changed_since(files: Sequence[Path], record: Record) -> bool:
+    return any(time > record.written_ns for _, time in stamps(list(files)))
 
 
 @cache

@@ -46,13 +46,16 @@ class Task:
         self.inputs, self.output, self.arguments, self.request = inputs, output, arguments, request
 
     def run(self, sources: list[io.Source] | None = None, label: str = "") -> None:
-        arguments = self.arguments
-        others = (*arguments.mask, self.request.weights, arguments.guide, arguments.like, *arguments.labels)
-        files = [file for file in (*self.inputs, *others) if file]
+        arguments, files = self.arguments, self._input_files()
         io.check_destination(self.output, inputs=files, overwrite=arguments.overwrite)
         label_paths = label_outputs(self.output, arguments.labels, files, arguments.overwrite)
         with io.claimed(self.output):
             self._run(sources or open_inputs(self.inputs, arguments), label_paths, label)
+
+    def _input_files(self) -> list[str]:
+        arguments = self.arguments
+        others = (*arguments.mask, self.request.weights, arguments.guide, arguments.like, *arguments.labels)
+        return [file for file in (*self.inputs, *others) if file]
 
     def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
@@ -63,7 +66,7 @@ class Task:
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
         plan = plan_for(inputs, request)
-        companions = Companions(self.output, self.inputs[0], first.grid, plan.grid)
+        companions = Companions(self.output, self.inputs[0], first, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
         transforms = transforms_output(self.output, len(sources), arguments.overwrite) if arguments.transforms else None
         in_blocks = self._is_in_blocks(plan)
@@ -82,7 +85,9 @@ class Task:
                 result = pipeline.run(plan, inputs, sink, part_of(progress, 0.0, 0.99), keep_difference=bool(page))
             if not in_blocks:
                 progress(0.99, "Writing")
-                made = replace(first, frames=result.frames, notes=())
+                merged = [source.dicom for source in sources[1:] if source.dicom is not None]
+                frames = tuple(replace(frame, header=first.frames[0].header) for frame in result.frames)
+                made = replace(first, frames=frames, notes=(), dicom_merged=merged)
                 io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
             for volume, path in zip(result.labels, label_paths, strict=True):
                 io.write_source(io.Source((volume,), forms=first.forms), path, overwrite=arguments.overwrite)
@@ -91,7 +96,6 @@ class Task:
         roles |= dict.fromkeys((self.output, Path(self.output).name), "the output")
         all_notes = [*(note for source in sources for note in source.notes), *result.notes, *notes]
         record = provenance.describe(replace(result, notes=all_notes), plan, inputs, roles)
-        companions.write(record)
         if transforms:
             from ..io.transforms import write_poses
 
@@ -100,9 +104,11 @@ class Task:
             from ..evaluation.result_page import write_result_page
 
             write_result_page(first.frames[0], result, record, page)
+        further = [path for path in (*label_paths, transforms, page) if path]
+        companions.write(record, further, spared=self._input_files() if arguments.overwrite else None)
 
         self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
-        self._say(*(f"Wrote {path}" for path in (*label_paths, transforms, page) if path))
+        self._say(*(f"Wrote {path}" for path in further))
         method = f"{result.method} ({result.weights})" if result.weights else _METHOD_NAMES[result.method]
         self._say(
             f"Wrote {self.output}: {_describe(plan.grid, len(first.frames))}, "

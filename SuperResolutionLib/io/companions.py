@@ -1,10 +1,12 @@
-"""The files that go beside a result: its record, which is also its BIDS sidecar, and its diffusion table."""
+"""The files that go beside a result: its record, which is also its BIDS sidecar, and the tables of its frames."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,56 +14,79 @@ from ..errors import SuperResolutionError
 from ..provenance import FORMAT_VERSION
 from ..runtime.atomic import atomic_path
 from ..volume.grid import Grid
-from .bids.fields import carried_over, rotated_bvec
-from .bids.layout import applying_to
-from .bids.sidecar import RECORD_KEY, sidecar_fields
-from .formats import format_of, sidecar_path, suffix_of
+from .bids.derivative import derivative_fields
+from .bids.fields import carried_over
+from .bids.layout import ASL_CONTEXT
+from .bids.sidecar import RECORD_KEY, describing, has_nifti_namesake
+from .formats import sidecar_path, suffix_of
+from .gradients import as_tables
+from .source import Source
 
 
 class Companions:
     """All that can be refused is refused when this is made. No file is replaced that an earlier run did not write."""
 
-    def __init__(self, output: str, scan: str, old: Grid, new: Grid) -> None:
-        """`scan` is the first input, on the grid `old`; the output's is `new`."""
+    def __init__(self, output: str, scan: str, source: Source, new: Grid) -> None:
+        """`source` is the first input, read from `scan`. The output lies on the grid `new`."""
         self._output = Path(os.path.abspath(output))  # noqa: PTH100 (links keep their own names)
         self._format = suffix_of(self._output) or "DICOM"
         self.notes: list[str] = []
         self.record = self._record_path()
         self._fields: dict[str, Any] = {}
-        self._tables: dict[str, bytes] = {}
-        if format_of(Path(scan)) != "NIfTI":
+        self._tables = {ASL_CONTEXT: found[-1].read_bytes()} if (found := describing(Path(scan), ASL_CONTEXT)) else {}
+        if self._format == "DICOM":
             return
-        tables = {end: found[-1] for end in (".bval", ".bvec") if (found := applying_to(Path(scan), end))}
-        if format_of(self._output) != "NIfTI":
-            self.notes += ["The input's bval and bvec follow only a NIfTI output."] * bool(tables)
-            return
-        self._fields = carried_over(sidecar_fields(Path(scan)), old, new)
-        for end, file in tables.items():
-            self._tables[end] = file.read_bytes() if end == ".bval" else rotated_bvec(file, old, new)
+        self._fields = carried_over(source, new) | derivative_fields(source.fields, Path(scan), self._output)
+        gradients = source.gradients
+        if gradients and not (self._format == ".nrrd" and gradients.is_complete and len(source.frames) > 1):
+            self._tables |= as_tables(gradients, new)
 
-    def write(self, record: dict[str, Any]) -> None:
+    def write(self, record: dict[str, Any], further: Sequence[Path] = (), spared: Sequence[str] | None = None) -> None:
+        """`further` are the job's other outputs, already written.
+
+        Unless `spared` is None, what an earlier run wrote beside the output and this one did not is removed, except for
+        those files and any that have been changed since.
+        """
         self.record = self._record_path()  # something may have appeared there meanwhile
-        earlier, hashes = (self._own_record(self.record) or {}).get("tables_sha256", {}), {}
-        for end, content in self._tables.items():
-            path = sidecar_path(self._output).with_suffix(end)
-            if os.path.lexists(path) and not (path.is_file() and _sha256(path.read_bytes()) == earlier.get(end)):
+        earlier = self._own_record(self.record) or {}
+        for ending, digest in earlier.get("tables_sha256", {}).items():
+            if (path := self._table_path(ending)).is_file() and _digest(path) == digest:
+                path.unlink()
+        if spared is not None:
+            self._remove_stale(earlier.get("further_outputs", ()), [*further, *map(Path, spared)])
+        hashes = {}
+        for ending, content in self._tables.items():
+            if os.path.lexists(path := self._table_path(ending)):
                 self.notes.append(f"{path.name} was not written by SuperResolution and is kept; check that it fits.")
             else:
                 _write(path, content)
-                hashes[end] = _sha256(content)
+                hashes[ending] = _digest(path)
         if self.record != sidecar_path(self._output):
             usual = sidecar_path(self._output).name
             self.notes.append(f"{usual} belongs to something else, so this result's record is {self.record.name}.")
-        record = {**record, "output_format": self._format, "tables_sha256": hashes}
+        marks = [[digest := _digest(path), _name_mark(path, digest)] for path in further]
+        record = {**record, "output_format": self._format, "tables_sha256": hashes, "further_outputs": marks}
         _write(self.record, (json.dumps({**self._fields, RECORD_KEY: record}, indent=2) + "\n").encode())
+
+    def _remove_stale(self, marks: Sequence[Sequence[str]], kept: Sequence[Path]) -> None:
+        siblings = list(self._output.parent.iterdir()) if marks else []
+        for digest, mark in marks:
+            for path in siblings:
+                is_earlier = _name_mark(path, digest) == mark and not path.is_symlink() and _digest(path) == digest
+                if is_earlier and not any(other.resolve().is_relative_to(path.resolve()) for other in kept):
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    self.notes.append(f"Removed {path.name}, which belonged to the result that was replaced.")
+
+    def _table_path(self, ending: str) -> Path:
+        """Beside another scan of the same name, the usual name would be taken for that one's table."""
+        name = self._output.name if has_nifti_namesake(self._output) else sidecar_path(self._output).stem
+        return self._output.with_name(name + Path(ending).name)
 
     def _record_path(self) -> Path:
         usual, longer = sidecar_path(self._output), self._output.with_name(self._output.name + ".json")
         if longer == usual:
             longer = usual.with_suffix(".superres.json")
-        # Beside another NIfTI file of this name, a new JSON file would be taken for that one's sidecar.
-        others = (usual.with_suffix(end) for end in (".nii", ".nii.gz", ".hdr") if end != self._format)
-        for path, is_free in ((usual, not any(map(os.path.lexists, others))), (longer, True)):
+        for path, is_free in ((usual, not has_nifti_namesake(self._output)), (longer, True)):
             if self._own_record(path) or (is_free and not os.path.lexists(path)):
                 return path
         raise SuperResolutionError(f"{longer} is in the way of the result's record; choose another name for the output")
@@ -76,8 +101,17 @@ class Companions:
         return record if is_own else None
 
 
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+def _digest(path: Path) -> str:
+    """Of a file, or of all the files in a folder."""
+    if path.is_dir():
+        return hashlib.sha256(" ".join(map(_digest, sorted(path.iterdir()))).encode()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _name_mark(path: Path, digest: str) -> str:
+    """It recognises a name without holding it, since files are often named after patients."""
+    return hashlib.sha256(digest.encode() + os.fsencode(path.name)).hexdigest()
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .bids.sidecar import sidecars_of
+from .bids.layout import ASL_CONTEXT
+from .bids.sidecar import describing
 from .finding import is_dicom, visible_files
 from .formats import format_of, is_zarr, nifti_pair, suffix_of
 from .lazy import failures_as_messages
@@ -14,12 +15,17 @@ from .nrrd.header import NrrdHeader, numbered_names
 def files_of(path: Path) -> list[Path]:
     """Only headers are read, and no DICOM header unless `path` is one slice of a series."""
     if not path.is_dir():
-        others = [*data_files(path), *sidecars_of(path), *_series_around(path)]
+        others = [*data_files(path), *describing_files(path), *_series_around(path)]
         return [path, *(file for file in others if file.is_file())]
     if is_zarr(path):  # version 2 keeps its headers in hidden files
         return sorted(file for file in path.rglob("*") if file.is_file() and file.name != ".DS_Store")
     # The output may lie in or below the folder, so only what could be a slice counts, and the nearest of those.
     return _slices(path, below=False) or _slices(path, below=True)
+
+
+def describing_files(path: Path) -> list[Path]:
+    """A volume file's sidecars and tables, inherited ones too."""
+    return [file for ending in (".json", ".bval", ".bvec", ASL_CONTEXT) for file in describing(path, ending)]
 
 
 def stamps(files: list[Path]) -> list[tuple[int, int]]:

@@ -13,9 +13,10 @@ import numpy as np
 from ..errors import SuperResolutionError
 from ..volume.grid import whole_box
 from ..volume.volume import Volume
-from .bids.sidecar import read_sidecar
+from .bids.sidecar import describing, read_sidecar, sidecar_fields
 from .finding import is_dicom
 from .formats import format_of, is_zarr, nifti_pair
+from .gradients import read_tables
 from .lazy import failures_as_messages
 from .nrrd.reading import open_nrrd
 from .parts import data_files
@@ -54,6 +55,10 @@ def open_source(
         raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
     with failures_as_messages(reading.name):
         source = _open(path, reading)
+    if source.dicom is None:
+        bval, bvec = (next(reversed(describing(path, end)), None) for end in (".bval", ".bvec"))
+        gradients = source.gradients or read_tables(bval, bvec, source.grid, len(source.frames))
+        source = replace(source, fields=sidecar_fields(path), gradients=gradients)
     own = source.frames[0].header
     header = read_sidecar(path, source.grid, own.slice_axis) or own
     if own.thickness and not header.thickness:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..plan import MAX_AXIS_VOXELS
 from ..volume.grid import Grid, whole_box
 from ..volume.header import Header
 from ..volume.volume import Volume
+from .gradients import Gradients
 from .units import millimetres_per, seconds_per
 
 MAX_FRAMES = 10_000
@@ -83,6 +84,11 @@ class Source:
     """[frame][slice], in order along k: each has its own echo time, b-value and timing to hand on."""
     nrrd_lines: tuple[str, ...] = ()
     """Header lines about the frames, such as diffusion gradients, for a NRRD made from a NRRD."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """How the scan was acquired, in BIDS's terms and units, from its sidecars or from DICOM. Not yet anonymous."""
+    gradients: Gradients | None = None
+    dicom_merged: Sequence[Any] = ()
+    """A pydicom header of each further series that a result was merged from."""
 
     @classmethod
     def of(cls, frames: Sequence[Any], grid: Grid, name: str, header: Header | None = None, **rest: Any) -> Source:

@@ -57,6 +57,7 @@ def in_space_of(source: Source, scans: Sequence[Source]) -> Source:
         source,
         frames=tuple(replace(frame, grid=grid) for frame in source.frames),
         forms=tuple(replace(form, lps_to_ras=form.lps_to_ras @ back) for form in source.forms),
+        gradients=source.gradients and source.gradients.moved(move),
         notes=(*(note for note in source.notes if "as in Slicer" not in note), note),
     )
 

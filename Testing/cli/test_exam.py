@@ -135,6 +135,7 @@ def test_a_sidecar_is_carried_over_with_its_geometry_corrected(run):
     kept = {"EchoTime": 0.1, "Modality": "MR", "ImageType": ["ORIGINAL"], "PatientPosition": "HFS"}
     geometry = {"SliceThickness": 3, "SliceTiming": [0] * 8, "PhaseEncodingDirection": "j-", "TotalReadoutTime": 0.05}
     private = {"PatientName": "Doe", "PatientID": 7, "SeriesDescription": "Doe", "AcquisitionDateTime": "2001"}
+    private |= {"DOB": 19000101, "BodyWeight": 70, "ScannerType": "Doe", "FlipAngle": "Doe"}
     Path("scan.json").write_text(json.dumps(kept | geometry | private))
     write_grid(TURNED.with_spacing((1, 1, 0.5)))
     assert run("scan.nii -o out.nii --like like.nrrd") == 0
@@ -160,3 +161,17 @@ def test_gradients_keep_their_direction_in_the_patient(run):
     assert run("dwi.nii -o out.nii --like like.nrrd --overwrite") == 0
     np.testing.assert_allclose(in_patient("out"), in_patient("dwi"), atol=1e-5)
     assert Path("out.bval").read_text() == "mine"
+
+
+def test_overwriting_removes_what_belonged_to_the_old_result_and_nothing_else(run):
+    io.write_source(io.Source((SCAN, SCAN), frame_step=1.0), "dwi.nii")
+    Path("dwi.bval").write_text("0 1000\n")
+    for name in ("edited.nii", "reused.nii"):
+        io.write_volume(SEG, name)
+    assert run("dwi.nii -o out.nii --method edge --labels seg.nii.gz --labels edited.nii --labels reused.nii") == 0
+    Path("out_copy.nii").write_bytes(Path("out_seg.nii").read_bytes())
+    io.write_volume(SEG, "out_edited.nii", overwrite=True)
+    assert Path("out.bval").exists()
+    assert run("scan.nii -o out.nii --method edge --like out_reused.nii --overwrite") == 0
+    left = {path.name for path in Path().glob("out*")}
+    assert left == {"out.nii", "out.json", "out_copy.nii", "out_edited.nii", "out_reused.nii"}

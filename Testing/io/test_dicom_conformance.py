@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from pydicom import uid
 
 from SuperResolutionLib import io
-from Testing.io.samples import MR, axial_series, doubled, random_volume, written_images
+from Testing.io.samples import MR, axial_series, doubled, random_volume, tilted_sphere_series, written_images
 
 VOXELS = random_volume((3, 8, 10), "uint16").voxels // 16
 PET = {
@@ -111,3 +111,26 @@ def test_inverted_grey_values_look_the_same_to_itk_before_and_after(tmp_path):
         for name in ("in", "out")
     )
     np.testing.assert_array_equal(after, before)
+
+
+def test_a_series_names_its_maker_and_its_sources(tmp_path):
+    source = io.open_source(axial_series(tmp_path / "ct", VOXELS, Manufacturer="Scanner Works"))
+    written_images(source, tmp_path / "once")
+    for given, folder in ((source, "again"), (io.open_source(tmp_path / "once"), "twice")):
+        image = written_images(given, tmp_path / folder)[-1]
+        purposes = {
+            item.Manufacturer: item.PurposeOfReferenceCodeSequence for item in image.ContributingEquipmentSequence
+        }
+        assert {maker: codes[0].CodeMeaning for maker, codes in purposes.items()} == {
+            "Scanner Works": "Acquisition Equipment",
+            "SuperResolution": "Processing Equipment",
+        }
+        assert image.Manufacturer == "SuperResolution"
+        assert image.SourceImageSequence[0].ReferencedSOPInstanceUID == given.dicom_slices[0][-1].header.SOPInstanceUID
+
+
+def test_the_stated_gantry_tilt_is_that_of_the_written_slices(tmp_path):
+    tilted = io.open_source(tilted_sphere_series(tmp_path / "ct"))
+    upright = replace(tilted, frames=(random_volume(turned=False),))
+    assert written_images(tilted, tmp_path / "tilted")[0].GantryDetectorTilt == 20
+    assert written_images(upright, tmp_path / "upright")[0].GantryDetectorTilt == 0

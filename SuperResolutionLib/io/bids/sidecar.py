@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from ...errors import SuperResolutionError
 from ...volume.grid import ANISOTROPY, Grid
 from ...volume.header import Fields, Header
-from ..formats import format_of, nifti_pair, sidecar_path
+from ..formats import format_of, nifti_pair, sidecar_path, suffix_of
 from .layout import applying_to
 
 RECORD_KEY = "SuperResolution"
@@ -22,14 +23,24 @@ _PHASE_NAME = re.compile(r"_part-phase_|_phase(1|2|diff)?$")
 _MODALITY_OF_SUFFIX = {"pet": "PT", "ct": "CT"}
 
 
-def sidecars_of(path: Path) -> list[Path]:
-    """The JSON files that describe a volume file, the most specific last. dcm2niix also writes them for NRRD."""
+def describing(path: Path, ending: str) -> list[Path]:
+    """The files with that ending, such as '.bval', which describe a volume file. The most specific is last."""
     path = (nifti_pair(path) or [path])[0]
-    return applying_to(path, ".json") if format_of(path) in ("NIfTI", "NRRD") else []
+    if format_of(path) in (None, "DICOM"):
+        return []
+    if (own := path.with_name(path.name + ending)).is_file():  # the usual name was taken when it was written
+        return [own]
+    return applying_to(path, ending) if format_of(path) == "NIfTI" or not has_nifti_namesake(path) else []
+
+
+def has_nifti_namesake(path: Path) -> bool:
+    """Whether another file beside it has the first claim to the sidecars of its name."""
+    others = (end for end in (".nii", ".nii.gz", ".hdr") if end != suffix_of(path))
+    return any(os.path.lexists(sidecar_path(path).with_suffix(end)) for end in others)
 
 
 def sidecar_fields(path: Path) -> dict[str, Any]:
-    return {key: value for sidecar in sidecars_of(path) for key, value in read_fields(sidecar).items()}
+    return {key: value for sidecar in describing(path, ".json") for key, value in read_fields(sidecar).items()}
 
 
 def read_fields(sidecar: Path) -> dict[str, Any]:
@@ -47,7 +58,7 @@ def read_sidecar(path: Path, grid: Grid | None = None, slice_axis: int | None = 
     """
     fields, name = sidecar_fields(path), sidecar_path(path).stem
     named = _fields_in_name(name) if name.startswith("sub-") else {}
-    if not (fields or named):
+    if not (fields.keys() - {RECORD_KEY} or named):
         return None
     grid, stated = grid or Grid.axis_aligned((1, 1, 1)), Fields((named | fields).get)
     axes = _acquired_axes(stated, grid, slice_axis)

@@ -19,6 +19,7 @@ from ..finding import visible_files
 from ..formats import suffix_of
 from ..lazy import failures_as_messages, frames_read_whole
 from ..source import Reading, Source
+from .fields import bids_fields, gradients_of
 from .geometry import Layout, lay_out
 from .slices import Slice
 from .stacks import Stack, damaged_file, find_stacks
@@ -67,6 +68,10 @@ def open_dicom(path: Path, reading: Reading) -> Source:
     if header.get("PhotometricInterpretation") == "MONOCHROME1":
         notes += (f"{name} is meant to be shown with low values white. Its values are kept, where ITK inverts them.",)
     described = {"frame_step": frame_step, "frame_axis": frame_axis, "dicom": header, "dicom_slices": layout.frames}
+    gradients = gradients_of(layout.frames)
+    if gradients and gradients.directions_lps is None and len(frames) > 6:
+        notes += (f"{name} states b-values, and no gradient directions that can be read; dcm2niix may find them.",)
+    described |= {"fields": bids_fields(layout.frames), "gradients": gradients}
     return Source.of(frames, grid, name, stated, notes=notes, **described)
 
 

@@ -79,8 +79,26 @@ class Slice:
             value = private_value(self.header, *place)
             if value is not None and not isinstance(value, bytes):
                 numbers = np.array(value, np.float64).ravel().tolist()
-                return numbers[0] % _GE_B_VALUE_FLAG if keyword == "DiffusionBValue" else numbers
-        return None
+                if keyword != "DiffusionBValue":
+                    return numbers
+                # GE states the largest b-value in every image, and weakens it by a shorter gradient.
+                strength = float(np.square(self._ge_gradient()).sum())
+                return round(numbers[0] % _GE_B_VALUE_FLAG * (strength if 0.001 < strength < 0.94 else 1), 1)
+        return self._ge_direction() if keyword == "DiffusionGradientOrientation" else None
+
+    def _ge_gradient(self) -> np.ndarray:
+        """Along the scanner's read, phase and slice axes; zeros if there is none."""
+        parts = [private_value(self.header, 0x0019, element, "GEMS_ACQU_01") for element in (0xBB, 0xBC, 0xBD)]
+        return np.array([part if isinstance(part, float) else 0.0 for part in parts])
+
+    def _ge_direction(self) -> list[float] | None:
+        """In LPS. How those axes lie is established only for axial slices, head first and supine, phase along j."""
+        gradient, plane = self._ge_gradient(), self.numbers("ImageOrientationPatient")
+        is_usual = (self.get("PatientPosition"), self.get("InPlanePhaseEncodingDirection")) == ("HFS", "COL")
+        if not (gradient.any() and self.get("DiffusionBValue") and is_usual and plane.size == 6):
+            return None
+        axes = np.array([-plane[:3], -plane[3:], np.cross(plane[:3], plane[3:])])
+        return (gradient @ axes / np.linalg.norm(gradient)).tolist() if min(plane[0], plane[4]) > 0.7 else None
 
 
 def private_value(header: Any, group: int, element: int, block: str) -> Any:

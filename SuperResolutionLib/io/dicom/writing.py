@@ -17,18 +17,26 @@ from ...volume.grid import Grid
 from ..source import Source
 from .attributes import image_attributes, series_attributes
 from .conformance import PET
+from .fields import stand_in_headers
+from .pet import becquerels_per_value
 from .slices import Slice
 
 
 def write_dicom(source: Source, folder: Path, modality: str | None = None) -> None:
     grid, voxels = source.grid, source.stacked()
-    original = pydicom.Dataset() if source.dicom is None else source.dicom
     folder.mkdir()
     with warnings.catch_warnings(action="ignore"):  # pydicom quotes copied values that break its rules
-        series = series_attributes(original, modality)
+        frames = _source_slices(source, modality)
+        original = frames[0][0].header if source.dicom is None else source.dicom
+        series = series_attributes(original, source.dicom_merged)
+        if source.frames[0].header.is_phase:
+            series.ImageType.append("P")
+        factor = becquerels_per_value(source.fields) if source.dicom is None and series.SOPClassUID == PET else None
+        if factor not in (None, 1):
+            voxels = voxels * np.float32(factor)  # DICOM has no other unit of activity
         _describe_pixels(series, voxels, original)
         normal = _describe_plane(series, grid)
-        for number, (frame, k, dataset) in enumerate(_images(source, original, series), 1):
+        for number, (frame, k, dataset) in enumerate(_images(source, frames, series), 1):
             position = grid.to_lps([k, 0, 0])
             dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(None), number
             dataset.ImagePositionPatient = _decimals(position)
@@ -51,10 +59,17 @@ def save_dataset(dataset: Any, path: Path, transfer_syntax: str = uid.ExplicitVR
         pydicom.dcmwrite(path, dataset, enforce_file_format=True)
 
 
-def _images(source: Source, original: Any, series: Any) -> Iterator[tuple[int, int, Any]]:
+def _source_slices(source: Source, modality: str | None) -> Sequence[Sequence[Slice]]:
+    """[frame][slice]"""
+    if len(source.dicom_slices) == len(source.frames):
+        return source.dicom_slices
+    headers = stand_in_headers(source, modality) if source.dicom is None else [source.dicom] * len(source.frames)
+    return [[Slice(None, 0, header)] for header in headers]
+
+
+def _images(source: Source, frames: Sequence[Sequence[Slice]], series: Any) -> Iterator[tuple[int, int, Any]]:
     """Each image's frame, k and attributes, which are those of the nearest source slice in that frame."""
     count, (depth, *plane) = len(source.frames), source.grid.shape
-    frames = source.dicom_slices if len(source.dicom_slices) == count else [[Slice(None, 0, original)]] * count
     centres = source.grid.to_lps([[k, *(np.subtract(plane, 1) / 2)] for k in range(depth)])
     nearest = _nearest_slices(frames[0], centres)
     is_time_series = count > 1 and len({slices[0].weighting for slices in frames}) == 1
@@ -89,6 +104,10 @@ def _describe_plane(series: Any, grid: Grid) -> np.ndarray:
     series.ImageOrientationPatient = _decimals(in_plane.ravel())
     series.PixelSpacing = _decimals(grid.spacing[1:])
     series.SpacingBetweenSlices = series.SliceThickness = _decimals([abs(grid.ijk_to_lps[:3, 2] @ normal)])[0]
+    if series.Modality == "CT":  # some programs shear a series by this alone, whatever its positions say
+        along_k = grid.ijk_to_lps[:3, 2] * np.sign(grid.ijk_to_lps[:3, 2] @ normal)
+        tilt = np.degrees(np.arctan2(-along_k @ in_plane[1], along_k @ normal))
+        series.GantryDetectorTilt = _decimals([round(tilt, 2) + 0.0])[0]
     return normal
 
 

@@ -18,6 +18,7 @@ from ...volume.header import Header
 from ..lazy import LazyVoxels
 from ..plain_arrays import Axes, frames_in_file, frames_of_array, read_array
 from ..source import FrameAxis, Reading, Source
+from .diffusion import read_gradients
 from .header import NrrdHeader, as_vectors
 
 _C_TYPES = {"char": "int8", "short": "int16", "int": "int32", "longlong": "int64", "float": "f4", "double": "f8"}
@@ -41,7 +42,7 @@ def open_nrrd(path: Path, reading: Reading) -> Source:
     in_space = [roles.index(name) for name in "ijk"]
     grid, notes = reading.grid_as_in_slicer(shape, _ijk_to_lps(header, in_space, reading))
     stated = _stated(header, in_space, reading)
-    series = _series(header, roles.index("frame"), axes["frame"]) if "frame" in axes else {}
+    series = _series(header, roles.index("frame"), axes["frame"], reading.name) if "frame" in axes else {}
     return Source.of(_frames(path, header, axes, reading), grid, reading.name, stated, notes=notes, **series)
 
 
@@ -108,7 +109,7 @@ def _to_lps(header: NrrdHeader) -> np.ndarray:
     return np.array(_TO_LPS.get(re.sub("-time$|t$", "", header.fields.get("space", "").lower()), (1, 1, 1)))
 
 
-def _series(header: NrrdHeader, axis: int, count: int) -> dict[str, Any]:
+def _series(header: NrrdHeader, axis: int, count: int, file_name: str) -> dict[str, Any]:
     """The fields of a `Source` that describe its frames."""
 
     def of_axis(values: list[Any], default: Any) -> Any:
@@ -126,10 +127,13 @@ def _series(header: NrrdHeader, axis: int, count: int) -> dict[str, Any]:
         frame_axis = FrameAxis.of(name or "time", unit or "s", start + step * np.arange(count))
     kept = {key: value for key, value in header.pairs.items() if key.startswith(_ABOUT_THE_FRAMES)}
     lines = [f"{key}:={value}" for key, value in kept.items()]
+    gradients = None
     if kept:  # gradients are stated in the measurement frame, which by default is the file's own space
         vectors = np.array(header.vectors("measurementframe") or np.eye(3)) * _to_lps(header) + 0.0
+        gradients = read_gradients(kept, vectors.T, count, file_name)
         lines.insert(0, f"measurement frame: {as_vectors(vectors)}")
-    return {"frame_step": frame_axis.step if frame_axis else 1.0, "frame_axis": frame_axis, "nrrd_lines": tuple(lines)}
+    step = frame_axis.step if frame_axis else 1.0
+    return {"frame_step": step, "frame_axis": frame_axis, "nrrd_lines": tuple(lines), "gradients": gradients}
 
 
 def _frames(path: Path, header: NrrdHeader, axes: Axes, reading: Reading) -> list[LazyVoxels]:

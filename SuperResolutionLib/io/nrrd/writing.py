@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..source import FrameAxis, Source
+from .diffusion import gradient_lines
 from .header import as_vectors
 
 
@@ -21,7 +22,7 @@ def write_nrrd(source: Source, path: Path) -> None:
         more = [
             f'labels: "{axis.name}" "" "" ""',
             f'units: "{axis.unit}" "" "" ""',
-            *source.nrrd_lines,
+            *(source.nrrd_lines or gradient_lines(source.gradients)),
             f"axis 0 index type:={'text' if axis.numbers is None else 'numeric'}",
             f"axis 0 index values:={' '.join(axis.values)}",
         ]

@@ -214,7 +214,12 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/bounds.py
   SuperResolutionLib/reconstruction/edge_prior.py
   SuperResolutionLib/reconstruction/guidance.py
-  SuperResolutionLib/reconstruction/labels.py
+  SuperResolutionLib/reconstruction/labels/__init__.py
+  SuperResolutionLib/reconstruction/labels/carrying.py
+  SuperResolutionLib/reconstruction/labels/consistency.py
+  SuperResolutionLib/reconstruction/labels/drawing.py
+  SuperResolutionLib/reconstruction/labels/edges.py
+  SuperResolutionLib/reconstruction/labels/shapes.py
   SuperResolutionLib/reconstruction/methods.py
   SuperResolutionLib/reconstruction/network_priors.py
   SuperResolutionLib/reconstruction/pyramid.py

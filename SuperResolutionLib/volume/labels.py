@@ -37,6 +37,8 @@ class Segmentation:
     layers: tuple[Volume, ...]
     segments: tuple[Segment, ...] = ()
     """Empty where the labels are only numbers."""
+    notes: tuple[str, ...] = ()
+    """On how its file was read."""
 
     @property
     def name(self) -> str:

@@ -144,6 +144,13 @@ def test_labels_drawn_on_another_series_move_with_it():
     assert dice(carried(volume, scans=[THICK, coronal], poses=poses), balls(FINE).voxels) > 0.97
 
 
+def test_a_map_that_is_cropped_to_its_labels_gives_the_same():
+    still = {"scans": [THICK], "poses": [Poses(np.eye(4), np.zeros((0, 4, 4)))]}
+    ball = drawn(np.linalg.norm(points(FINE) - 20, axis=-1) < 9)
+    cropped = ball.cropped(ndimage.find_objects(ball.voxels)[0])
+    assert dice(carried(cropped, **still), carried(ball, **still)) > 0.998
+
+
 def test_labels_on_a_tilted_grid_land_on_an_upright_one():
     tilted = Grid(THICK.shape, THICK.index_to_lps @ [[1, -0.08, 0, 2], [0, 0.95, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     truth = balls(FINE).voxels > 0
@@ -171,7 +178,7 @@ def test_a_label_that_is_lost_is_named():
     ("value", "target", "cause"),
     [
         (0, FINE, "every voxel is 0"),
-        (1, FINE.cropped(np.s_[0:40, 0:48, 12:48]), "all lie outside the output"),
+        (1, FINE.cropped(np.s_[0:40, 0:48, 12:48]), "every label of the volume lies outside"),
         (1, FINE.with_spacing(8), "would fill no voxel"),
         (0.5, FINE, "is no label map"),
     ],

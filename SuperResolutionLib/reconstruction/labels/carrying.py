@@ -10,12 +10,13 @@ import numpy as np
 from ...errors import SuperResolutionError
 from ...result import Poses
 from ...runtime.progress import Progress, part_of, silent
-from ...volume.grid import Grid, whole_box
+from ...volume.grid import Grid, as_box, whole_box
 from ...volume.labels import Segmentation, labels_in
+from ...volume.slices import AcquiredSlices
 from ...volume.volume import Volume
 from ...volume.warp import depth_within
 from .consistency import consistent_winners, near_a_boundary, needed_for_half, undrawn_pieces
-from .drawing import Drawing
+from .drawing import REACH, Drawing
 from .edges import follow_edges
 from .shapes import balance, contest_of_shapes, within_reach
 
@@ -31,7 +32,7 @@ def check_labels(segmentations: Sequence[Segmentation], target: Grid) -> None:
         within = sum(each.volumes_within(target)[each.values != 0].sum() for each in drawings if each)
         if not within:
             raise SuperResolutionError(
-                f"the labels of {segmentation.name} all lie outside the output; give a map that was drawn on the "
+                f"every label of {segmentation.name} lies outside the output; give a map that was drawn on the "
                 "input, and check its origin and any region"
             )
         if within < 0.5:
@@ -56,6 +57,7 @@ def carry_labels(
     carried, notes = [], []
     for segmentation in segmentations:
         layers, outside, too_small = [], [], []
+        notes += segmentation.notes
         for layer in segmentation.layers:
             step, done = part_of(progress, done / count, (done + 1) / count), done + 1
             voxels, within, kept = _carried(_drawing(layer, target, scans, poses), target, sharp, step)
@@ -68,7 +70,7 @@ def carry_labels(
         for lost, cause in ((outside, "lie outside the output"), (too_small, "are too small for the output's voxels")):
             if lost:
                 notes.append(f"{len(lost)} label(s) of {segmentation.name}, such as {lost[0]:.0f}, {cause}.")
-        carried.append(replace(segmentation, layers=tuple(layers)))
+        carried.append(replace(segmentation, layers=tuple(layers), notes=()))
     return tuple(carried), notes
 
 
@@ -80,6 +82,7 @@ def _too_small(segmentation: Segmentation) -> SuperResolutionError:
 
 def _drawing(layer: Volume, target: Grid, scans: Sequence[Grid], poses: Sequence[Poses]) -> Drawing | None:
     """A map was drawn on the first scan whose slices are parallel to its own, and as far apart."""
+    layer = _padded(layer, scans[0]) if scans else layer
     for scan, pose in zip(scans, poses, strict=True):
         *steps, offset = layer.grid.index_map_to(scan)[pose.axis if len(pose.slices) else scan.thick_axis]
         axis = int(np.argmax(np.abs(steps)))
@@ -90,6 +93,17 @@ def _drawing(layer: Volume, target: Grid, scans: Sequence[Grid], poses: Sequence
                 slices = pose.slices.take(numbers, axis=0, mode="clip") @ np.linalg.inv(pose.series)
             return Drawing.around(target, replace(layer, grid=layer.grid.moved(pose.series)), axis, slices)
     return Drawing.around(target, layer, layer.grid.thick_axis)
+
+
+def _padded(layer: Volume, scan: Grid) -> Volume:
+    """A map that was cropped to its labels, with some background again: they end there, while the scan goes on."""
+    corners, margin = layer.grid.to_index(scan.corners_lps()), REACH * scan.spacing.max() / layer.grid.spacing
+    room = np.array([-0.5 - corners.min(axis=0), corners.max(axis=0) + 0.5 - layer.grid.shape])
+    before, after = np.rint(room.clip(0, margin)).astype(int)
+    if not (before.any() or after.any()) or isinstance(layer.voxels, AcquiredSlices):
+        return layer
+    voxels = np.pad(layer.voxels[whole_box(layer.grid.shape)], np.transpose([before, after]))
+    return replace(layer, voxels=voxels, grid=layer.grid.cropped(as_box(-before, layer.grid.shape + after)))
 
 
 def _carried(

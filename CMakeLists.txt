@@ -46,8 +46,10 @@ set(SCRIPTS
   SuperResolutionLib/calibration/steps.py
   SuperResolutionLib/cli/__init__.py
   SuperResolutionLib/cli/__main__.py
+  SuperResolutionLib/cli/bids.py
   SuperResolutionLib/cli/check.py
   SuperResolutionLib/cli/cohort.py
+  SuperResolutionLib/cli/cohort_scans.py
   SuperResolutionLib/cli/cohort_table.py
   SuperResolutionLib/cli/console.py
   SuperResolutionLib/cli/convert.py
@@ -91,13 +93,16 @@ set(SCRIPTS
   SuperResolutionLib/io/destination.py
   SuperResolutionLib/io/dicom/__init__.py
   SuperResolutionLib/io/dicom/attributes.py
+  SuperResolutionLib/io/dicom/cine.py
   SuperResolutionLib/io/dicom/conformance.py
+  SuperResolutionLib/io/dicom/export.py
   SuperResolutionLib/io/dicom/fields.py
   SuperResolutionLib/io/dicom/geometry.py
   SuperResolutionLib/io/dicom/passes.py
   SuperResolutionLib/io/dicom/pet.py
   SuperResolutionLib/io/dicom/reading.py
   SuperResolutionLib/io/dicom/slices.py
+  SuperResolutionLib/io/dicom/stack.py
   SuperResolutionLib/io/dicom/stacks.py
   SuperResolutionLib/io/dicom/timing.py
   SuperResolutionLib/io/dicom/writing.py
@@ -119,7 +124,6 @@ set(SCRIPTS
   SuperResolutionLib/io/nrrd/reading.py
   SuperResolutionLib/io/nrrd/writing.py
   SuperResolutionLib/io/objects.py
-  SuperResolutionLib/io/ome_zarr.py
   SuperResolutionLib/io/parts.py
   SuperResolutionLib/io/plain_arrays.py
   SuperResolutionLib/io/reading.py
@@ -133,7 +137,6 @@ set(SCRIPTS
   SuperResolutionLib/io/tiff/pages.py
   SuperResolutionLib/io/transforms.py
   SuperResolutionLib/io/units.py
-  SuperResolutionLib/io/workspace.py
   SuperResolutionLib/io/writing.py
   SuperResolutionLib/io/zarr/__init__.py
   SuperResolutionLib/io/zarr/blocks.py

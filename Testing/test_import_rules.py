@@ -85,5 +85,5 @@ def test_planning_needs_neither_torch_nor_scipy():
 
 
 def test_options_are_parsed_without_numpy():
-    commands = ["main", "run", "check", "demo", "doctor", "train", "degrade", "evaluate", "explain"]
+    commands = ["main", "run", "bids", "check", "demo", "doctor", "train", "degrade", "evaluate", "explain"]
     import_without([f"SuperResolutionLib.cli.{command}" for command in commands], {"numpy", "torch"})

@@ -14,12 +14,17 @@ from ..runtime.atomic import atomic_path
 HEADINGS = ("scan", "status", "seconds", "output or cause")
 
 
-def save_table(rows: Sequence[Sequence[str]], folder: Path) -> Path:
-    """It replaces the table of an earlier run, and steps aside for any other file."""
+def save_table(rows: Sequence[Sequence[str]], folder: Path, *, keep_others: bool = False) -> Path:
+    """It replaces an earlier run's table, or only its rows of the same scans, and steps aside for any other file."""
     names = (folder / f"superres{f'-{number}' * (number > 1)}.csv" for number in count(1))
     path = next(name for name in names if not os.path.lexists(name) or _is_table(name))
+    by_scan = {}
+    if keep_others and path.exists():
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            by_scan = {row[0]: row for row in list(csv.reader(file))[1:] if row}
+    by_scan |= {as_text(row[0]): row for row in map(list, rows)}
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8", errors="replace", newline="") as file:
-        csv.writer(file).writerows([HEADINGS, *(map(as_text, row) for row in rows)])
+        csv.writer(file).writerows([HEADINGS, *(map(as_text, row) for row in by_scan.values())])
     return path
 
 

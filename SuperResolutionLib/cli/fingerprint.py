@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import __version__
 from ..io.finding import visible_files
@@ -18,10 +18,14 @@ from ..io.parts import describing_files, files_of, stamps
 from ..request import Request
 from ..runtime.records import Fingerprint, Record
 
+if TYPE_CHECKING:
+    from ..io.dicom.export import Series
+
 _SHIPPED_WEIGHTS = Path(__file__).parents[1] / "weights"
 # What is listed is what does not count, so that a new option cannot be forgotten here.
 _LEAVE_THE_RESULT = {"inputs", "output", "overwrite", "quiet", "device", "each", "format"}
 _LEAVE_THE_RESULT |= {"workers", "scheduler", "block_size", "report", "transforms", "include", "all", "dry_run"}
+_LEAVE_THE_RESULT |= {"subjects"}
 _NAME_FILES = ("weights", "region", "mask", "guide", "like", "labels")
 
 _FIELDS_IN_FORMAT_1 = (
@@ -37,20 +41,28 @@ class _Job(Fingerprint):
     without_tables = ""
     tables: Sequence[Path] = ()
 
+    def has_series_of(self, record: Record) -> bool:
+        """Whether the record is of the same one of a folder's DICOM series, whatever its files and options were."""
+        series, mark, _ = self.partition("/")
+        return bool(mark) and record.job.startswith(series + mark)
+
     def is_in(self, record: Record) -> bool:
         return super().is_in(record) or (record.job == self.without_tables and not _changed_since(self.tables, record))
 
 
 def fingerprint(
-    source: str | Path | Sequence[str | Path], arguments: argparse.Namespace, request: Request, series: str = ""
-) -> Fingerprint:
+    source: str | Path | Sequence[str | Path],
+    arguments: argparse.Namespace,
+    request: Request,
+    series: Series | None = None,
+) -> _Job:
     """Files count by their sizes and times, and the device does not count, so a job can resume on another one.
 
-    `series` identifies the one series of `source` that is meant, and stands in for the files of all of them.
+    With `series`, the other DICOM series of `source` do not count.
     """
     inputs = [Path(source)] if isinstance(source, str | Path) else list(map(Path, source))
     choices = _choices(arguments, request)
-    files = [] if series else [file for path in inputs for file in files_of(path)]
+    files = series.files if series else [file for path in inputs for file in files_of(path)]
     given = {name: choices[name] for name in choices.keys() & _NAME_FILES}
     given = {name: value if isinstance(value, list | tuple) else [value] for name, value in given.items()}
     named = [Path(one) for values in given.values() for one in values if isinstance(one, str | Path)]
@@ -59,12 +71,12 @@ def fingerprint(
         def stamped(files: list[Path]) -> list[tuple[int, int]]:
             return stamps([file for file in files if file not in without])
 
-        facts = {"input": series or stamped(files), **choices}
+        facts = {"input": stamped(files), **choices}
         for name, values in given.items():
             facts[name] = [stamped(files_of(Path(one))) if isinstance(one, str | Path) else one for one in values]
         return _hashed(json.dumps(facts, sort_keys=True, default=str))
 
-    job = _Job(hashed(()))
+    job = _Job((f"{series.identity}/" if series else "") + hashed(()))
     job.tables = [file for path in (*inputs, *named) for file in describing_files(path) if not _is_own(file, path)]
     job.without_tables = hashed(job.tables) if job.tables else ""
     job.weights = request.weights

@@ -19,9 +19,11 @@ from .. import __version__
 from ..errors import SuperResolutionError
 from ..runtime.threads import share_cores
 from .console import printable
+from .options import unquoted
 
 COMMANDS = {
     "run": "enlarge a scan or a cohort, or merge several scans of one subject",
+    "bids": "enlarge the scans of a BIDS data set, with the command line of a BIDS App",
     "check": "try the settings on a scan itself, against interpolation",
     "demo": "enlarge a generated phantom and draw it before and after",
     "doctor": "check the installation and the GPU",
@@ -43,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     share_cores()
     if argv is None:
         atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
-    words = list(sys.argv[1:] if argv is None else argv)
+    words = list(map(unquoted, sys.argv[1:] if argv is None else argv))
+    if "participant" in words[2:] and words[0] not in COMMANDS:  # as a BIDS App is called
+        words.insert(0, "bids")
     parser = _Parser(prog="superres", description=__doc__)
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

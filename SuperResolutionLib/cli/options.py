@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import glob
 import math
+import os
 import re
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -15,6 +18,21 @@ class Once(argparse.Action):
         if getattr(namespace, self.dest) is not None:
             parser.error(f"{option} takes one file, and is given more than once")
         setattr(namespace, self.dest, value)
+
+
+def unquoted(word: str) -> str:
+    """Windows' cmd.exe hands single quotes on to the program."""
+    return word[1:-1] if re.fullmatch("'.+'", word) and not os.path.lexists(word) else word
+
+
+def expanded(names: Iterable[str]) -> list[str]:
+    """Windows' shells expand no wildcards. A name that exists, or that matches nothing, stays as it is."""
+
+    def matches(name: str) -> list[str]:
+        is_pattern = re.search(r"[*?[]", name) and not os.path.lexists(name)
+        return sorted(glob.glob(name, recursive=True)) if is_pattern else []  # noqa: PTH207 (it may be absolute)
+
+    return [found for name in names for found in matches(name) or [name]]
 
 
 def numbers(text: str) -> tuple[float, ...]:

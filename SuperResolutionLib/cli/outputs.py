@@ -33,10 +33,8 @@ def page_output(output: str, chosen: str | bool, overwrite: bool) -> Path:
     return page
 
 
-def transforms_output(output: str, input_count: int, overwrite: bool) -> Path:
+def transforms_output(output: str, overwrite: bool) -> Path:
     folder = _beside(output, "_transforms")
-    if input_count == 1:
-        raise SuperResolutionError("--transforms saves how several scans were aligned, and there is only one")
     if os.path.lexists(folder) and not (overwrite and folder.is_dir()):
         raise SuperResolutionError(f"{folder} exists; choose another name, or replace its transforms with --overwrite")
     return folder

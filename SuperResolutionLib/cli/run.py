@@ -25,6 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="NIfTI, NRRD, MHA, MGZ, MINC, TIFF, OME-Zarr, or a DICOM folder or zip",
     )
     add("-o", "--output", required=True, help=".nii.gz, .nii, .nrrd, .mha, .tif, .ome.zarr, or NAME/ for DICOM")
+    add("--each", action="store_true", help="enlarge every scan in the INPUT files and folders into the folder OUTPUT")
+    parser.set_defaults(subjects=())
+    add_options(parser)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """All but those that name the input and the output."""
+    add = parser.add_argument
     add("--overwrite", action="store_true", help="replace an existing output")
     add("-q", "--quiet", action="store_true", help="show only errors")
 
@@ -62,6 +70,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones, which are 'shipped'")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
     add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
+    add(
+        "--no-slice-correction",
+        dest="slice_correction",
+        action="store_false",
+        help="take every slice where and as bright as it was stored; series are still aligned as wholes",
+    )
     add("--inr-preset", choices=INR_PRESETS, default="default", help="paper is the published recipe, for comparison")
     add(
         "--inr-without",
@@ -93,10 +107,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--report", nargs="?", const=True, metavar="PAGE.html", help="also write a page that shows input and result")
 
     add = parser.add_argument_group("cohorts").add_argument
-    add("--each", action="store_true", help="enlarge every scan in the INPUT files and folders into the folder OUTPUT")
     add("--format", choices=_COHORT_FORMATS, help="of the outputs (default nii.gz, and nrrd for a tilted scan)")
-    add("--include", metavar="PATTERN", help="only scans whose name or path matches, such as '*_T2w*'", **each)
-    add("--all", action="store_true", help="in a BIDS data set, also derivatives, field maps and fine scans")
+    add(
+        "--include",
+        metavar="PATTERN",
+        help="only scans whose name, path or series description matches, such as '*_T2w*'",
+        **each,
+    )
+    add("--all", action="store_true", help="also fine scans, localisers, phase, field maps and derivatives")
     add("--dry-run", action="store_true", help="list what would be done, and write nothing")
 
     add = parser.add_argument_group(
@@ -108,6 +126,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    arguments.inputs, arguments.labels = options.expanded(arguments.inputs), options.expanded(arguments.labels)
     # The region and the grid are filled in later, because they depend on the files.
     names = {field.name for field in dataclasses.fields(Request)} - {"region"}
     request = Request(**{name: value for name, value in vars(arguments).items() if name in names})
@@ -119,8 +138,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError("with --each, each page is named after its result; give --report alone")
     if arguments.workers and arguments.scheduler:
         raise SuperResolutionError("give --workers or --scheduler, not both")
-    if arguments.each and (arguments.mask or arguments.transforms):
-        raise SuperResolutionError("--mask and --transforms belong to the merging of scans, and --each merges none")
+    if arguments.each and arguments.mask:
+        raise SuperResolutionError("--mask belongs to the merging of scans, and --each merges none")
     if arguments.each and (arguments.guide or arguments.labels):
         raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
     if arguments.like and (arguments.scale is not None or arguments.spacing or arguments.straighten):
@@ -130,9 +149,9 @@ def run(arguments: argparse.Namespace) -> int:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 
     if arguments.each:
-        from .cohort import run_cohort
+        from .cohort import Cohort
 
-        return run_cohort(arguments, request)
+        return Cohort(arguments, request).run()
     from .task import Task
 
     Task(arguments.inputs, arguments.output, arguments, request).run()

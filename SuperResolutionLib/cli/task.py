@@ -68,7 +68,7 @@ class Task:
         plan = plan_for(inputs, request)
         companions = Companions(self.output, self.inputs[0], first, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
-        transforms = transforms_output(self.output, len(sources), arguments.overwrite) if arguments.transforms else None
+        transforms = transforms_output(self.output, arguments.overwrite) if arguments.transforms else None
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
         notes = check_capacity(
@@ -113,6 +113,7 @@ class Task:
         self._say(
             f"Wrote {self.output}: {_describe(plan.grid, len(first.frames))}, "
             f"by {method} on {result.device} in {time.monotonic() - started:.1f} s"
+            + "".join(f"; {scan.name} is mostly left out" for scan in result.scans if scan.is_mostly_left_out)
         )
 
     def _placed(self, first: io.Source) -> tuple[io.Source, Request]:
@@ -169,13 +170,16 @@ class Task:
 def open_inputs(inputs: Sequence[str], arguments: argparse.Namespace) -> list[io.Source]:
     """Headers only. One folder with several --series stands for that many inputs."""
     paths = list(inputs) * len(arguments.series) if len(inputs) == 1 and arguments.series else inputs
-    choices = {
-        name: _one_each(name, getattr(arguments, name), len(paths)) for name in ("input_spacing", "series", "channel")
-    }
     sources: list[io.Source] = []
-    for n, path in enumerate(paths):
-        sources.append(io.open_source(path, beside=sources[:1], **{name: each[n] for name, each in choices.items()}))
+    for path, choices in zip(paths, input_choices(arguments, len(paths)), strict=True):
+        sources.append(io.open_source(path, beside=sources[:1], **choices))
     return sources
+
+
+def input_choices(arguments: argparse.Namespace, count: int) -> list[dict[str, Any]]:
+    """The options of `open_source` for each input."""
+    given = {name: _one_each(name, getattr(arguments, name), count) for name in ("input_spacing", "series", "channel")}
+    return [{name: each[n] for name, each in given.items()} for n in range(count)]
 
 
 def _open_3d(path: str, scans: Sequence[io.Source]) -> Volume:
@@ -215,5 +219,8 @@ def _scan_lines(result: Result) -> list[str]:
             f"Scanned again, the result misses the input by {scans[0].residual:.2%} of its range.",
         ]
     rows = [[cell.format(scan) for cell in _MERGE_COLUMNS.values()] for scan in scans]
-    table = console.table([list(_MERGE_COLUMNS), *rows])
+    kept = ["" if scan.kept is None else f"{scan.kept:.0%}" for scan in scans]
+    table = console.table(
+        [[*_MERGE_COLUMNS, "detail kept"], *([*row, share] for row, share in zip(rows, kept, strict=True))]
+    )
     return [*(f"{scan.name}: {scan.profile}" for scan in scans), *table.split("\n")]

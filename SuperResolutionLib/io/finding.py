@@ -17,15 +17,18 @@ UNFINISHED_SUFFIX = ".unfinished"
 """Of the folder in which a block-wise run builds its output."""
 
 
-def find_volumes(folder: str | os.PathLike[str]) -> list[Path]:
-    """Every volume in or below `folder`, in natural order. A folder of DICOM or TIFF slices is one volume."""
+def find_volumes(folder: str | os.PathLike[str], *, with_reports: bool = False) -> list[Path]:
+    """Every volume in or below `folder`, in natural order. A folder of DICOM or TIFF slices is one volume.
+
+    `with_reports` adds the folders whose DICOM files are no images.
+    """
     folder = Path(folder)
     if not folder.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(folder))
-    return sorted(_volumes_in(folder, set()), key=natural_order) if folder.is_dir() else [folder]
+    return sorted(_volumes_in(folder, set(), with_reports), key=natural_order) if folder.is_dir() else [folder]
 
 
-def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
+def _volumes_in(folder: Path, visited: set[Path], with_reports: bool) -> Iterator[Path]:
     if folder.resolve() in visited or folder.name.endswith(UNFINISHED_SUFFIX):
         return
     visited.add(folder.resolve())
@@ -36,16 +39,17 @@ def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
     files = [entry for entry in entries if not entry.is_dir()]  # a broken link too: it is reported when it is read
     has_slices = bool(slice_stacks(folder))
     candidates = (file for file in files if suffix_of(file) in ("", ".dcm") and file.name.upper() != "DICOMDIR")
-    whole_files = []
+    whole_files, has_reports = [], False
     for file in filter(is_dicom, candidates):
         if not (frame_count := _frame_count(file)):
+            has_reports = True
             continue
         if frame_count == 1:
             yield folder
             break
         whole_files.append(file)
     else:
-        yield from [folder] if has_slices else whole_files
+        yield from [folder] if has_slices or (with_reports and has_reports and not whole_files) else whole_files
     for file in files:
         if suffix_of(file) == ".zip":
             if _may_hold_dicom(file):
@@ -57,7 +61,7 @@ def _volumes_in(folder: Path, visited: set[Path]) -> Iterator[Path]:
             yield file
     for entry in entries:
         if entry.is_dir():
-            yield from _volumes_in(entry, visited)
+            yield from _volumes_in(entry, visited, with_reports)
 
 
 def _frame_count(file: Path) -> int:
@@ -66,8 +70,8 @@ def _frame_count(file: Path) -> int:
 
     try:
         with failures_as_messages(file.name), file.open("rb") as handle:
-            header = read_header(handle)
-            return 0 if header is None else int(header.get("NumberOfFrames") or 1)
+            header, is_image = read_header(handle)
+            return int(header.get("NumberOfFrames") or 1) * is_image
     except SuperResolutionError:
         return 1
 

@@ -67,7 +67,7 @@ def _series_around(path: Path) -> list[Path]:
         return _slices(path.parent, below=True)
     if suffix_of(path) not in ("", ".dcm") or not is_dicom(path):
         return []
-    from .dicom.reading import stacks_at
+    from .dicom.reading import contents_at
 
-    files = {piece.file for stack in stacks_at(path)[0].values() for piece in stack.slices}
+    files = {piece.file for stack in contents_at(path)[0].stacks.values() for piece in stack.slices}
     return sorted(files - {path})

@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import SuperResolutionError
 from ..volume.grid import whole_box
 from ..volume.volume import Volume
@@ -42,15 +40,7 @@ def open_source(
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
-    spacing = np.ravel(() if input_spacing is None else input_spacing).astype(float)
-    if spacing.size not in (0, 1, 3) or not (np.isfinite(spacing) & (spacing > 0)).all():
-        raise SuperResolutionError("the input spacing takes one positive number of millimetres, or three (I,J,K)")
-    reading = Reading(
-        path.name or path.resolve().name,
-        tuple(np.broadcast_to(spacing, 3).tolist()) if spacing.size else None,
-        None if series is None else str(series),
-        None if channel is None else str(channel),
-    )
+    reading = Reading.of(path.name or path.resolve().name, input_spacing, series, channel)
     if not (path.is_dir() or (path.is_file() and path.stat().st_size)):
         raise SuperResolutionError(f"{reading.name} is empty, or not a plain file")
     with failures_as_messages(reading.name):
@@ -63,7 +53,7 @@ def open_source(
     header = read_sidecar(path, source.grid, own.slice_axis) or own
     if own.thickness and not header.thickness:
         header = replace(header, thickness=own.thickness, slice_axis=own.slice_axis)
-    if spacing.size:  # what was stated in millimetres is then in doubt too
+    if reading.spacing_ijk:  # what was stated in millimetres is then in doubt too
         header = replace(header, thickness=None, sampled_band=None)
     return in_space_of(replace(source, frames=tuple(replace(frame, header=header) for frame in source.frames)), beside)
 

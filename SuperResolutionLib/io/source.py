@@ -130,6 +130,19 @@ class Reading:
     channel: str | None = None
     """'grey', or a channel's number from 0."""
 
+    @classmethod
+    def of(cls, name: str, input_spacing: ArrayLike | None, series: object, channel: object) -> Reading:
+        """From the options as users give them."""
+        spacing = np.ravel(() if input_spacing is None else input_spacing).astype(float)
+        if spacing.size not in (0, 1, 3) or not (np.isfinite(spacing) & (spacing > 0)).all():
+            raise SuperResolutionError("the input spacing takes one positive number of millimetres, or three (I,J,K)")
+        return cls(
+            name,
+            tuple(np.broadcast_to(spacing, 3).tolist()) if spacing.size else None,
+            None if series is None else str(series),
+            None if channel is None else str(channel),
+        )
+
     def check_size(self, shape: Sequence[int], frame_count: int = 1) -> None:
         """Refuse what a header declares, before anything is allocated for it."""
         if len(shape) < 3:

@@ -52,7 +52,8 @@ def test_pybids_reads_the_derivative(run, tmp_path):
     assert not [file for file in OUT.rglob("*.*") if file.is_file() and tmp_path.name.encode() in file.read_bytes()]
 
     assert run("--all", "--include", "*_T1w.nii.gz", "--include", "sub-01/*FLAIR") == 0
-    assert {name: row["status"] for name, row in table().items()} == {"sub-01_FLAIR": "skipped", "sub-01_T1w": "done"}
+    statuses = {name: row["status"] for name, row in table().items()}
+    assert statuses.items() >= {"sub-01_FLAIR": "skipped", "sub-01_T1w": "done", "sub-02_dwi": "done"}.items()
 
 
 def test_a_dry_run_writes_nothing(run, tmp_path, capsys):

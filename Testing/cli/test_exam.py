@@ -35,7 +35,7 @@ def run(tmp_path, monkeypatch):
 
 
 def write_grid(grid):
-    io.write_volume(Volume(np.zeros(grid.shape, np.uint8), grid), "like.nrrd")
+    io.write_volume(Volume(np.ones(grid.shape, np.uint8), grid), "like.nrrd")
 
 
 def record(name):

@@ -12,13 +12,14 @@ import pytest
 import SimpleITK as sitk
 
 from SuperResolutionLib import io
-from SuperResolutionLib.cli import cohort, run
+from SuperResolutionLib.cli import cohort, cohort_scans, run
 from SuperResolutionLib.cli import fingerprint as fingerprints
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.io.images import to_image
 from SuperResolutionLib.io.zarr.workspace import Workspace
 from SuperResolutionLib.request import Request
+from SuperResolutionLib.runtime.records import Record
 from Testing.io.samples import axial_series, random_volume
 
 VOLUME = random_volume(dtype="uint16")
@@ -81,6 +82,15 @@ def test_each_option_that_shapes_the_result_counts_and_the_others_do_not():
     assert job(line="--device cpu --workers 2 --overwrite -q --each --format nii") == job()
 
 
+def test_a_record_from_before_tables_counted_holds_until_one_changes():
+    record = Record(str(job()), "any", written_ns=2 * 10**9)
+    Path("a.bval").write_text("0")
+    os.utime("a.bval", (1, 1))
+    assert job() != record.job and job().is_in(record)
+    os.utime("a.bval", (3, 3))
+    assert not job().is_in(record)
+
+
 def test_every_input_of_a_merge_counts():
     io.write_volume(VOLUME, "b.nii")
     before = job(["a.nii", "b.nii"])
@@ -127,5 +137,5 @@ def test_a_cohort_killed_before_its_record_does_not_vouch_for_the_wrong_output(m
 )
 def test_cohort_names_on_windows_drives(other, name):
     folders = [PureWindowsPath("C:/study/a"), PureWindowsPath(other)]
-    assert cohort.below_common_folder(folders[0] / "x.nii", folders) == PureWindowsPath(name)
-    assert not cohort.below_common_folder(folders[1] / "y.nii", folders).anchor
+    assert cohort_scans.below_common_folder(folders[0] / "x.nii", folders) == PureWindowsPath(name)
+    assert not cohort_scans.below_common_folder(folders[1] / "y.nii", folders).anchor

@@ -70,7 +70,6 @@ def test_help_and_bad_options_import_nothing_heavy():
         ("scan.nrrd -o out.nii --region 50:60,:,:", "none of the input's"),
         ("scan.nrrd -o out.nii --mask scan.nrrd", "several scans"),
         ("scan.nrrd scan.nrrd -o out.nii --mask scan.nrrd --mask wide.nrrd --mask scan.nrrd", "one each"),
-        ("scan.nrrd -o out.nii --transforms", "only one"),
         ("scan.nrrd -o out.nii --workers 2", ".ome.zarr"),
         ("scan.nrrd -o out.nii --weights notes.txt", "notes.txt"),
     ],

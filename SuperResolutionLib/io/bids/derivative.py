@@ -15,7 +15,7 @@ from ..formats import sidecar_path, suffix_of
 from .layout import DESCRIPTION
 
 _LABEL = "superres"
-_BEYOND_THE_SCHEMA = ("*.html", "*_transforms/", "*_desc-*.bval", "*_desc-*.bvec", "*_desc-*_aslcontext.tsv")
+_BEYOND_THE_SCHEMA = ("*.html", "*_transforms", "*_desc-*.bval", "*_desc-*.bvec", "*_desc-*_aslcontext.tsv")
 """BIDS has no rule for reports, nor for tables that are named like the derived image that they belong to."""
 _SCAN_IN_DATA_SET = re.compile(r"((?:bids::)?(?:[\w+-]+/)+)(sub-[\w+-]+)\.nii(?:\.gz)?")
 

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import SuperResolutionError
 from ...volume.slices import POSITION_ROUNDING, even_lattice
 from .slices import Slice
-from .stacks import Stack
+from .stack import Stack
 
 _SAME_PLACE_MM = 1e-4
 _MOST_FILLED_IN = 8  # even slices for each real one

@@ -22,7 +22,8 @@ from ..source import Reading, Source
 from .fields import bids_fields, gradients_of
 from .geometry import Layout, lay_out
 from .slices import Slice
-from .stacks import Stack, damaged_file, find_stacks
+from .stack import Stack
+from .stacks import Contents, damaged_file, sort_files
 from .timing import frame_timing
 
 # JPEG extended and lossless, for which pydicom has no decoder without further packages.
@@ -36,8 +37,10 @@ _PIXEL_FORMAT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsSto
 
 
 def open_dicom(path: Path, reading: Reading) -> Source:
-    stacks, notes = stacks_at(path)
-    if not stacks:
+    contents, notes = contents_at(path)
+    if contents.planes and not contents.stacks:
+        raise SuperResolutionError(f"all the images of {reading.name} lie in one plane, so it is not a volume")
+    if not (stacks := contents.stacks):
         raise SuperResolutionError(
             f"{reading.name} holds no series of DICOM or TIFF slices; name a file, or use --each for all of them"
             if path.is_dir()
@@ -45,7 +48,13 @@ def open_dicom(path: Path, reading: Reading) -> Source:
         )
     stack = reading.one_series({label: (stack.description, stack) for label, stack in stacks.items()})
     name = reading.name if reading.series is None else f"{reading.name} (series {reading.series})"
+    return open_stack(stack, name, reading, notes)
+
+
+def open_stack(stack: Stack, name: str, reading: Reading, notes: tuple[str, ...] = ()) -> Source:
     header = stack.header
+    if (count := len({piece.header.get("SeriesInstanceUID") for piece in stack.slices})) > 1:
+        notes += (f"The {count} series of {name} are the slices of one cine, and are read together.",)
     _check_supported(stack, name)
     layout = lay_out(stack, name)
     shape = (layout.depth, int(header.Rows), int(header.Columns))
@@ -63,6 +72,7 @@ def open_dicom(path: Path, reading: Reading) -> Source:
         Header.from_fields("DICOM header", layout.frames[0][0].get, grid.spacing[0]),
         thickness=None if thicknesses is None else float(thicknesses.min()),
     )
+    stated = replace(stated, sampled_band=None) if reading.spacing_ijk else stated
     frame_step, frame_axis, timing_notes = frame_timing(layout.frames, name) if len(frames) > 1 else (None, None, ())
     notes += layout.notes + timing_notes
     if header.get("PhotometricInterpretation") == "MONOCHROME1":
@@ -75,19 +85,22 @@ def open_dicom(path: Path, reading: Reading) -> Source:
     return Source.of(frames, grid, name, stated, notes=notes, **described)
 
 
-def stacks_at(path: Path) -> tuple[dict[str, Stack], tuple[str, ...]]:
+def contents_at(path: Path, *, nearby: bool = True) -> tuple[Contents, tuple[str, ...]]:
+    """With notes. If `path` holds no volume, `nearby` looks below a folder, and beside a file for its series."""
     if path.is_dir():
-        return find_stacks(visible_files(path)) or find_stacks(visible_files(path, below=True)), ()
+        contents = sort_files(visible_files(path))
+        return contents if contents.stacks or not nearby else sort_files(visible_files(path, below=True)), ()
     if suffix_of(path) == ".zip":
-        return find_stacks(visible_files(zipfile.Path(path), below=True)), ()
+        return sort_files(visible_files(zipfile.Path(path), below=True)), ()
     if path.name.upper() == "DICOMDIR":
-        return find_stacks(visible_files(path.parent, below=True)), ()
-    stacks = find_stacks([path])
-    if any(len(stack.slices) > 1 for stack in stacks.values()):
-        return stacks, ()
-    beside = find_stacks(visible_files(path.parent)).items()
-    stacks = {label: stack for label, stack in beside if any(piece.file == path for piece in stack.slices)}
-    return stacks, (f"{path.name} is one slice; its whole series is read from the same folder.",)
+        return sort_files(visible_files(path.parent, below=True)), ()
+    contents = sort_files([path])
+    if any(len(stack.slices) > 1 for stack in contents.stacks.values()) or not nearby:
+        return contents, ()
+    beside = sort_files(visible_files(path.parent))
+    stacks = {label: one for label, one in beside.stacks.items() if any(piece.file == path for piece in one.slices)}
+    planes = [one for one in beside.planes if any(piece.file == path for piece in one.slices)]
+    return Contents(stacks, planes), (f"{path.name} is one slice; its whole series is read from the same folder.",)
 
 
 def _check_supported(stack: Stack, name: str) -> None:

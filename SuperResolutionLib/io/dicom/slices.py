@@ -68,6 +68,11 @@ class Slice:
             return None
 
     @property
+    def kind(self) -> tuple[str, Any]:
+        """What tells magnitude from phase, or water from fat."""
+        return str(self.get("FrameType") or self.get("ImageType")), self.get("ComplexImageComponent")
+
+    @property
     def weighting(self) -> tuple[float, ...]:
         """What gives the frames of an MRI different contrasts."""
         keywords = ("EchoTime", "InversionTime", "FlipAngle", "DiffusionBValue")
@@ -108,19 +113,19 @@ def private_value(header: Any, group: int, element: int, block: str) -> Any:
         return None
 
 
-def read_header(handle: Any) -> Any:
-    """Everything before the pixels; None for a file that is no scan. Raises EOFError for a slice that is cut short."""
+def read_header(handle: Any) -> tuple[Any, bool]:
+    """Everything before the pixels, and whether it is a scan's image. Raises EOFError for a slice that is cut short."""
     header = pydicom.dcmread(handle, stop_before_pixels=True, force=True)
     if not len(header):
         raise EOFError("the header ends before it says what it is")
     if header.get("Modality") in _NOT_SCANS:
-        return None
+        return header, False
     deflated = header.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian
     if "Rows" in header and (handle.read(1) or deflated):
-        return header
+        return header, True
     if "Image" in (header.file_meta.get("MediaStorageSOPClassUID") or header.SOPClassUID).name:
         raise NoPixelsError(header)
-    return None  # a report, a spectrum or a vendor's own object, which may state rows and columns too
+    return header, False  # a report, a spectrum or a vendor's own object, which may state rows and columns too
 
 
 class NoPixelsError(EOFError):

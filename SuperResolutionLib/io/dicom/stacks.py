@@ -14,59 +14,36 @@ import numpy as np
 from ...errors import SuperResolutionError
 from ..finding import is_dicom
 from ..lazy import DamagedError, failures_as_messages
+from .cine import joined_cines
 from .passes import separate_passes
-from .slices import NoPixelsError, Slice, private_value, read_header, slices_of
+from .slices import NoPixelsError, Slice, read_header, slices_of
+from .stack import Stack
 
 logging.getLogger("pydicom").propagate = False  # its warnings quote the values of attributes
 
 
-@dataclass(eq=False)
-class Stack:
-    plane: np.ndarray
-    """The directions of i and j, then the spacing along j and i; empty if the slices do not state their place."""
-    slices: list[Slice] = field(default_factory=list)
-    damaged: list[str] = field(default_factory=list)
-    """Names of broken files that belong to this series, or may."""
-    part: str = ""
-    """What tells it from other stacks of its series."""
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """What a set of DICOM files holds."""
 
-    @property
-    def header(self) -> Any:
-        return self.slices[0].header
-
-    @property
-    def normal(self) -> np.ndarray:
-        return np.cross(self.plane[:3], self.plane[3:6])
-
-    @property
-    def is_mosaic(self) -> bool:
-        """Whether each image is a volume laid out in tiles. Unpacked slices keep the label, but lie a slice apart."""
-        stated = private_value(self.header, 0x0019, 0x0A, "SIEMENS MR HEADER")
-        tile_count = int.from_bytes(stated, "little") if isinstance(stated, bytes) else int(stated or 0)
-        kinds = self.slices[0].get("ImageType", ())
-        if not ("MOSAIC" in kinds or "VFRAME" in kinds or tile_count > 1):
-            return False
-        if not self.plane.size:
-            return True
-        heights = np.array([piece.numbers("ImagePositionPatient") for piece in self.slices]) @ self.normal
-        gaps, thickness = np.diff(np.unique(heights.round(2))), float(self.slices[0].get("SliceThickness", 1))
-        return len(gaps) + 1 < max(tile_count, 2) or bool(np.median(gaps) < 0.4 * thickness)
-
-    @property
-    def description(self) -> str:
-        """Nothing here identifies the patient."""
-        words = [self.header.get("Modality"), self.header.get("SeriesDescription"), self.part]
-        if self.plane.size:
-            words.append(("sagittal", "coronal", "axial")[np.abs(self.normal).argmax()])
-        return ", ".join([*(str(word) for word in words if word), f"{len(self.slices)} slices"])
+    stacks: dict[str, Stack] = field(default_factory=dict)
+    """The volumes, by label: the series number, with .1, .2 where it is shared."""
+    planes: list[Stack] = field(default_factory=list)
+    """Films of a single slice, whose neighbours may lie in other files."""
+    others: list[tuple[Any, str]] = field(default_factory=list)
+    """A header of each series that gives none of those, and what it is."""
 
 
 def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
-    """By label: the series number, with .1, .2 where it is shared. Scouts, reports and stray files are left out."""
+    """The volumes by label. Scouts, reports and stray files are left out."""
+    return sort_files(files).stacks
+
+
+def sort_files(files: Iterable[Any]) -> Contents:
     by_series: dict[tuple, list[Stack]] = {}
     damaged: list[tuple[str, Any]] = []
     seen = set()
-    strays = {}
+    strays, reports = {}, {}
     for file in files:
         if not is_dicom(file):
             strays[_name_pattern(file)] = file.name
@@ -74,9 +51,11 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
         header = None
         try:
             with failures_as_messages(file.name), file.open("rb") as handle:
-                if (header := read_header(handle)) is None:
-                    continue
+                header, is_image = read_header(handle)
                 series = header.get("SeriesInstanceUID")
+                if not is_image:
+                    reports[series] = header
+                    continue
                 for piece in slices_of(file, header):
                     # The position guards against anonymisers that give every file the same UID.
                     place = tuple(piece.numbers("ImagePositionPatient"))
@@ -90,8 +69,9 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
 
     stacks = [part for stacks in by_series.values() for stack in stacks for part in _by_type(stack)]
     if stacks and all(stack.is_mosaic for stack in stacks):
-        return _labelled(stacks[:1])  # to be refused by name; motion correction makes each volume a stack of its own
-    stacks = [part for stack in stacks for part in _by_pass(stack) if len(part.slices) > 1]
+        return Contents(_labelled(stacks[:1]))  # to be refused by name; motion correction makes each volume a stack
+    every = [part for stack in stacks for part in _by_pass(stack)]
+    stacks = [stack for stack in every if len(stack.slices) > 1]
     stacks = [stack for stack in stacks if "LOCALIZER" not in stack.header.get("ImageType", ())] or stacks
     stacks = [stack for stack in stacks if stack.plane.size] or stacks
     if damaged and not stacks:
@@ -100,7 +80,12 @@ def find_stacks(files: Iterable[Any]) -> dict[str, Stack]:
         stack.damaged = [name for name, header in damaged if _may_belong(header, stack)]
         # A file that is named like the slices but is no DICOM was a slice, before a copy of it failed.
         stack.damaged += [strays[name] for name in {_name_pattern(piece.file) for piece in stack.slices} & set(strays)]
-    return _labelled(stacks)
+    cines, planes = joined_cines(stack for stack in stacks if stack.is_one_plane)
+    used = {stack.header.get("SeriesInstanceUID") for stack in stacks}
+    rest = {stack.header.get("SeriesInstanceUID"): stack.header for stack in every}
+    others = [(header, "single images") for series, header in rest.items() if series not in used]
+    others += [(header, "not an image") for series, header in reports.items() if series and series not in rest]
+    return Contents(_labelled([*cines, *(stack for stack in stacks if not stack.is_one_plane)]), planes, others)
 
 
 def _may_belong(header: Any, stack: Stack) -> bool:
@@ -139,8 +124,7 @@ def _by_type(stack: Stack) -> list[Stack]:
         return [stack]  # scanners also change the type partway through one stack
     parts: dict[tuple, Stack] = {}
     for piece in stack.slices:
-        kind = str(piece.get("FrameType") or piece.get("ImageType")), piece.get("ComplexImageComponent")
-        parts.setdefault(kind, Stack(stack.plane)).slices.append(piece)
+        parts.setdefault(piece.kind, Stack(stack.plane)).slices.append(piece)
     return list(parts.values())
 
 

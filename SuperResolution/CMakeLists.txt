@@ -3,21 +3,29 @@ set(SCRIPTS
   SuperResolution.py
   SuperResolutionGui/__init__.py
   SuperResolutionGui/acquisition.py
+  SuperResolutionGui/areas.py
   SuperResolutionGui/bids.py
+  SuperResolutionGui/comparison.py
   SuperResolutionGui/device_line.py
   SuperResolutionGui/dicom.py
+  SuperResolutionGui/dicom_export.py
+  SuperResolutionGui/dicom_plugin.py
   SuperResolutionGui/differences.py
   SuperResolutionGui/forecast.py
   SuperResolutionGui/form.py
   SuperResolutionGui/geometry.py
-  SuperResolutionGui/height.py
   SuperResolutionGui/install.py
   SuperResolutionGui/interpreter.py
+  SuperResolutionGui/job_queue.py
+  SuperResolutionGui/jobs.py
   SuperResolutionGui/labels.py
   SuperResolutionGui/logic.py
+  SuperResolutionGui/observing.py
   SuperResolutionGui/outline.py
   SuperResolutionGui/panel.py
+  SuperResolutionGui/placement.py
   SuperResolutionGui/proposals.py
+  SuperResolutionGui/reports.py
   SuperResolutionGui/result_section.py
   SuperResolutionGui/results.py
   SuperResolutionGui/same_contrast.py
@@ -26,7 +34,9 @@ set(SCRIPTS
   SuperResolutionGui/self_test.py
   SuperResolutionGui/sequences.py
   SuperResolutionGui/settings.py
+  SuperResolutionGui/status.py
   SuperResolutionGui/task.py
+  SuperResolutionGui/timings.py
   SuperResolutionGui/torch_build.py
   SuperResolutionGui/transfer.py
   SuperResolutionGui/views.py

@@ -40,6 +40,14 @@ class SuperResolution(ScriptedLoadableModule):
             "The model card in the documentation credits the scans that the weights were trained on."
         )
         slicer.app.connect("startupCompleted()", sample_data.register)
+        slicer.app.connect("startupCompleted()", _offer_dicom_export)
+
+
+def _offer_dicom_export() -> None:
+    if hasattr(slicer.modules, "dicom"):  # Slicer can be built or started without it
+        from SuperResolutionGui import dicom_plugin
+
+        dicom_plugin.register()
 
 
 class SuperResolutionLogic(Logic):

@@ -38,9 +38,8 @@ class Acquired:
 
 def acquisition_of(volume: Any) -> Acquired:
     """Of a node with voxels."""
-    grid, stated = geometry.own_grid(volume), dicom.header(volume) or bids.header(volume) or Header()
-    if grid.thick_axis != 0:  # a stated thickness is the blur along the thickest axis
-        stated = replace(stated, thickness=None)
+    grid = geometry.own_grid(volume)
+    stated = dicom.header(volume, float(grid.spacing[0])) or bids.header(volume, grid) or Header()
     plain = Acquired(grid, volume.GetParentTransformNode(), stated)
     thicknesses = dicom.per_slice(volume, "SliceThickness", 1)
     if planes := _moved_slices(grid, plain.parent):
@@ -141,7 +140,7 @@ def _laid_out(volume: Any, plain: Acquired, planes: _Planes, thicknesses: np.nda
     layout = lay_out(stack, volume.GetName())
     assert layout.ijk_to_lps is not None
     grid = Grid.from_ijk((*plain.grid.size_ijk[:2], layout.depth), layout.ijk_to_lps)
-    along_k = layout.thicknesses if grid.thick_axis == 0 else None
+    along_k = layout.thicknesses
     stated = plain.header if along_k is None else replace(plain.header, thickness=float(along_k.min()))
     acquired = replace(plain, grid=grid, header=stated, notes=layout.notes)
     if layout.uneven_k is None and not _differ(along_k):

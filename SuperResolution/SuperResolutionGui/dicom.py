@@ -14,17 +14,18 @@ from SuperResolutionLib.volume.header import Header
 
 _SOURCE = "DICOM header"
 _UIDS = "DICOM.instanceUIDs"
+_SOURCE_UIDS = "SuperResolution.SourceInstances"
 _SHARED_WITH_RESULT = ("DICOM.Modality", "DICOM.FrameOfReferenceUID", "DICOM.Manufacturer", "DICOM.Model")
 _DESCRIPTION, _LONGEST_DESCRIPTION = "DICOM.SeriesDescription", 64
 
 
-def header(volume: Any) -> Header | None:
+def header(volume: Any, slice_spacing: float) -> Header | None:
     """From the volume's first instance; None if it did not come from the database."""
     if not (uids := _instance_uids(volume)):
         return None
-    stated = Header.from_fields(_SOURCE, lambda keyword: _first_value(volume, keyword))
+    stated = Header.from_fields(_SOURCE, lambda keyword: _first_value(volume, keyword), slice_spacing)
     if len(uids) == 1:
-        stated = _multi_frame_header(slicer.app.dicomDatabase().fileForInstance(uids[0])) or stated
+        stated = _multi_frame_header(slicer.app.dicomDatabase().fileForInstance(uids[0]), slice_spacing) or stated
     # A volume that was resampled in place keeps its UIDs, but no longer has the slices that they stand for.
     count = str(len(uids)) if len(uids) > 1 else _first_value(volume, "NumberOfFrames").strip()
     return stated if count == str(volume.GetImageData().GetDimensions()[2]) else as_resampled(stated)
@@ -37,7 +38,7 @@ def text(volume: Any, keyword: str) -> str:
 
 def as_resampled(stated: Header) -> Header:
     """What remains true of voxels that are no longer the scanner's."""
-    return replace(stated, acquisition_type="", thickness=None)
+    return replace(stated, acquisition_type="", thickness=None, slice_axis=None, sampled_band=None)
 
 
 def per_slice(volume: Any, keyword: str, count: int) -> np.ndarray | None:
@@ -60,14 +61,39 @@ def holds_its_file(volume: Any, k: int) -> bool:
     return stored is not None and stored.size == held.size and np.allclose(stored.reshape(held.shape), held, rtol=1e-4)
 
 
+def are_of_one_study(first: Any, second: Any) -> bool:
+    return bool(study := text(first, "StudyInstanceUID")) and study == text(second, "StudyInstanceUID")
+
+
+def source_files(result: Any, source: Any) -> list[Path]:
+    """The files of the series that a result was made from; none unless the database has them all.
+
+    Results of release 0.2.0 and before know them only through `source`, their input, which may be None.
+    """
+    database = slicer.app.dicomDatabase()
+    uids = result.GetAttribute(_SOURCE_UIDS) or (source and source.GetAttribute(_UIDS)) or ""
+    if database is None or not database.isOpen:
+        return []
+    files = [Path(database.fileForInstance(uid)) for uid in uids.split()]
+    return files if all(file.is_file() for file in files) else []
+
+
+def put_beside(node: Any, sibling: Any) -> None:
+    """In the same study or folder of the Data module."""
+    hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
+    if (item := hierarchy.GetItemByDataNode(node)) and (other := hierarchy.GetItemByDataNode(sibling)):
+        hierarchy.SetItemParent(item, hierarchy.GetItemParent(other))
+
+
 def file_beside(node: Any, source: Any) -> None:
     """Make `node` a new series in the study of `source`, which is where Slicer's DICOM export takes its tags from."""
     node.RemoveAttribute(_UIDS)  # a replaced volume is no longer that series
+    node.SetAttribute(_SOURCE_UIDS, source.GetAttribute(_UIDS) or source.GetAttribute(_SOURCE_UIDS))
     hierarchy = slicer.vtkMRMLSubjectHierarchyNode.GetSubjectHierarchyNode(slicer.mrmlScene)
     item, sibling = hierarchy.GetItemByDataNode(node), hierarchy.GetItemByDataNode(source)
     if not (item and sibling):  # hidden nodes have none
         return
-    hierarchy.SetItemParent(item, hierarchy.GetItemParent(sibling))
+    put_beside(node, source)
     for name in hierarchy.GetItemAttributeNames(item):
         if name.startswith("DICOM."):
             hierarchy.RemoveItemAttribute(item, name)
@@ -107,12 +133,12 @@ def _numbers(texts: tuple[str, ...], count: int) -> np.ndarray | None:
 
 
 @lru_cache(maxsize=8)
-def _multi_frame_header(path: str) -> Header | None:
+def _multi_frame_header(path: str, slice_spacing: float) -> Header | None:
     """An enhanced file states its thickness in a nested group, where the database does not look."""
     from SuperResolutionLib.io.dicom.stacks import find_stacks
 
     stacks = find_stacks([Path(path)]) if Path(path).is_file() else {}
-    return next((Header.from_fields(_SOURCE, stack.slices[0].get) for stack in stacks.values()), None)
+    return next((Header.from_fields(_SOURCE, stack.slices[0].get, slice_spacing) for stack in stacks.values()), None)
 
 
 @lru_cache(maxsize=8)

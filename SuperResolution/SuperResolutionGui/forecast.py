@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import slicer
 from slicer.i18n import tr as _
 
@@ -15,6 +16,7 @@ from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import describe_bytes
 
 from . import geometry, proposals, views, wording
+from .acquisition import Acquired
 from .form import Form
 from .logic import Logic
 from .selection import SCALAR_VOLUME, Selection
@@ -39,7 +41,7 @@ class Forecast:
             selection, request = chosen_job(parameters)
             ui.inputLabel.text = _describe_input(selection)
             plan = selection.plan(selection.within_roi(request))
-            self._show_plan(plan, selection, request)
+            self._show_plan(plan, selection)
             notes = [*_left_out(Settings.load(parameters), selection), *_cautions(plan, selection, request)]
             if request.weights and not Path(request.weights).is_file():
                 raise SuperResolutionError(_("the weights file is not there; choose it again under Advanced"))
@@ -70,10 +72,10 @@ class Forecast:
         except SuperResolutionError:
             return None
 
-    def _show_plan(self, plan: Plan, selection: Selection, request: Request) -> None:
+    def _show_plan(self, plan: Plan, selection: Selection) -> None:
         self._ui.outputLabel.text = wording.grid(plan.grid)
         self._ui.needsLabel.text = _("about {time} and {memory} of memory, with {method}").format(
-            time=wording.duration(plan.seconds(self._logic.uses_gpu(request))),
+            time=wording.duration(self._logic.expected_seconds(plan, selection)),
             memory=describe_bytes(plan.peak_bytes),
             method=wording.method(plan.method, len(selection.volumes)),
         )
@@ -102,12 +104,21 @@ def set_text(widget: Any, text: str) -> None:
 
 def _describe_input(selection: Selection) -> str:
     acquired = selection.acquisitions[0]
-    lines = [wording.grid(acquired.grid), *acquired.notes]
+    lines = [wording.grid(acquired.grid) if acquired.positions is None else _describe_slices(acquired), *acquired.notes]
     if acquired.header.thickness:
         thicknesses = [acquired.header.thickness] if acquired.thicknesses is None else acquired.thicknesses
         text = _("slices {thickness} mm thick, according to the {source}")
         lines.append(text.format(thickness=wording.span(thicknesses), source=acquired.header.source))
     return "\n".join(lines)
+
+
+def _describe_slices(acquired: Acquired) -> str:
+    """Its grid has as many planes as fit between the first slice and the last, not as many as were acquired."""
+    assert acquired.positions is not None
+    gaps = np.diff(acquired.positions) * acquired.grid.spacing_ijk[2]
+    return wording.voxels(
+        (*acquired.grid.size_ijk[:2], len(acquired.positions)), [*acquired.grid.spacing_ijk[:2], gaps]
+    )
 
 
 def _left_out(settings: Settings, selection: Selection) -> Iterator[str]:

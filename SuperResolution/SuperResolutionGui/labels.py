@@ -12,14 +12,16 @@ from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 
-from . import geometry, transfer
+from . import dicom, geometry, transfer
 from .selection import LABEL_MAP, SEGMENTATION, Selection
 from .task import Steps
 from .transfer import Image
 
 LABELS_OF_RESULT = "SuperResolutionLabels"
 """The role under which a result refers to the labels that were carried with it."""
-_VOXELS = "Binary labelmap"
+LABELS_OF_INPUT = "SuperResolutionDrawnLabels"
+"""Likewise, to those from which they were made."""
+_VOXELS, _SURFACE = "Binary labelmap", "Closed surface"
 
 
 class Labels:
@@ -70,8 +72,16 @@ class Labels:
             if shown is not None:  # its colour table holds the names too
                 node.GetDisplayNode().SetAndObserveColorNodeID(shown.GetColorNodeID())
         else:
+            node.GetSegmentation().CopyConversionParameters(self._segmentation)  # such as the surface's smoothing
             node.SetReferenceImageGeometryParameterFromVolumeNode(result)
             self._add_segments(node.GetSegmentation(), dict(zip(self._layers, images, strict=True)))
+            if shown is not None:
+                _look_alike(shown, node.GetDisplayNode(), self._segmentation.GetSegmentIDs())
+            if self._source.GetSegmentation().ContainsRepresentation(_SURFACE):
+                node.CreateClosedSurfaceRepresentation()
+        dicom.put_beside(node, result)
+        result.SetNodeReferenceID(LABELS_OF_RESULT, node.GetID())
+        result.SetNodeReferenceID(LABELS_OF_INPUT, self._source.GetID())
         return node
 
     def _copy_segmentation(self) -> None:
@@ -99,5 +109,19 @@ class Labels:
             segment = slicer.vtkSegment()
             segment.DeepCopyMetadata(drawn)
             segment.SetLabelValue(drawn.GetLabelValue())
-            segment.AddRepresentation(_VOXELS, layers[layer] if layer in layers else slicer.vtkOrientedImageData())
+            segment.AddRepresentation(_VOXELS, layers[layer] if layer in layers else _no_voxels())
             segmentation.AddSegment(segment, identifier)
+
+
+def _no_voxels() -> Any:
+    data = slicer.vtkOrientedImageData()
+    data.AllocateScalars(vtk.VTK_UNSIGNED_CHAR, 1)  # making a surface fails without an integer type
+    return data
+
+
+def _look_alike(model: Any, display: Any, identifiers: Sequence[str]) -> None:
+    display.SetOpacity3D(model.GetOpacity3D())
+    display.SetOpacity2DFill(model.GetOpacity2DFill())
+    for identifier in set(identifiers) & set(model.GetDisplayableNode().GetSegmentation().GetSegmentIDs()):
+        display.SetSegmentVisibility(identifier, model.GetSegmentVisibility(identifier))
+        display.SetSegmentOpacity3D(identifier, model.GetSegmentOpacity3D(identifier))

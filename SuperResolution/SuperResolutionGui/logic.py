@@ -14,13 +14,25 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.plan import output_grid
+from SuperResolutionLib.plan import Plan, output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 
-from . import differences, geometry, install, proposals, same_contrast, sequences, transfer
-from .labels import LABELS_OF_RESULT, Labels
-from .results import Record, is_by_replaced_network, put_overlay, put_volume
+from . import (
+    dicom_export,
+    differences,
+    geometry,
+    install,
+    proposals,
+    reports,
+    same_contrast,
+    sequences,
+    timings,
+    transfer,
+)
+from .labels import LABELS_OF_INPUT, LABELS_OF_RESULT, Labels
+from .placement import Outset
+from .results import Record, is_by_replaced_network, keep_poses, poses_of, put_overlay, put_volume
 from .selection import Selection
 from .task import AGAIN, Steps, Task
 from .worker_process import shared_worker
@@ -76,13 +88,32 @@ class Logic(ScriptedLoadableModuleLogic):
         """The label map or segmentation that was carried along with a result, or None."""
         return result.GetNodeReference(LABELS_OF_RESULT)
 
+    def poses_of(self, result: Any) -> dict[Any, Any]:
+        """For each further series of a merge, the transform node that lays it on the result, as its only parent."""
+        return poses_of(result)
+
+    def export_dicom(self, result: Any, folder: str | Path | None = None) -> str:
+        """Write a result as a derived series, to a new folder within `folder` or else to Slicer's DICOM database.
+
+        Returns that new folder, or the series' UID in the database.
+        """
+        return dicom_export.to_database(result) if folder is None else str(dicom_export.to_folder(result, Path(folder)))
+
+    def save_report(self, result: Any, path: str | Path) -> None:
+        """As JSON that names no patient and no volume if the name ends in .json, and otherwise as text."""
+        reports.save(result, Path(path))
+
+    def expected_seconds(self, plan: Plan, selection: Selection) -> float:
+        """The plan's figure, corrected by this computer's earlier jobs."""
+        return timings.expected_seconds(plan, len(selection.volumes), self.uses_gpu(plan.request))
+
     def series_to_merge(self, volume: Any) -> list[Any]:
         """The other loaded DICOM series of the volume's patient, study and contrast that overlap it."""
         return same_contrast.series_like(volume)
 
     def install_packages(self) -> None:
-        """Ask for and install torch and safetensors if they are missing. Jobs started by scripts never install."""
-        install.ensure_packages()
+        """Ask for and install torch and its companions, if missing. Jobs started by scripts never install."""
+        install.ensure_packages(offer_again=True)
 
     def start_apply(self, selection: Selection, request: Request) -> Task:
         name = _("{name} sharp").format(name=selection.first.GetName())
@@ -118,9 +149,12 @@ class Logic(ScriptedLoadableModuleLogic):
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             image = yield from transfer.receive(reply["volume"])
             name = _("Super Resolution attribution")
-            return self._put_overlay(image, selection.parent, result, ATTRIBUTION, name, _ATTRIBUTION_LIMITS)
+            placement = outset.placement()
+            return self._put_overlay(
+                placement.of(image), placement.parent, result, ATTRIBUTION, name, _ATTRIBUTION_LIMITS
+            )
 
-        selection = Selection((record.source,))
+        outset = Outset(selection := Selection((record.source,)))
         request = replace(_by_spacing(record.request, selection), method="mtvnet", region=(), adapt_minutes=0)
         point = geometry.map_points(np.array([point_lps]), result.GetParentTransformNode(), selection.parent)[0]
         return self._start("attribute", selection, request, publish, point_lps=list(point), steps=ATTRIBUTION_STEPS)
@@ -158,6 +192,7 @@ class Logic(ScriptedLoadableModuleLogic):
         plan.check_memory()
         timeline = sequences.Timeline(selection.first) if selection.frames else None
         labels = None if selection.labels is None else Labels(selection)
+        outset = Outset(selection)
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
             difference, images = (yield from transfer.receive(reply["difference"])), []
@@ -166,20 +201,27 @@ class Logic(ScriptedLoadableModuleLogic):
             layers = []
             for description in reply["labels"]:
                 layers.append((yield from transfer.receive(description)))
+            placement, report = outset.placement(), reply["report"]
+            report["warnings"] = [*placement.warnings, *(labels.notes(reply["label_values"]) if labels else ())]
+            record = Record(request, report, selection.first)
+            node = put_volume(placement.of(images[0]), placement.parent, record, name, selection.output)
+            for stale in (LABELS_OF_RESULT, LABELS_OF_INPUT):
+                node.SetNodeReferenceID(stale, None)
             if labels:
-                reply["report"]["notes"] += labels.notes(reply["label_values"])
-            record = Record(request, reply["report"], selection.first)
-            node = put_volume(images[0], selection.parent, record, name, selection.output)
-            node.SetNodeReferenceID(LABELS_OF_RESULT, labels.put(layers, node).GetID() if labels else None)
+                labels.put(list(map(placement.of, layers)), node)
+            poses = [] if role else reply["poses"][1:]  # those of a preview's block say little of the whole series
+            transforms = [outset.put_pose(number, np.array(pose), placement, node) for number, pose in enumerate(poses)]
+            keep_poses(node, list(zip(selection.volumes[1:], transforms, strict=False)))
+            timings.note(plan, len(selection.volumes), report["device"] != "cpu", reply["seconds"])
             if timeline:
                 timeline.play([image.data for image in images], node)
             differences.remove_orphans()
-            differences.keep(node, difference, reply["difference_limit"] or 1.0)
+            differences.keep(node, placement.of(difference), reply["difference_limit"] or 1.0)
             if role:
                 self._mark_scratch(role, node)
             return node
 
-        return self._start("enlarge", selection, request, publish, plan.seconds(self.uses_gpu(request)), labels)
+        return self._start("enlarge", selection, request, publish, self.expected_seconds(plan, selection), labels)
 
     def _start(
         self,

@@ -15,14 +15,15 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.request import Request
 
 from . import dicom
-from .geometry import ijk_to_ras
+from .geometry import ijk_to_ras, own_grid
 from .selection import SCALAR_VOLUME
 from .transfer import Image
 
-FORMAT = 2
+FORMAT = 3
 METHOD_ATTRIBUTE = "SuperResolution.Method"
 _PREFIX = "SuperResolution."
 _INPUT_ROLE = "SuperResolutionInput"
+_POSE_ROLE, _POSED_ROLE = "SuperResolutionPose", "SuperResolutionSeries"
 _OVERLAY_ATTRIBUTE, _UNDER_OVERLAY_ROLE = "SuperResolution.Overlay", "SuperResolutionResult"
 
 
@@ -32,7 +33,7 @@ class Record:
 
     request: Request
     report: dict[str, Any]
-    """That of `Result.to_json`."""
+    """That of `Result.to_json`. From format 3 it also has "warnings", "left_out" and the provenance "record"."""
     source: Any
     """The first input, or None if it has left the scene."""
 
@@ -51,7 +52,7 @@ class Record:
 
     @classmethod
     def of(cls, node: Any) -> Record:
-        if (stored_format := node.GetAttribute(_PREFIX + "Format")) not in ("1", str(FORMAT)):
+        if (stored_format := node.GetAttribute(_PREFIX + "Format")) not in ("1", "2", str(FORMAT)):
             message = _("{name} was not made by this version of Super Resolution; update the extension")
             raise SuperResolutionError(message.format(name=node.GetName()))
         settings, report = (json.loads(node.GetAttribute(_PREFIX + name)) for name in ("Settings", "Report"))
@@ -60,13 +61,29 @@ class Record:
         return cls(Request(**settings), report, node.GetNodeReference(_INPUT_ROLE))
 
 
+def keep_poses(result: Any, poses: Sequence[tuple[Any, Any]]) -> None:
+    """Each is a further series, and the transform node that lays it on the result."""
+    result.RemoveNodeReferenceIDs(_POSE_ROLE)
+    for series, transform in poses:
+        transform.SetNodeReferenceID(_POSED_ROLE, series.GetID())
+        result.AddNodeReferenceID(_POSE_ROLE, transform.GetID())
+        dicom.put_beside(transform, result)
+
+
+def poses_of(result: Any) -> dict[Any, Any]:
+    """Those of which both nodes are still in the scene."""
+    count = result.GetNumberOfNodeReferences(_POSE_ROLE)
+    transforms = filter(None, (result.GetNthNodeReference(_POSE_ROLE, number) for number in range(count)))
+    return {series: node for node in transforms if (series := node.GetNodeReference(_POSED_ROLE)) is not None}
+
+
 def is_by_replaced_network(node: Any) -> bool:
     """Whether a result of MTVNet came from built-in weights that are no longer the built-in ones."""
     return node.GetAttribute(_PREFIX + "Format") == "1" and Record.of(node).request.weights is None
 
 
 def is_made_here(node: Any) -> bool:
-    """Whether a volume is a result, a preview or an overlay."""
+    """Whether a volume is a result, a preview, an overlay or an aligned series."""
     return any(name.startswith(_PREFIX) for name in node.GetAttributeNames())
 
 
@@ -83,6 +100,18 @@ def put_volume(image: Image, parent: Any, record: Record, name: str, node: Any =
         record.attach(node)
         _fill(node, image, parent)
         dicom.file_beside(node, source)
+    return node
+
+
+def put_aligned(series: Any, pose: Any) -> Any:
+    """A second node for the voxels of a series, under its pose, so that the series itself need not be moved."""
+    node = _display_ready(None, _("{name} aligned").format(name=series.GetName()))
+    with slicer.util.NodeModify(node):
+        node.SetAttribute(_PREFIX + "Aligned", "1")
+        if (shown := series.GetDisplayNode()) is not None:
+            node.GetDisplayNode().SetAndObserveColorNodeID(shown.GetColorNodeID())
+            node.GetDisplayNode().SetWindowLevel(shown.GetWindow(), shown.GetLevel())
+        _fill(node, Image(series.GetImageData(), own_grid(series)), pose)
     return node
 
 

@@ -104,6 +104,10 @@ class Selection:
         return (*self.scans, *others, *((self.frames and sequences.shown_by(self.first)) or ()))
 
     @property
+    def nodes_read(self) -> tuple[Any, ...]:
+        return (*self.scans, *(node for node in (self.roi, self.mask, self.like, self.labels) if node is not None))
+
+    @property
     def grid(self) -> Grid:
         return self.acquisitions[0].grid
 

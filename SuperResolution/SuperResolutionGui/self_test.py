@@ -9,7 +9,7 @@ from slicer.ScriptedLoadableModule import ScriptedLoadableModuleTest
 
 from SuperResolutionLib.request import METHODS
 
-from . import geometry
+from . import geometry, install
 from .logic import Logic
 
 
@@ -25,7 +25,7 @@ class SelfTest(ScriptedLoadableModuleTest):
         from SuperResolutionLib.volume.resample import resample
 
         logic = self.logic_class()
-        logic.install_packages()
+        install.ensure_packages()
         truth = make_phantom((40, 40, 40))
         scan = thick_slice_scan(truth, ratio=4, profile="gaussian")
         interpolated = resample(scan.voxels, scan.grid, truth.grid)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, fields
+import re
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ FORMAT = 1
 RESOLUTIONS = ("auto", "scale", "isotropic", "spacing")
 SPACING_DECIMALS = 4
 
-INPUT_ROLES = tuple(f"Input{number}" for number in range(1, 7))
+INPUT_ROLE = "Input1"
+"""Further series are "Input2" and so on, without limit and with gaps."""
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
 GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE = "Guide", "Like", "Labels"
 EXAM_ROLES = (GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE)
@@ -40,6 +42,7 @@ class Settings:
     profile: str = "auto"
     thickness: float = 0.0
     """0 takes it from the header, or else from the spacing."""
+    slice_correction: bool = True
     weights: str = ""
     adapt: bool = False
     adapt_minutes: float = 2.0
@@ -87,14 +90,50 @@ class Settings:
             thickness=(self.thickness,) if self.thickness else (),
             weights=(self.weights.strip() or None) if self.takes_weights(*job) else None,
             device=self.device,
+            slice_correction=self.slice_correction,
             adapt_minutes=self.adapt_minutes if self.adapt and self.can_adapt(*job) else 0,
         )
 
 
+@dataclass(frozen=True)
+class Job:
+    """What Apply was pressed for. It may wait in the queue, while the scene changes."""
+
+    selection: Selection
+    settings: Settings
+
+    @classmethod
+    def chosen(cls, parameters: Any) -> Job:
+        settings = Settings.load(parameters)
+        roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
+        exam = {role.lower(): parameters.GetNodeReference(role) for role in EXAM_ROLES}
+        return cls(Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, **exam), settings)
+
+    @property
+    def name(self) -> str:
+        return " + ".join(volume.GetName() for volume in self.selection.volumes)
+
+    def as_things_are(self) -> tuple[Selection, Request]:
+        selection = replace(self.selection)  # checked again, and with nothing remembered of where the nodes lay
+        return selection, selection.on_like(self.settings.request(selection))
+
+
+def series_role(number: int) -> str:
+    """The first input is number 1."""
+    return f"Input{number}"
+
+
+def further_series(parameters: Any) -> dict[int, Any]:
+    """The chosen ones, by their rising numbers."""
+    roles = map(parameters.GetNthNodeReferenceRole, range(parameters.GetNumberOfNodeReferenceRoles()))
+    numbers = sorted(int(found[1]) for role in roles if (found := re.fullmatch(r"Input(\d{1,3})", role)))
+    series = {number: parameters.GetNodeReference(series_role(number)) for number in numbers if number > 1}
+    return {number: volume for number, volume in series.items() if volume is not None}
+
+
 def chosen_volumes(parameters: Any) -> tuple[Any, ...]:
     """The first input, be it None, and the further ones that are chosen."""
-    first, *further = (parameters.GetNodeReference(role) for role in INPUT_ROLES)
-    return (first, *(volume for volume in further if volume is not None))
+    return (parameters.GetNodeReference(INPUT_ROLE), *further_series(parameters).values())
 
 
 def nodes_read(parameters: Any) -> tuple[Any, ...]:
@@ -103,8 +142,4 @@ def nodes_read(parameters: Any) -> tuple[Any, ...]:
 
 
 def chosen_job(parameters: Any) -> tuple[Selection, Request]:
-    settings = Settings.load(parameters)
-    roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
-    exam = {role.lower(): parameters.GetNodeReference(role) for role in EXAM_ROLES}
-    selection = Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, **exam)
-    return selection, selection.on_like(settings.request(selection))
+    return Job.chosen(parameters).as_things_are()

@@ -34,7 +34,7 @@ class _Cuda:
 
 
 # From NVIDIA's release notes and the support matrix in PyTorch's RELEASE.md; the first that fits is taken.
-_CUDAS = (_Cuda("13.0", 580, 7.5, float("inf")), _Cuda("12.6", 528, 5.0, 9.0))
+_CUDAS = (_Cuda("13.0", 580, 7.5, float("inf")), _Cuda("12.6", 528, 5.0, 9.0), _Cuda("12.8", 570, 7.5, 12.0))
 _CPU_MEGABYTES, _CUDA_MEGABYTES = 250, 3000
 
 
@@ -49,6 +49,12 @@ def fitting_build() -> Build:
             if driver >= cuda.oldest_driver and cuda.oldest_capability <= capability <= cuda.newest_capability:
                 return Build(cuda.version, _CUDA_MEGABYTES, _INDEX + "cu" + cuda.version.replace(".", ""))
     return Build(None, _CPU_MEGABYTES, _INDEX + "cpu") if ordinary_build().cuda else ordinary_build()
+
+
+def installed_build_options(version: str) -> list[str]:
+    """pip's options for packages that suit an installed torch, whose version names its build, as in 2.13.0+cu126."""
+    build = version.partition("+")[2]
+    return ["--index-url", _INDEX + build] if re.fullmatch(r"cpu|xpu|cu\d+|rocm[\d.]+", build) else []
 
 
 def _nvidia_cards() -> list[tuple[int, float]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
@@ -29,7 +30,8 @@ def failure(error: Exception) -> str:
 
 
 def spacing(values: Any) -> str:
-    return _TIMES.join(f"{value:.3g}" for value in values) + " mm"
+    """Each of the values is a number, or several that are given as their span."""
+    return _TIMES.join(span(np.ravel(value)) for value in values) + " mm"
 
 
 def span(values: Any) -> str:
@@ -37,18 +39,29 @@ def span(values: Any) -> str:
     return low if low == high else _("{low} to {high}").format(low=low, high=high)
 
 
+def _download_size(build: Build) -> str:
+    return f"{build.megabytes / 1000:g} GB" if build.megabytes >= 1000 else f"{build.megabytes} MB"
+
+
+def download_by_extension(likely: Build) -> str:
+    text = _("Slicer's PyTorch extension chooses the build for this computer: about {size} to download.")
+    return text.format(size=_download_size(likely))
+
+
 def download(build: Build) -> str:
-    size = f"{build.megabytes / 1000:g} GB" if build.megabytes >= 1000 else f"{build.megabytes} MB"
     if build.cuda:
         text = _("This is PyTorch for NVIDIA cards (CUDA {cuda}): about {size} to download.")
     else:
         text = _("This is PyTorch for the CPU, as no NVIDIA card that it can use was found: about {size} to download.")
-    return text.format(cuda=build.cuda, size=size)
+    return text.format(cuda=build.cuda, size=_download_size(build))
 
 
 def grid(described: Grid) -> str:
-    size = _TIMES.join(map(str, described.size_ijk))
-    return _("{size} voxels of {spacing}").format(size=size, spacing=spacing(described.spacing_ijk))
+    return voxels(described.size_ijk, described.spacing_ijk)
+
+
+def voxels(size_ijk: Any, spacing_ijk: Any) -> str:
+    return _("{size} voxels of {spacing}").format(size=_TIMES.join(map(str, size_ijk)), spacing=spacing(spacing_ijk))
 
 
 def duration(seconds: float) -> str:
@@ -75,22 +88,31 @@ def device(report: dict[str, Any], asked: str) -> str:
     return report["device_name"]
 
 
-def found_series(added: list[str], left_over: list[str], found_any: bool) -> str:
+def titled(title: str, remarks: list[str]) -> str:
+    return f"{title} ({', '.join(remarks)})" if remarks else title
+
+
+def found_series(added: list[str], found_any: bool) -> str:
     if not found_any:
         return _("No other loaded DICOM series is known to have this study and contrast. Choose any by hand.")
-    lines = []
-    if added:
-        lines.append(_("Added {names}. Check that they look alike before you merge.").format(names=", ".join(added)))
-    if left_over:
-        lines.append(_("No selector is free for {names}.").format(names=", ".join(left_over)))
-    return " ".join(lines) or _("Every series of this study and contrast is chosen already.")
+    if not added:
+        return _("Every series of this study and contrast is chosen already.")
+    return _("Added {names}. Check that they look alike before you merge.").format(names=", ".join(added))
+
+
+def warnings(report: dict[str, Any]) -> list[str]:
+    """What must not be missed of a result. `report` is that of a `results.Record`."""
+    text = _("{name} is mostly left out: the result holds {kept:.0%} of its own detail.")
+    left_out = [text.format(**report["scans"][number]) for number in report.get("left_out", ())]
+    return left_out + report.get("warnings", [])  # older results have neither key
 
 
 def result(report: dict[str, Any]) -> str:
     """`report` is that of a `results.Record`."""
     scans = report["scans"]
     if report["method"] == "labels":
-        return _("The input is a label map, so its labels were interpolated by shape, and each kept its volume.")
+        text = _("The input is a label map, so its labels were interpolated by shape, and each kept its volume.")
+        return "\n".join([text, *warnings(report)])
     made = _("Made by {method}, with the weights {weights},") if report["weights"] else _("Made by {method}")
     where = _("on the CPU.") if report["device"] == "cpu" else _("on the graphics card.")
     lines = [made.format(method=method(report["method"], len(scans)), weights=report["weights"]) + " " + where]
@@ -104,7 +126,12 @@ def result(report: dict[str, Any]) -> str:
         )
         profiles = [scan["profile"] for scan in scans]
         is_shared = len(set(profiles)) == 1
-        lines += [f"\N{BULLET} {text.format(**scan)} {'' if is_shared else scan['profile']}".rstrip() for scan in scans]
+        for scan in scans:
+            kept = (
+                "" if scan.get("kept") is None else _("The result holds {kept:.0%} of its own detail.").format(**scan)
+            )
+            sentences = "\N{BULLET}", text.format(**scan), kept, "" if is_shared else scan["profile"]
+            lines.append(" ".join(filter(None, sentences)))
         lines += profiles[:is_shared]
     if guide := report.get("guide"):  # older results have no such key
         text = _(
@@ -112,7 +139,7 @@ def result(report: dict[str, Any]) -> str:
             "It explains {explained:.0%} of the scan's detail."
         )
         lines.append(text.format(**guide))
-    return "\n".join(filter(None, lines + report["notes"]))
+    return "\n".join(filter(None, lines + report["notes"] + warnings(report)))
 
 
 def verdict(checked: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import pipeline
+from .. import pipeline, provenance
 from ..evaluation import selfcheck
 from ..inputs import Inputs
 from ..plan import plan_for
@@ -34,6 +35,7 @@ def enlarge(
     labels: Sequence[Json] = (),
 ) -> Json:
     """`frames` are the first input's further frames, if it is a sequence. `labels` are the layers of one node."""
+    started = time.monotonic()
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
     given = Inputs(volumes, [open_volume(mask)] if mask else (), [open_volume(guide)] if guide else ())
@@ -49,6 +51,9 @@ def enlarge(
     missed = result.difference or _relabelled(volumes[0][0], result.volume)
     difference = np.abs(missed.voxels, out=missed.voxels)
     first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))
+    roles = {
+        each["name"]: role for role, sent in (("the mask", [mask]), ("the labels", labels)) for each in sent if each
+    }
     return {
         "volume": first,
         "frames": further,
@@ -56,7 +61,13 @@ def enlarge(
         "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
         "labels": [save_volume(layer, folder / f"carried-{n}.raw") for n, layer in enumerate(carried)],
         "label_values": [np.unique(layer.voxels).tolist() for layer in carried],
-        "report": result.to_json(),
+        "poses": [poses.series.tolist() for poses in result.poses],
+        "report": {
+            **result.to_json(),
+            "left_out": [number for number, scan in enumerate(result.scans) if scan.is_mostly_left_out],
+            "record": provenance.describe(result, plan, given, roles),
+        },
+        "seconds": time.monotonic() - started,
     }
 
 

@@ -40,6 +40,7 @@ def user(host, panel):
     if user.widget("pythonEdit").currentPath:
         user.type("pythonEdit", "")
     host.forget_records()
+    slicer.app.userSettings().setValue("SuperResolution/Timings", "")
     assert host.take_complaints() == []
     assert list(host.temporary.iterdir()) == []
 

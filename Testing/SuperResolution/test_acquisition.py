@@ -17,7 +17,7 @@ from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.slices import AcquiredSlices
 from Testing.host import scene
 from Testing.host.dicom_import import load_series
-from Testing.host.series import BALL_LPS, UNEVEN, write_series
+from Testing.host.series import BALL_LPS, UNEVEN, t2_fields, write_series
 
 EVEN = tuple(range(0, 40, 4))
 both_imports = pytest.mark.parametrize("corrected", [True, False], ids=["with a transform", "without"])
@@ -111,6 +111,14 @@ def test_a_series_that_was_evened_out_on_its_own_grid_is_not_corrected_twice(use
     assert (volume.header.modality, volume.header.thickness) == ("CT", None)
 
 
+def test_what_dicom_says_of_the_acquisition_arrives_as_on_the_command_line(host, user, sent, tmp_path):
+    fields = {"AcquisitionMatrix": [16, 0, 0, 18], "MRAcquisitionType": "2D", "BodyPartExamined": "HEAD", **t2_fields()}
+    node = load_series(host, write_series(tmp_path, np.arange(0, 8, 0.75).tolist(), **fields))  # thinner than a pixel
+    ours = sent(node)["inputs"][0]
+    assert_same_scan(ours, as_acquired(tmp_path))
+    assert (ours.header.thickness, ours.header.sampled_band, ours.header.echo_time) == (0.75, (1, 0.5, 0.5), 100)
+
+
 def test_a_corrected_spacing_of_an_ordinary_series_stands(user, host, sent, tmp_path):
     node = load_series(host, write_series(tmp_path, EVEN))
     node.SetSpacing(1, 1, 5)
@@ -128,15 +136,17 @@ def test_missing_slices_are_refused_as_on_the_command_line(user, host, tmp_path)
     assert "has a gap of 194 mm" in user.reads("problemLabel") and not user.can_use("applyButton")
 
 
-def test_a_nifti_brings_its_sidecar_until_it_is_resampled(user, host, sent, truth, tmp_path):
-    io.write_volume(thick_slice_scan(truth), tmp_path / "T2w.nii.gz")
+@pytest.mark.parametrize("name", ["T2w.nii.gz", "T2w.nrrd"])
+def test_a_file_brings_its_sidecar_until_it_is_resampled(user, host, sent, truth, tmp_path, name):
+    io.write_volume(thick_slice_scan(truth, axis=1), tmp_path / name)
     fields = {"Modality": "MR", "MRAcquisitionType": "2D", "SliceThickness": 3}
     (tmp_path / "T2w.json").write_text(json.dumps(fields))
-    node = host.logics["Volumes"].AddArchetypeVolume(str(tmp_path / "T2w.nii.gz"), "T2w", 0)
-    assert sent(node)["inputs"][0].header == Header("BIDS sidecar", "MR", "2D", 3.0)
+    node = host.logics["Volumes"].AddArchetypeVolume(str(tmp_path / name), "T2w", 0)
+    header = sent(node)["inputs"][0].header
+    assert header == as_acquired(tmp_path / name).header and (header.thickness, header.slice_axis) == (3, 1)
     assert "3 mm thick, according to the BIDS sidecar" in user.reads("inputLabel")
     slicer.util.updateVolumeFromArray(node, arrayFromVolume(node).repeat(2, axis=0))
-    node.SetSpacing(1, 1, 2)
+    node.SetSpacing(1, 4, 0.5)
     assert sent(node)["inputs"][0].header == Header()
 
 

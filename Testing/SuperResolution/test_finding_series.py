@@ -41,15 +41,15 @@ def test_only_the_same_contrast_of_the_same_study_is_offered(user, load, shared,
     assert user.panel.logic.series_to_merge(first) == [other] * is_offered
 
 
-def test_one_click_fills_the_free_selectors_and_names_what_is_left(user, head, load):
+def test_one_click_adds_every_series_and_keeps_those_chosen(user, head, load):
     first, elsewhere, *others = (load(f"T2 <{number}>") for number in range(7))
     scene.move(elsewhere, 0, (0, 0, 500))
     user.pick("input1Selector", first)
     user.pick("input3Selector", head)
     user.click("findSeriesButton")
-    chosen = [user.widget(f"input{number}Selector").currentNode() for number in range(2, 7)]
-    assert chosen == [others[0], head, *others[1:4]]
-    assert "Added T2 <2>, " in user.reads("statusLabel") and "free for T2 <6>." in user.reads("statusLabel")
+    chosen = [user.widget(f"input{number}Selector").currentNode() for number in range(2, 9)]
+    assert chosen == [others[0], head, *others[1:], None]
+    assert "Added T2 <2>, " in user.reads("statusLabel") and user.widget("mergeSection").text.endswith("(6)")
 
 
 def test_nothing_is_offered_without_dicom(user, head, add_volume, truth):

@@ -1,18 +1,22 @@
 """Installing, the device, and another Python. pip and the NVIDIA driver are stand-ins: nothing is downloaded."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
 import venv
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import slicer
 
 from SuperResolutionLib.worker import old_numpy
 from Testing.host import scene
 
 INDEX = "https://download.pytorch.org/whl/"
+TORCH, READERS = ["torch>=2.2", "torchvision"], ["nibabel", "tifffile", "imagecodecs"]
 
 
 @pytest.fixture
@@ -30,20 +34,27 @@ def nvidia(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def versions(host, worker, nvidia, monkeypatch, tmp_path):
+def versions(host, gui, worker, nvidia, monkeypatch, tmp_path):
     """What Slicer's Python seems to have. The stand-in for pip adds to it."""
     versions = {"numpy": (2, 4, 6)}
 
     def pip(arguments):
-        if arguments[0] == "--target":
-            (old_numpy.folder() / "numpy").mkdir(parents=True)
-        else:
-            versions[arguments[0].split(">")[0].split("<")[0]] = (2, 2, 2) if sys.platform == "darwin" else (2, 13, 0)
+        for name in (found[0] for word in arguments if (found := re.match(r"[a-z]+(?=[<>=]|$)", word))):
+            if arguments[0] == "--target":
+                (old_numpy.folder() / name).mkdir(parents=True, exist_ok=True)
+            else:
+                versions.setdefault(name, (2, 2, 2) if sys.platform == "darwin" else (2, 13, 0))
+
+    def full_version(name):
+        return ".".join(map(str, versions[name])) + "+cu126" * (name == "torch")
 
     host.on_pip = pip
     monkeypatch.setattr(old_numpy, "installed_version", versions.get)
     monkeypatch.setattr(old_numpy, "folder", lambda: tmp_path / "numpy1")
-    return versions
+    monkeypatch.setattr(gui.install, "metadata", SimpleNamespace(version=full_version))
+    slicer.app.userSettings().setValue(gui.install.OFFERED_KEY, "")
+    yield versions
+    slicer.app.userSettings().setValue(gui.install.OFFERED_KEY, "yes")
 
 
 def fail(arguments):
@@ -58,10 +69,40 @@ def test_apply_asks_once_installs_and_goes_on(user, host, head, versions):
     user.run("applyButton")
     user.run("applyButton")
     assert len(host.questions) == 1 and "torch, safetensors" in host.questions[0]
-    assert host.pip_calls == [["torch>=2.2", "--index-url", INDEX + "cpu"], ["safetensors"]]
-    assert apply_was_usable == [False, False]
+    assert host.pip_calls == [[*TORCH, "--index-url", INDEX + "cpu"], ["safetensors"], [*READERS, "numpy==2.4.6"]]
+    assert apply_was_usable == [False] * 3
     host.run_until(lambda: user.panel.logic.devices)
     assert user.reads("deviceLabel") in ("the CPU", user.panel.logic.devices["device_name"])
+
+
+def test_the_pytorch_extension_installs_torch_where_it_is_present(user, host, versions, monkeypatch):
+    calls = []
+
+    class PyTorchUtilsLogic:
+        """SlicerPyTorch, PyTorchUtils/PyTorchUtils.py"""
+
+        def installTorch(self, askConfirmation=False, forceComputationBackend=None, torchVersionRequirement=None):
+            calls.append((askConfirmation, torchVersionRequirement))
+            versions.update(torch=(2, 13, 0), torchvision=(0, 28, 0))
+
+    monkeypatch.setitem(sys.modules, "PyTorchUtils", SimpleNamespace(PyTorchUtilsLogic=PyTorchUtilsLogic))
+    monkeypatch.setattr(slicer.modules, "pytorchutils", object(), raising=False)
+    user.panel.logic.install_packages()
+    assert calls == [(False, ">=2.2")] and host.pip_calls == [["safetensors"], [*READERS, "numpy==2.4.6"]]
+    (question,) = host.questions
+    assert "PyTorch extension" in question
+
+
+@pytest.mark.parametrize("outcome", ["installed", "declined", "failed"])
+def test_a_torch_without_torchvision_gets_its_own_once_and_the_job_runs_anyway(user, host, head, versions, outcome):
+    versions.update(dict.fromkeys(("torch", "safetensors", *READERS), (2, 12, 1)))
+    host.accepts, host.on_pip = outcome != "declined", fail if outcome == "failed" else host.on_pip
+    user.pick("methodBox", "Edge")
+    user.run("applyButton")
+    user.run("applyButton")
+    (question,) = host.questions
+    assert "torchvision" in question
+    assert host.pip_calls == [["torchvision", "torch==2.12.1+cu126", "--index-url", INDEX + "cu126"]] * host.accepts
 
 
 def test_declining_installs_and_starts_nothing(user, host, head, versions):
@@ -79,7 +120,7 @@ def test_a_failed_installation_says_what_to_check_until_it_is_tried_again(user, 
     read_meanwhile = []
     host.on_pip = lambda arguments: (read_meanwhile.append(user.reads("failureLabel")), install(arguments))
     user.run("applyButton")
-    assert read_meanwhile == ["", ""]
+    assert read_meanwhile == [""] * 3
 
 
 @pytest.mark.parametrize(
@@ -89,7 +130,7 @@ def test_a_failed_installation_says_what_to_check_until_it_is_tried_again(user, 
         ("linux", "590.48.01, 12.0", "cu130", "3 GB"),
         ("linux", "550.54.14, 8.6", "cu126", "3 GB"),  # a driver from before CUDA 13
         ("linux", "580.95.05, 6.1", "cu126", "3 GB"),  # a card that CUDA 13 dropped
-        ("linux", "570.86.10, 12.0", "cpu", "250 MB"),  # a card too new for the one, on a driver too old for the other
+        ("linux", "570.86.10, 12.0", "cu128", "3 GB"),  # a card too new for the one, on a driver too old for the other
         ("linux", "470.256.02, 3.5", "cpu", "250 MB"),
         ("win32", "581.57, 8.9", "cu130", "3 GB"),
         ("win32", None, None, "250 MB"),
@@ -103,7 +144,7 @@ def test_the_build_fits_the_computer_and_its_size_is_told_first(
     monkeypatch.setattr(gui.torch_build, "sys", type(sys)("sys"))
     gui.torch_build.sys.platform = platform
     user.panel.logic.install_packages()
-    assert host.pip_calls[0] == ["torch>=2.2", *(["--index-url", INDEX + build] if build else [])]
+    assert host.pip_calls[0] == [*TORCH, *(["--index-url", INDEX + build] if build else [])]
     (question,) = host.questions
     assert f"about {size} to download" in question
 
@@ -112,7 +153,7 @@ def test_a_network_that_reaches_only_its_mirror_is_offered_that_build_with_its_s
     install = host.on_pip
     host.on_pip = lambda arguments: (fail if "--index-url" in arguments else install)(arguments)
     user.panel.logic.install_packages()
-    assert host.pip_calls[1:] == [["torch>=2.2"], ["safetensors"]]
+    assert host.pip_calls[1:3] == [TORCH, ["safetensors"]]
     assert "250 MB" in host.questions[0] and "3 GB" in host.questions[1]
 
 
@@ -121,7 +162,8 @@ def test_on_macos_only_the_worker_gets_the_old_numpy(user, host, gui, versions, 
         patch.setattr(sys, "platform", "darwin")
         user.panel.logic.install_packages()
     folder = str(old_numpy.folder())
-    assert host.pip_calls == [["torch>=2.2"], ["safetensors<0.8"], ["--target", folder, "numpy<2"]]
+    apart = ["--target", folder, "numpy<2"]
+    assert host.pip_calls == [TORCH, ["safetensors<0.8"], apart, [*READERS, "numpy==2.4.6"], [*apart, *READERS]]
     assert len(host.questions) == 1
     assert gui.interpreter.current_launch().paths[0] == folder
     assert gui.install.missing_packages() == []

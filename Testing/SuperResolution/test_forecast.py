@@ -3,6 +3,7 @@ import pytest
 import slicer
 
 from SuperResolutionLib import plan
+from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime import memory
 from Testing.host import scene
 
@@ -196,3 +197,48 @@ def test_settings_of_a_newer_version_are_refused_and_kept(user, head):
     assert parameters.GetParameter("method") == '"future"'
     user.click("defaultsButton")
     assert user.can_use("applyButton")
+
+
+def test_the_forecast_learns_from_jobs_of_its_kind_and_size(user, gui, head):
+    def plan_of(**options):
+        return gui.selection.Selection((head,)).plan(Request(**options))
+
+    def factor(plan):
+        return gui.timings.expected_seconds(plan, 1, False) / plan.seconds(False)
+
+    small, large, other = plan_of(method="edge"), plan_of(method="edge", scale=60), plan_of(method="inr")
+    assert factor(small) == 1
+    user.pick("methodBox", "Edge")
+    user.pick("deviceBox", "CPU")
+    user.run("applyButton")
+    assert factor(small) != 1
+    for _ in range(12):
+        gui.timings.note(small, 1, False, 20 * small.seconds(False))
+    assert factor(small) == pytest.approx(20, rel=0.2) and factor(other) == 1 and factor(large) < 1.5
+    user.panel.enter()
+    assert f"about {gui.wording.duration(factor(small) * small.seconds(False))} and" in user.reads("needsLabel")
+
+
+def test_buttons_progress_and_warnings_are_in_sight_whichever_sections_are_open(user, host, head, add_volume, truth):
+    host.leave_and_return(user.panel)
+    for number in range(2, 9):
+        user.pick(f"input{number}Selector", add_volume(truth, f"Series {number}"))
+    user.pick("guideSelector", add_volume(truth, "T1"))
+    user.pick("outputSelector", add_volume(truth, "An earlier result"))
+    user.click("logButton")
+    user.open_all_sections()
+    user.click("applyButton")
+    names = [
+        "applyButton",
+        "previewButton",
+        "compareButton",
+        "progressBar",
+        "cancelButton",
+        "statusLabel",
+        "notesLabel",
+    ]
+    assert [name for name in names if not user.is_in_sight(name)] == []
+    user.click("cancelButton")
+    user.click("logButton")
+    user.pick("outputSelector", head)
+    assert user.is_in_sight("problemLabel") and user.is_in_sight("applyButton")

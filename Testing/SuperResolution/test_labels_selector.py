@@ -92,3 +92,36 @@ def test_what_cannot_be_carried_is_refused_and_leaves_no_node(user, head):
         with pytest.raises(SuperResolutionError, match=reason):
             user.panel.logic.process(head, labels=node)
     assert scene.volume_names() == ["Head"] and len(slicer.util.getNodesByClass("vtkMRMLSegmentationNode")) == 2
+
+
+@pytest.mark.parametrize("has_surface", [True, False])
+def test_segments_keep_their_surface_and_their_look(user, head, has_surface):
+    drawn = scene.add_segmentation(head, MASKS)
+    drawn.GetSegmentation().SetConversionParameter("Smoothing factor", "0.2")
+    drawn.GetDisplayNode().SetSegmentVisibility("id1", False)
+    if has_surface:
+        drawn.CreateClosedSurfaceRepresentation()
+    carried = user.panel.logic.labels_of(user.panel.logic.process(head, labels=drawn, method="edge"))
+    assert carried.GetSegmentation().ContainsRepresentation("Closed surface") == has_surface
+    assert carried.GetSegmentation().GetConversionParameter("Smoothing factor") == "0.2"
+    assert [carried.GetDisplayNode().GetSegmentVisibility(name) for name in ("id0", "id1")] == [True, False]
+    if has_surface:
+        ours, theirs = (node.GetClosedSurfaceInternalRepresentation("id0") for node in (carried, drawn))
+        np.testing.assert_allclose(ours.GetBounds(), theirs.GetBounds(), atol=1.5)
+
+
+def test_each_row_of_compare_shows_only_its_own_segmentation(user, head, add_volume, truth, reopen):
+    def rows():
+        views = [slicer.app.layoutManager().sliceWidget(name).mrmlSliceNode().GetID() for name in ("Red", "Red+")]
+        displays = {name: slicer.util.getNode(name).GetDisplayNode() for name in ("Drawn", "Drawn sharp", "Else")}
+        return [[name for name in displays if displays[name].IsDisplayableInView(view)] for view in views]
+
+    scene.add_segmentation(head, MASKS, "Else").SetReferenceImageGeometryParameterFromVolumeNode(add_volume(truth, "X"))
+    user.pick("labelsSelector", scene.add_segmentation(head, MASKS))
+    user.run("applyButton")
+    user.click("compareButton")
+    assert rows() == [["Drawn"], ["Drawn sharp"]]
+    reopen()
+    assert rows() == [["Drawn"], ["Drawn sharp"]]
+    user.click("compareButton")
+    assert rows() == [["Drawn", "Drawn sharp", "Else"]] * 2

@@ -92,3 +92,52 @@ def test_a_tilted_further_series_arrives_where_slicer_shows_it(head, gui, add_vo
     posterior = volume.grid.to_lps(np.moveaxis(np.indices(grid.shape), 0, -1))[..., 1]
     np.testing.assert_allclose(volume.voxels[:, 4:-4], posterior[:, 4:-4], atol=0.02)
     assert np.array_equal(volume.voxels, shown_posterior) != resampled
+
+
+@pytest.fixture
+def coronal(user, head, add_volume, truth):
+    """A further series whose header is 2 mm off, under a transform that takes it where the input's puts that."""
+    scan, off = thick_slice_scan(truth, axis=1), np.eye(4)
+    off[:3, 3] = 102, 0, -1
+    node = add_volume(replace(scan, grid=scan.grid.moved(off)), "Coronal")
+    scene.move(head, 0, (0, 0, 300))
+    scene.move(node, 0, (100, 0, 300))
+    user.pick("input2Selector", node)
+    return node
+
+
+@pytest.mark.parametrize("is_warped", [False, True])
+def test_a_pose_is_a_transform_that_lays_its_series_on_the_result(user, head, coronal, reopen, is_warped):
+    if is_warped:
+        above = coronal.GetTransformNodeID()
+        scene.shift_slices(coronal, np.outer(np.arange(32) / 100, (1, 0, 0))).SetAndObserveTransformNodeID(above)
+    parent = coronal.GetParentTransformNode()
+    user.run("applyButton")
+    assert coronal.GetParentTransformNode() is parent
+    ((series, pose),) = user.panel.logic.poses_of(result := reopen()[1]).items()
+    assert pose.GetName() == "Coronal onto Head sharp" and pose.IsLinear() != is_warped
+    assert np.abs(scene.world_bounds(series) - scene.world_bounds(result)).max() > 1.5
+    series.SetAndObserveTransformNodeID(pose.GetID())
+    np.testing.assert_allclose(scene.world_bounds(series), scene.world_bounds(result), atol=0.6)
+
+
+def test_compare_shows_each_series_aligned_and_leaves_no_trace(user, head, coronal):
+    result = user.run("applyButton")
+    user.pick("comparedBox", "Coronal")
+    user.click("differenceButton")
+    shown = scene.layers("Green")[0]
+    assert shown.GetImageData() is coronal.GetImageData() and scene.layers("Green+")[0] is result
+    np.testing.assert_allclose(scene.world_bounds(shown), scene.world_bounds(result), atol=0.6)
+    assert user.widget("compareButton").isChecked() and user.widget("comparedBox").currentText() == "Coronal"
+    user.pick("comparedBox", "Head")
+    assert scene.layers("Green") == (head, None)
+    user.pick("comparedBox", "Coronal")
+    user.click("compareButton")
+    assert "Coronal aligned" not in " ".join(scene.volume_names()) and scene.layers()[0] is result
+
+
+def test_the_correction_of_slices_can_be_switched_off(user, gui, head):
+    parameters = user.panel.logic.getParameterNode()
+    assert gui.settings.chosen_job(parameters)[1].slice_correction
+    user.click("sliceCorrectionBox")
+    assert not gui.settings.chosen_job(parameters)[1].slice_correction

@@ -63,7 +63,34 @@ def test_the_difference_leaves_the_scene_with_its_result(user, head):
     result = user.run("applyButton")
     assert len(slicer.util.getNodesByClass("vtkMRMLSequenceNode")) == 1
     slicer.mrmlScene.RemoveNode(result)
+    user.settle()
     assert not slicer.util.getNodesByClass("vtkMRMLSequenceNode")
+
+
+def test_a_scene_that_release_0_2_0_saved_in_compare_opens_whole(user, host, tmp_path):
+    assert slicer.mrmlScene.ReadFromMRB(str(Path(__file__).parents[1] / "stored" / "scene_0_2_0.mrb"), True)
+    head, coronal, drawn, merged = map(slicer.util.getNode, ("Head", "Coronal", "Drawn", "Merged"))
+    chosen = [
+        user.widget(f"{name}Selector").currentNode() for name in ("input1", "input2", "input3", "labels", "result")
+    ]
+    assert chosen == [head, None, coronal, drawn, merged] and merged.GetAttribute("SuperResolution.Format") == "2"
+    assert user.widget("profileBox").currentText().startswith("Box") and user.widget("thicknessBox").value() == 5
+    assert user.widget("sliceCorrectionBox").isChecked()
+    assert "merging 2 series" in user.reads("reportLabel") and "Coronal: " in user.reads("reportLabel")
+    assert list(scene.segments(user.panel.logic.labels_of(merged))) == ["Brain"]
+    assert user.widget("compareButton").isChecked() and scene.layers("Red+") == (merged, None)
+    user.click("differenceButton")
+    assert scene.layers("Red+")[1] is not None
+    user.click("compareButton")
+    assert slicer.app.layoutManager().layout == slicer.vtkMRMLLayoutNode.SlicerLayoutFourUpView
+
+    user.panel.logic.save_report(merged, tmp_path / "report.txt")
+    assert "merging 2 series" in (tmp_path / "report.txt").read_text(encoding="utf-8")
+    host.chosen_path = str(tmp_path / "report.json")
+    user.click("saveReportButton")
+    assert "save its report as text" in user.reads("failureLabel")
+    assert len(list(Path(user.panel.logic.export_dicom(merged, tmp_path)).iterdir())) == 32
+    assert user.run("applyButton") is merged and list(user.panel.logic.poses_of(merged)) == [coronal]
 
 
 def test_a_scene_that_release_0_1_0_saved_opens_with_its_settings_and_results(user):

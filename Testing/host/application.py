@@ -14,7 +14,7 @@ import vtk
 from PySide6 import QtCore, QtWidgets
 
 from . import scripted
-from .pythonqt import make_qt_module, wrap
+from .pythonqt import constructor, make_qt_module, wrap
 from .widgets import LayoutManager, ModulePanel, qMRMLNodeComboBox
 
 CHECKOUT_MODULE = Path(__file__).resolve().parents[2] / "SuperResolution" / "SuperResolution.py"
@@ -52,6 +52,8 @@ class Host:
     def forget_records(self):
         self.questions, self.accepts = [], True
         self.pip_calls, self.on_pip = [], lambda arguments: None
+        self.chosen_path = ""
+        """What the user picks in the next file dialogs; empty if they cancel."""
         self.dicom_values = {}
         """(instance UID, tag) to text."""
         self.dicom_files = {}
@@ -137,6 +139,7 @@ class Host:
             application.SetModuleLogic(name, logic)
         scene.AddObserver(scene.NodeAddedEvent, _add_to_hierarchy)
         scene.AddObserver(scene.NodeAboutToBeRemovedEvent, _remove_from_hierarchy)
+        scene.AddObserver(scene.StartCloseEvent, _empty_hierarchy)
 
     def _make_modules(self):
         def module(name, **members):
@@ -153,7 +156,11 @@ class Host:
             self.samples[sampleName] = lambda: customDownloader(SimpleNamespace(sampleName=sampleName, uris=uris))
 
         module("SampleData", SampleDataLogic=SimpleNamespace(registerCustomSampleDataSource=register_sample))
-        sys.modules["qt"] = make_qt_module()
+        sys.modules["qt"] = qt = make_qt_module()
+        qt.QFileDialog = lambda *arguments: _FileDialog(self)
+        vars(qt.QFileDialog).update(AcceptSave=1, getExistingDirectory=lambda parent, title: self.chosen_path)
+        slicer.qMRMLNodeComboBox = constructor(qMRMLNodeComboBox)
+        slicer.modules = SimpleNamespace()
         sys.modules["slicer.ScriptedLoadableModule"] = scripted
         module("ctk", ctkMessageBox=lambda parent: _MessageBox(self))
         module("slicer.i18n", tr=lambda text: text, translate=lambda context, text: text)
@@ -177,6 +184,12 @@ def _remove_from_hierarchy(scene, event, node):
                 hierarchy.RemoveItem(item, False, False)
 
 
+def _empty_hierarchy(scene, event):
+    """Items that outlive their nodes stay in a cache by address, and VTK complains when a new node gets that one."""
+    for hierarchy in slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode"):
+        hierarchy.RemoveAllItems()
+
+
 class _Application:
     """Base/QTCore/qSlicerCoreApplication.h and Base/QTGUI/qSlicerApplication.h."""
 
@@ -194,6 +207,7 @@ class _Application:
             fileForInstance=lambda uid: host.dicom_files.get(uid, ""),
         )
         self.connect = lambda signal, slot: {"startupCompleted()": host.after_startup}[signal].append(slot)
+        settings.setValue("SuperResolution/CompanionsOffered", "yes")  # as after the first use
         self.userSettings = lambda: settings
         self.moduleManager = lambda: module_manager
         self.layoutManager = lambda: layout_manager
@@ -202,6 +216,15 @@ class _Application:
         self.processEvents = lambda: QtWidgets.QApplication.processEvents()
         self.testingEnabled = lambda: False
         self.topLevelWidgets = lambda: ()
+
+
+class _FileDialog:
+    __slots__ = ("acceptMode", "connect", "defaultSuffix", "deleteLater", "exec_", "selectedFiles")
+
+    def __init__(self, host):
+        self.connect = lambda signal, slot: {"filterSelected(QString)": True}[signal]
+        self.exec_, self.selectedFiles = lambda: bool(host.chosen_path), lambda: (host.chosen_path,)
+        self.deleteLater = lambda: None
 
 
 class _MessageBox:

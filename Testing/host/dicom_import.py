@@ -30,10 +30,16 @@ def load_series(host, files, corrected=True):
     volume.SetAttribute("DICOM.instanceUIDs", " ".join(header.SOPInstanceUID for header in headers))
     shifts = origins - origins[0] - np.outer(range(len(origins)), step)
     if corrected and np.abs(shifts).max() > 1e-3:
-        scene.shift_slices(volume, shifts * (-1, -1, 1))
+        scene.shift_slices(volume, shifts * (-1, -1, 1), is_silent=True)
 
     hierarchy = slicer.mrmlScene.GetSubjectHierarchyNode()
-    study = hierarchy.CreateStudyItem(hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "Patient"), "Study")
+    patient = hierarchy.CreateSubjectItem(hierarchy.GetSceneItemID(), "Patient")
+    study = hierarchy.CreateStudyItem(patient, "Study")
+    for holder, keyword in ((patient, "PatientName"), (patient, "PatientID"), (study, "StudyInstanceUID")):
+        hierarchy.SetItemAttribute(holder, f"DICOM.{keyword}", str(headers[0].get(keyword, "")))
+    hierarchy.SetItemAttribute(
+        study, "DICOM.StudyDescription", headers[0].get("StudyDescription") or "No study description"
+    )
     hierarchy.SetItemParent(item := hierarchy.GetItemByDataNode(volume), study)
     hierarchy.SetItemUID(item, "DICOM", headers[0].SeriesInstanceUID)
     for keyword in ("Modality", "FrameOfReferenceUID", "SeriesDescription", "SeriesNumber"):

@@ -29,17 +29,24 @@ OFFERED = {
     "QProcessEnvironment": ("", "insert", ""),
     "QByteArray": ("", "data", ""),
     "QLayout": ("", "addWidget totalHeightForWidth", ""),
-    "QWidget": ("enabled visible toolTip width minimumHeight", "layout", ""),
+    "QWidget": (
+        "enabled visible toolTip width minimumWidth minimumHeight maximumHeight sizeHint minimumSizeHint",
+        "layout",
+        "",
+    ),
+    "QScrollArea": ("", "widget verticalScrollBar", ""),
+    "QListWidget": ("currentRow", "clear addItems", ""),
     "QLabel": ("text", "", ""),
     "QAbstractButton": ("text checked", "", "clicked() clicked(bool) toggled(bool)"),
-    "QComboBox": ("currentIndex", "", "currentIndexChanged(int) activated(int)"),
+    "QComboBox": ("currentIndex", "clear addItems", "currentIndexChanged(int) activated(int)"),
     "QDoubleSpinBox": ("value", "", "valueChanged(double)"),
     "QProgressBar": ("value", "", ""),
     "QPlainTextEdit": ("plainText", "clear appendPlainText", ""),
     "ctkCollapsibleButton": ("text collapsed", "", ""),
     "ctkPathLineEdit": ("currentPath", "", "currentPathChanged(QString) validInputChanged(bool)"),
+    "qMRMLCheckableNodeComboBox": ("", "checkedNodes setCheckState", "checkedNodesChanged()"),
     "qMRMLNodeComboBox": (
-        "",
+        "nodeTypes showChildNodeTypes noneEnabled noneDisplay addEnabled removeEnabled",
         "setMRMLScene setCurrentNode currentNode addAttribute",
         "currentNodeChanged(vtkMRMLNode*) nodeActivated(vtkMRMLNode*) nodeAddedByUser(vtkMRMLNode*)",
     ),
@@ -89,7 +96,9 @@ class Wrapper:
 
 
 class _Subclassable(Wrapper):
-    """`qt.QObject`. A Python subclass may filter events."""
+    """`qt.QObject`. A Python subclass may filter events, and have attributes of its own."""
+
+    __setattr__ = object.__setattr__
 
     def __init__(self, parent):
         owner = self
@@ -112,7 +121,7 @@ def native(value):
     return value._native if isinstance(value, Wrapper) else value
 
 
-def _constructor(make, **constants):
+def constructor(make, **constants):
     def construct(*arguments):
         return wrap(make(*map(native, arguments)))
 
@@ -122,7 +131,7 @@ def _constructor(make, **constants):
 
 def _ui_loader():
     loader = QtUiTools.QUiLoader()
-    for widget in (widgets.ctkCollapsibleButton, widgets.ctkPathLineEdit, widgets.qMRMLNodeComboBox):
+    for widget in widgets.IN_DESIGNER:
         loader.registerCustomWidget(widget)
     return loader
 
@@ -132,15 +141,21 @@ def make_qt_module():
     qt.QObject = _Subclassable
     qt.QEvent = SimpleNamespace(LayoutRequest=QtCore.QEvent.Type.LayoutRequest, Resize=QtCore.QEvent.Type.Resize)
     qt.QIcon = QtGui.QIcon
-    qt.QApplication = SimpleNamespace(overrideCursor=QtWidgets.QApplication.overrideCursor)
-    qt.QTimer = _constructor(QtCore.QTimer)
-    qt.QUiLoader = _constructor(_ui_loader)
-    qt.QFile = _constructor(QtCore.QFile, ReadOnly=QtCore.QFile.OpenModeFlag.ReadOnly)
-    qt.QProcess = _constructor(QtCore.QProcess, NotRunning=QtCore.QProcess.ProcessState.NotRunning)
+    qt.QApplication = SimpleNamespace(
+        **{
+            name: getattr(QtWidgets.QApplication, name)
+            for name in ("overrideCursor", "setOverrideCursor", "restoreOverrideCursor")
+        }
+    )
+    qt.Qt = SimpleNamespace(Unchecked=QtCore.Qt.CheckState.Unchecked, WaitCursor=QtCore.Qt.CursorShape.WaitCursor)
+    qt.QTimer = constructor(QtCore.QTimer)
+    qt.QUiLoader = constructor(_ui_loader)
+    qt.QFile = constructor(QtCore.QFile, ReadOnly=QtCore.QFile.OpenModeFlag.ReadOnly)
+    qt.QProcess = constructor(QtCore.QProcess, NotRunning=QtCore.QProcess.ProcessState.NotRunning)
     environment = QtCore.QProcessEnvironment
-    qt.QProcessEnvironment = _constructor(environment, systemEnvironment=_constructor(environment.systemEnvironment))
+    qt.QProcessEnvironment = constructor(environment, systemEnvironment=constructor(environment.systemEnvironment))
     buttons = QtWidgets.QMessageBox.StandardButton
-    qt.QMessageBox = _constructor(
+    qt.QMessageBox = constructor(
         QtWidgets.QMessageBox, Ok=buttons.Ok, Cancel=buttons.Cancel, Question=QtWidgets.QMessageBox.Icon.Question
     )
     return qt

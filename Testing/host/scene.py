@@ -39,8 +39,11 @@ def move(node, degrees=0.0, shift_ras=(0, 0, 0)):
     return parent
 
 
-def shift_slices(volume, shifts_ras):
-    """Give each slice its own shift, with a grid transform like the one that Slicer's DICOM import makes."""
+def shift_slices(volume, shifts_ras, is_silent=False):
+    """Give each slice its own shift, with a grid transform like the one that Slicer's DICOM import makes.
+
+    That import `is_silent`: it attaches the transform with whatever its memory holds, and fills it without a signal.
+    """
     columns, rows, slices = volume.GetImageData().GetDimensions()
     field = vtk.vtkImageData()
     field.SetOrigin(volume.GetOrigin())
@@ -53,9 +56,12 @@ def shift_slices(volume, shifts_ras):
     transform.SetDisplacementGridData(field)
     parent = slicer.mrmlScene.AddNewNodeByClass("vtkMRMLGridTransformNode")
     parent.SetAndObserveTransformToParent(transform)
-    slicer.util.arrayFromGridTransform(parent)[:] = np.asarray(shifts_ras)[:, None, None]
-    slicer.util.arrayFromGridTransformModified(parent)
+    displacements = slicer.util.arrayFromGridTransform(parent)
+    displacements[:] = np.random.default_rng(0).normal(size=displacements.shape)
     volume.SetAndObserveTransformNodeID(parent.GetID())
+    displacements[:] = np.asarray(shifts_ras)[:, None, None]
+    if not is_silent:
+        slicer.util.arrayFromGridTransformModified(parent)
     return parent
 
 
@@ -99,6 +105,7 @@ def add_segmentation(volume, masks, name="Drawn"):
     for number, (segment_name, mask) in enumerate(masks.items()):
         data = slicer.vtkOrientedImageData()
         data.SetImageToWorldMatrix(matrix)
+        data.AllocateScalars(vtk.VTK_UNSIGNED_CHAR, 1)
         if mask.any():  # cropped, as the Segment Editor leaves it
             low, high = np.argwhere(mask).min(axis=0), np.argwhere(mask).max(axis=0)
             data.SetExtent(np.column_stack([low, high])[::-1].ravel().tolist())

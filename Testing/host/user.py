@@ -13,6 +13,7 @@ class User:
         self.host, self.panel = host, panel
 
     def widget(self, name):
+        QtWidgets.QApplication.processEvents()  # nobody sees a window before the event loop has turned
         return native(getattr(self.panel.ui, name))
 
     def can_use(self, name):
@@ -47,6 +48,25 @@ class User:
         box.setCurrentIndex(index)
         box.activated.emit(index)
 
+    def tick(self, name, *nodes):
+        for node in nodes:
+            self._reach(name).setCheckState(node, Qt.CheckState.Checked)
+
+    def is_in_sight(self, name):
+        """Whether all of it is drawn, without scrolling."""
+        self.settle()
+        widget = self.widget(name)
+        return widget.isVisible() and widget.visibleRegion().boundingRect().height() == widget.height()
+
+    def settle(self):
+        for _ in range(10):  # layouts take a few turns of the event loop to reach their size
+            QtWidgets.QApplication.processEvents()
+
+    def open_all_sections(self):
+        for section in native(self.panel.parent).findChildren(ctkCollapsibleButton):
+            section.header.setChecked(True)
+        self.settle()
+
     def create_in(self, name):
         return self._reach(name).addNode()
 
@@ -64,10 +84,7 @@ class User:
         return self.widget("logView").toPlainText()
 
     def clipped_labels(self):
-        for section in native(self.panel.parent).findChildren(ctkCollapsibleButton):
-            section.header.setChecked(True)
-        for _ in range(10):  # layouts take a few turns of the event loop to reach their size
-            QtWidgets.QApplication.processEvents()
+        self.open_all_sections()
         labels = [label for label in native(self.panel.parent).findChildren(QtWidgets.QLabel) if label.isVisible()]
         return [label.objectName() for label in labels if label.height() < label.heightForWidth(label.width())]
 

@@ -176,15 +176,39 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self._observations = [pair for pair in self._observations if pair[0] is not node]
 
 
+class qMRMLCheckableNodeComboBox(qMRMLNodeComboBox):
+    """Slicer, Libs/MRML/Widgets/qMRMLCheckableNodeComboBox.h."""
+
+    checkedNodesChanged = Signal()
+
+    def __init__(self, parent=None):
+        super().__init__(parent)
+        self._checked = set()
+
+    def checkedNodes(self):
+        return [node for node in self.nodes if node in self._checked]
+
+    def setCheckState(self, node, state):
+        (self._checked.add if state == Qt.CheckState.Checked else self._checked.discard)(node)
+        self.checkedNodesChanged.emit()
+
+    def _remove(self, node):
+        self._checked.discard(node)
+        super()._remove(node)
+
+
+IN_DESIGNER = (ctkCollapsibleButton, ctkPathLineEdit, qMRMLNodeComboBox, qMRMLCheckableNodeComboBox)
+
+
 class ModulePanel(QtWidgets.QScrollArea):
-    """Slicer, Base/QTGUI/qSlicerModulePanel.cxx, at its usual width."""
+    """Slicer, Base/QTGUI/qSlicerModulePanel.cxx, at its usual width, and as tall as on a screen of 1366 x 768."""
 
     def __init__(self, module_widget):
         super().__init__(widgetResizable=True)
         self._module_widget, self._leaked = module_widget, []
         self.setWidget(QtWidgets.QWidget())
         QtWidgets.QVBoxLayout(self.widget()).addWidget(module_widget)
-        self.resize(370, 400)
+        self.resize(370, 380)
         self.show()
 
     def take_out_and_put_back(self):

@@ -1,5 +1,6 @@
 """Each public function here is one test. They share one application, and each is given an empty folder."""
 
+import gc
 import os
 import shlex
 import subprocess
@@ -14,6 +15,8 @@ import scans
 import scene
 import series
 import slicer
+import vtk
+from DICOMLib import DICOMUtils
 from person import Person, answer_dialog, layers, picture, settle, wait_until
 from slicer.util import arrayFromVolume
 from SuperResolutionGui import geometry, interpreter, torch_build
@@ -162,7 +165,10 @@ def the_first_job_tells_the_size_and_a_retry_clears_the_failure(folder):
         person.run()
     slicer.util.setPythonConsoleVisible(False)
     assert "for the CPU" in questions[0] and "250 MB" in questions[0], questions
-    assert calls[1] == (["torch>=2.2", *torch_build.Build(None, 0, torch_build._INDEX + "cpu").pip_options], "")
+    assert calls[1] == (
+        ["torch>=2.2", "torchvision", *torch_build.Build(None, 0, torch_build._INDEX + "cpu").pip_options],
+        "",
+    )
 
 
 def _start_long_job(person):
@@ -277,34 +283,199 @@ def two_patients_are_not_merged(folder):
     assert "different patients" in person.reads("problemLabel") and not person.ui.applyButton.enabled
 
 
-def the_result_exports_as_a_new_series_of_the_same_study(folder):
-    person, exported = Person(), Path(folder, "exported")
-    source = pydicom.dcmread(series.write_series(Path(folder, "series"), tilt_degrees=20, Modality="MR")[0])
-    scans.dicom_series(Path(folder, "series"))
-    result = person.run()
-    exported.mkdir()
+def _export_in_the_data_modules_dialog(result, folder=None):
+    """With the exporter that it offers first; to the database unless there is a folder."""
 
     def export():
         dialog = qt.QApplication.activeModalWidget()
-        slicer.util.findChild(dialog, "ExportToFolderCheckBox").checked = True
-        slicer.util.findChild(dialog, "PathLineEdit_OutputFolder").currentPath = str(exported)
+        slicer.util.findChild(dialog, "ExportToFolderCheckBox").checked = folder is not None
+        slicer.util.findChild(dialog, "PathLineEdit_OutputFolder").currentPath = str(folder or "")
+        answer_dialog("OK")
         slicer.util.findChild(dialog, "ExportButton").click()
+        dialog.reject()  # it stays open if the export failed
 
     dialog = slicer.qSlicerDICOMExportDialog()
     dialog.setMRMLScene(slicer.mrmlScene)
     qt.QTimer.singleShot(1000, export)
-    answer_dialog("OK")
     dialog.execDialog(slicer.mrmlScene.GetSubjectHierarchyNode().GetItemByDataNode(result))
 
+
+def the_result_exports_as_a_derived_series_of_the_same_study(folder):
+    person, exported = Person(), Path(folder, "exported")
+    fields = {"Modality": "MR", "PatientID": "exported", "AccessionNumber": "A77"}
+    source = pydicom.dcmread(series.write_series(Path(folder, "series"), tilt_degrees=20, **fields)[0])
+    scans.dicom_series(Path(folder, "series"))
+    result = person.run()
+    exported.mkdir()
+    _export_in_the_data_modules_dialog(result, exported)
+
     slices = [pydicom.dcmread(path) for path in sorted(exported.rglob("*.dcm"))]
-    for keyword in ("PatientID", "PatientName", "StudyInstanceUID", "FrameOfReferenceUID", "Modality"):
+    for keyword in (*fields, "PatientName", "StudyInstanceUID", "FrameOfReferenceUID"):
         assert {str(piece.get(keyword)) for piece in slices} == {str(source.get(keyword))}, keyword
-    assert slices[0].SeriesInstanceUID != source.SeriesInstanceUID
-    assert slices[0].SeriesDescription == "Super-resolution estimate: Ball"
+    assert slices[0].SeriesInstanceUID != source.SeriesInstanceUID and slices[0].ImageType[0] == "DERIVED"
+    assert slices[0].SeriesDescription == "Super-resolution Ball"
     np.testing.assert_array_equal([piece.pixel_array for piece in slices], arrayFromVolume(result))
     places = geometry.own_grid(result).to_lps(np.outer(range(len(slices)), (1, 0, 0)))
     np.testing.assert_allclose([piece.ImagePositionPatient for piece in slices], places, atol=1e-3)
-    np.testing.assert_allclose(slices[0].ImageOrientationPatient, source.ImageOrientationPatient, atol=1e-4)
+
+    person.click("exportDatabaseButton")
+    assert "Added the series" in person.reads("statusLabel"), person.reads("failureLabel")
+    _export_in_the_data_modules_dialog(result)
+    added = set(slicer.dicomDatabase.seriesForStudy(source.StudyInstanceUID)) - {source.SeriesInstanceUID}
+    assert len(added) == 2 and not list(Path(slicer.app.temporaryPath).glob("DICOMExportTemp*"))
+    for loaded in map(slicer.mrmlScene.GetNodeByID, DICOMUtils.loadSeriesByUID(list(added))):
+        np.testing.assert_array_equal(arrayFromVolume(loaded), arrayFromVolume(result))
+        np.testing.assert_allclose(scene.world_bounds(loaded), scene.world_bounds(result), atol=0.01)
+
+
+def the_first_tilted_series_is_described_as_it_is(folder):
+    person = Person()
+    series.write_series(Path(folder, "series"), tilt_degrees=20)
+    scans.dicom_series(Path(folder, "series"))
+    assert " 10 voxels of " in person.reads("inputLabel"), person.reads("inputLabel")
+    assert not person.reads("notesLabel"), person.reads("notesLabel")
+
+
+def a_finishing_job_leaves_the_segment_editor_alone(folder):
+    person, head = Person(), scans.small_head()
+    other = scans.small_head(name="Another patient")
+    person.pick("labelsSelector", scene.add_segmentation(head, {"Brain": arrayFromVolume(head) > 100}))
+    person.click("applyButton")
+    slicer.util.selectModule("SegmentEditor")
+    slicer.util.setSliceViewerLayers(other)
+    before = picture()
+    wait_until(lambda: not person.panel.busy)
+    assert layers() == (other, None) and (picture() == before).all()
+    assert "Made Head sharp" in slicer.util.mainWindow().statusBar().currentMessage()
+
+
+def the_result_follows_an_input_that_is_moved_meanwhile(folder):
+    person = Person()
+    series.write_series(Path(folder, "series"), tilt_degrees=20)
+    source = scans.dicom_series(Path(folder, "series"))
+    person.click("applyButton")
+    motion = scene.move(source.GetParentTransformNode(), 30, (40, 0, 0))
+    wait_until(lambda: not person.panel.busy)
+    assert person.panel.task.result.GetParentTransformNode() is motion
+    assert "was moved while the job ran" in person.reads("warningLabel") and person.is_in_sight("warningLabel")
+
+
+def deleted_volumes_are_freed(folder):
+    person, names = Person(), ("Head", "Coronal", "Head sharp")
+    scans.small_head()
+    person.pick("input2Selector", scans.small_head(axis=1, name="Coronal"))
+    person.run()
+    person.pick("comparedBox", "Coronal")
+    alive = set(names)
+    gc.collect()  # of what the loader left
+    for name in names:
+        slicer.util.getNode(name).AddObserver(vtk.vtkCommand.DeleteEvent, lambda *_, name=name: alive.remove(name))
+        slicer.mrmlScene.RemoveNode(slicer.util.getNode(name))
+    settle()
+    assert not alive, alive
+
+
+def another_input_takes_nothing_over(folder):
+    person, _ = Person(), scans.small_head()
+    for number in range(2, 9):
+        person.pick(f"input{number}Selector", scans.small_head(axis=number % 3, name=f"Series {number}"))
+    assert "merging 8 series" in person.reads("needsLabel") and person.ui.mergeSection.text.endswith("(7)")
+    person.pick("input1Selector", scans.small_head(name="Next patient"))
+    assert "merging" not in person.reads("needsLabel") and person.ui.input2Selector.currentNode() is None
+    assert person.ui.input3Selector.visible and not person.ui.input4Selector.visible
+
+
+def ticked_volumes_are_enlarged_in_turn(folder):
+    person = Person()
+    for name in "ABC":
+        person.reach("batchSelector").setCheckState(scans.small_head(name=name), qt.Qt.Checked)
+    person.click("batchButton")
+    assert [person.ui.queueList.item(row).text() for row in range(person.ui.queueList.count)] == ["B", "C"]
+    person.click("unqueueButton")
+    wait_until(lambda: not person.panel.busy)
+    assert scene.volume_names() == ["A", "B", "C", "A sharp", "B sharp"] and not person.ui.batchSelector.checkedNodes()
+
+
+def compare_shows_each_series_and_each_rows_own_segments(folder):
+    def tinted(view):
+        return int((np.ptp(picture(view)[20:-20, 20:-20], axis=2) > 40).sum())
+
+    person, head = Person(), scans.small_head()
+    drawn = scene.add_segmentation(head, {"Brain": arrayFromVolume(head) > 100})
+    drawn.CreateClosedSurfaceRepresentation()
+    person.pick("labelsSelector", drawn)
+    person.pick("input2Selector", scans.small_head(axis=1, name="Coronal"))
+    carried = person.panel.logic.labels_of(person.run())
+    assert carried.GetClosedSurfaceInternalRepresentation("id0").GetNumberOfPoints() > 0
+    person.pick("comparedBox", "Coronal")
+    for hidden, shown, rows in ((drawn, carried, ("Red", "Red+")), (carried, drawn, ("Red+", "Red"))):
+        hidden.SetDisplayVisibility(False)
+        shown.SetDisplayVisibility(True)
+        assert tinted(rows[0]) == 0 and tinted(rows[1]) > 100, rows
+    _reopen(folder)
+    assert layers()[0].GetName() == "Coronal aligned" and person.ui.comparedBox.currentText == "Coronal"
+    assert layers()[0].GetParentTransformNode().GetName() == "Coronal onto Head sharp"
+    person.click("compareButton")
+    assert scene.volume_names() == ["Head", "Coronal", "Head sharp"]
+
+
+def the_report_is_saved_through_the_file_dialog(folder):
+    def choose():
+        dialog = qt.QApplication.activeModalWidget()
+        dialog.setDirectory(folder)
+        kinds = slicer.util.findChild(dialog, "fileTypeCombo")
+        kinds.setCurrentIndex(1)
+        kinds.activated(1)
+        slicer.util.findChild(dialog, "fileNameEdit").setText("report")
+        dialog.accept()
+
+    person, _ = Person(), scans.small_head()
+    person.run()
+    qt.QTimer.singleShot(500, choose)
+    qt.QApplication.setAttribute(qt.Qt.AA_DontUseNativeDialogs)  # the system's own cannot be worked from here
+    person.click("saveReportButton")
+    assert "methods_sentence" in Path(folder, "report.json").read_text(encoding="utf-8")
+
+
+def scenes_of_earlier_releases_open(folder):
+    for release in ("0_1_0", "0_2_0"):
+        person = Person()
+        slicer.util.loadScene(str(Path(__file__).resolve().parents[2] / "stored" / f"scene_{release}.mrb"))
+        assert person.ui.resultSelector.currentNode().GetName() == "Merged"
+        person.reach("reportLabel")
+        assert "merging 2 series" in person.reads("reportLabel") and person.ui.applyButton.enabled
+
+
+def _all_is_in_sight(width, height):
+    """The window is smaller than the screen by its title and a task bar. Data Probe and every section are open."""
+    person, window = Person(), slicer.util.mainWindow()
+    size_before = window.size
+    window.resize(width, height - 70)
+    head = scans.small_head()
+    person.pick("input2Selector", scans.small_head(axis=1, name="Coronal"))
+    person.pick("labelsSelector", scene.add_segmentation(head, {"Brain": arrayFromVolume(head) > 100}))
+    person.pick("outputSelector", scans.small_head(name="An earlier result"))
+    for section in slicer.util.findChildren(person.panel.parent, className="ctkCollapsibleButton"):
+        section.collapsed = False
+    person.leave_and_return()
+    person.click("applyButton")
+    scene.move(head, 0, (5, 0, 0))
+    scene.move(slicer.util.getNode("Coronal"), 0, (5, 0, 0))
+    always = ["applyButton", "previewButton", "compareButton", "notesLabel", "statusLabel"]
+    hidden = [name for name in (*always, "progressBar", "cancelButton") if not person.is_in_sight(name)]
+    wait_until(lambda: not person.panel.busy)
+    hidden += [name for name in (*always, "warningLabel") if not person.is_in_sight(name)]
+    size = window.width, window.height
+    window.resize(size_before)
+    assert size == (width, height - 70) and not hidden, (size, hidden)
+
+
+def buttons_progress_and_warnings_are_in_sight_at_1366_by_768(folder):
+    _all_is_in_sight(1366, 768)
+
+
+def so_they_are_at_1920_by_1080(folder):
+    _all_is_in_sight(1920, 1080)
 
 
 def a_sequence_comes_back_as_a_sequence_that_plays_along(folder):

@@ -74,6 +74,7 @@ class Person:
         settle()
 
     def reads(self, name):
+        settle()
         widget = getattr(self.ui, name)
         return widget.text if widget.visible else ""
 
@@ -115,6 +116,12 @@ class Person:
         press(edit, qt.Qt.Key_Backspace)
         for letter in str(text):
             edit.setText(edit.text + letter)  # a key would open the completer, which needs a window manager's focus
+
+    def is_in_sight(self, name):
+        """Whether all of it is drawn, without scrolling."""
+        settle()
+        widget = getattr(self.ui, name)
+        return widget.visible and widget.visibleRegion().boundingRect().height() == widget.height
 
     def leave_and_return(self):
         for module in ("Data", "SuperResolution"):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import slicer
 from DICOMLib import DICOMUtils
+from person import settle
 
 
 def small_head(axis=0, name="Head", scale=1, ratio=4):
@@ -19,7 +20,9 @@ def small_head(axis=0, name="Head", scale=1, ratio=4):
     storage = slicer.vtkMRMLVolumeArchetypeStorageNode()
     storage.SetFileName(path)
     assert storage.WriteData(node)
-    return slicer.util.loadVolume(path)
+    loaded = slicer.util.loadVolume(path)
+    settle()
+    return loaded
 
 
 def dicom_series(folder, corrected=True):
@@ -33,4 +36,5 @@ def dicom_series(folder, corrected=True):
     slicer.app.userSettings().setValue(setting, "transform" if corrected else "none")
     nodes = map(slicer.mrmlScene.GetNodeByID, DICOMUtils.loadSeriesByUID([series]))
     slicer.app.userSettings().remove(setting)
+    settle()
     return next(node for node in nodes if node.IsA("vtkMRMLVolumeNode"))

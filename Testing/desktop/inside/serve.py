@@ -45,6 +45,7 @@ def quit_without_saving():
 # Slicer only prints what is raised in a slot or an observer.
 sys.excepthook = lambda *error: (_exceptions.extend(traceback.format_exception(*error)), sys.__excepthook__(*error))
 slicer.app.temporaryPath = str(FOLDER / "temporary")
+slicer.app.userSettings().setValue("SuperResolution/CompanionsOffered", "yes")  # the tests install nothing
 timer = qt.QTimer(slicer.app.moduleManager())
 timer.setSingleShot(True)
 timer.connect("timeout()", take_next)

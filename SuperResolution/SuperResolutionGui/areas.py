@@ -1,0 +1,28 @@
+"""The panel's two scrolling areas, which keep its buttons and messages in sight on a screen of any height.
+
+Neither asks Slicer for height, so Slicer's own scroll area has nothing to scroll. The messages get the height that
+their text needs, as far as there is any, and the form gets the rest.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import qt
+
+
+class AreaFitter(qt.QObject):
+    """Keeps a scroll area as wide as its page needs and, with `hugs`, no taller."""
+
+    def __init__(self, area: Any, hugs: bool = False) -> None:
+        super().__init__(area)
+        self._area, self._hugs = area, hugs
+        area.widget().installEventFilter(self)
+
+    def eventFilter(self, page: Any, event: Any) -> bool:
+        if event.type() in (qt.QEvent.LayoutRequest, qt.QEvent.Resize):
+            area = self._area
+            area.minimumWidth = page.minimumSizeHint.width() + area.verticalScrollBar().sizeHint.width()
+            if self._hugs:
+                area.maximumHeight = max(page.layout().totalHeightForWidth(area.width), area.minimumHeight)
+        return False

@@ -102,6 +102,7 @@ set(SCRIPTS
   SuperResolutionLib/io/dicom/pet.py
   SuperResolutionLib/io/dicom/reading.py
   SuperResolutionLib/io/dicom/slices.py
+  SuperResolutionLib/io/dicom/spread.py
   SuperResolutionLib/io/dicom/stack.py
   SuperResolutionLib/io/dicom/stacks.py
   SuperResolutionLib/io/dicom/timing.py

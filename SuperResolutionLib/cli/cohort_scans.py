@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
@@ -48,8 +48,17 @@ class CohortScan:
 def scans_in(paths: Mapping[Path, Path], *, by_series: bool) -> Iterator[CohortScan]:
     """`by_series` makes a scan of each DICOM series. The headers of only one folder are held at a time."""
     planes: dict[tuple[Path, Path], list[Series]] = {}
+    together, done = _spread_folders(paths) if by_series else {}, set[frozenset[Path]]()
     for number, (path, name) in enumerate(paths.items(), 1):
-        found = _series_at(path) if by_series else []
+        if (group := together.get(path)) in done:
+            continue
+        found = _series_at(*sorted(group or [path])) if by_series else []
+        if group and found:
+            done.add(group)
+            above = Path(os.path.commonpath([os.path.abspath(one) for one in group]))  # noqa: PTH100
+            name = Path(os.path.commonpath([paths[one] for one in group]))
+            yield from (CohortScan(above, tuple(name / n for n in one.names), number, one, False) for one in found)
+            continue
         if found and all(one.is_one_plane for one in found):  # the other slices of its cine may follow in other folders
             planes.setdefault((path.parent, name.parent), []).extend(found)
             continue
@@ -68,14 +77,22 @@ def scans_in(paths: Mapping[Path, Path], *, by_series: bool) -> Iterator[CohortS
             yield CohortScan(path, tuple(name / each for each in one.names), len(paths), one, is_all_of_path=False)
 
 
-def _series_at(path: Path) -> list[Series]:
+def _spread_folders(paths: Iterable[Path]) -> dict[Path, frozenset[Path]]:
+    if len(folders := [path for path in paths if path.is_dir() and not is_zarr(path)]) < 2:
+        return {}
+    from ..io.dicom.spread import folders_to_read_together
+
+    return folders_to_read_together(folders)
+
+
+def _series_at(path: Path, *more: Path) -> list[Series]:
     """Nothing if it is no DICOM, or is damaged: opening it as a whole then says what is wrong."""
     if format_of(path) not in (None, "DICOM") or is_zarr(path):
         return []
     from ..io.dicom.export import series_at
 
     try:
-        return series_at(path)
+        return series_at(path, *more)
     except (SuperResolutionError, OSError):
         return []
 

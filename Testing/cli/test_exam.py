@@ -90,7 +90,7 @@ def test_a_tilted_label_map_gains_no_labels(run, capsys, output):
         ("--labels seg.nii.gz --labels seg.nii.gz", "same name"),
         ("--labels seg.nii.gz", "--overwrite"),
         ("--labels seg.nii.gz --labels out_seg.nii --overwrite", "an input"),
-        ("--labels like.nrrd", "lies outside"),
+        ("--labels like.nrrd", "outside the output"),
         ("--like like.nrrd", "does not overlap"),
         ("--like t1.nrrd --scale 2", "--like"),
         ("--guide missing.nii", "No such file"),

@@ -83,6 +83,17 @@ def test_finished_series_keep_their_names_when_others_arrive_and_are_never_confu
     assert each("--overwrite")[0] == 0 and len(io.find_volumes("out")) == 4
 
 
+def test_a_series_that_goes_on_in_another_folder_is_whole_and_a_copy_is_its_own_scan():
+    images = [dicom_slice(plane, (0, 0, 2 * k), InstanceNumber=k + 1) for k, plane in enumerate(VOXELS)]
+    save_series(Path("dump/cd/DICOM"), images[:2])
+    save_series(Path("dump/cd/DICOM/00000001"), images[2:])
+    images = [dicom_slice(plane, (0, 0, 2 * k), InstanceNumber=k + 1, series=2) for k, plane in enumerate(VOXELS)]
+    for copy in "ab":
+        save_series(Path("dump", copy), images)
+    assert each() == (0, dict.fromkeys(["a", "b", "cd/DICOM/1_CT"], "done"))
+    assert {io.open_source(path).stacked().shape for path in io.find_volumes("out")} == {(1, 8, 8, 10)}
+
+
 def test_an_archive_is_searched_like_a_folder():
     add("cd/a", 3, "T2")
     add("cd/b", 4, "T1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import inf
 from typing import Any
 
 _NUMBERS = """
@@ -66,7 +67,9 @@ def harmless_fields(fields: Mapping[str, Any], modality: str) -> dict[str, Any]:
     known = _MAY_BE_TEXT | _FOR_SUV if modality == "PT" else _MAY_BE_TEXT
 
     def is_harmless(key: str, value: Any) -> bool:
-        kinds = (int, float, str) if known[key] else (int, float)
-        return all(isinstance(item, kinds) or item == "n/a" for item in (value if isinstance(value, list) else [value]))
+        return all(
+            known[key] or item == "n/a" if isinstance(item, str) else isinstance(item, int | float) and abs(item) < inf
+            for item in (value if isinstance(value, list) else [value])
+        )
 
     return {key: value for key, value in fields.items() if key in known and is_harmless(key, value)}

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from ...volume.header import Header
+from ..finding import visible_files
 from ..lazy import failures_as_messages
 from ..source import Reading, Source
 from .cine import joined_cines
 from .reading import contents_at, open_stack
 from .stack import Stack
+from .stacks import sort_files
 
 _LOCALISER = re.compile(r"locali[sz]er|scout|survey|surview|topogram|(?<![a-z])loc(?![a-z])", re.IGNORECASE)
 _LONGEST_DESCRIPTION = 48
@@ -69,10 +71,11 @@ class Series:
             return open_stack(self.stack, reading.name, reading)
 
 
-def series_at(path: Path) -> list[Series]:
-    """Of a file, an archive, or a folder without those below it."""
+def series_at(path: Path, *more: Path) -> list[Series]:
+    """Of a file, an archive, or one or more folders without those below them."""
     with failures_as_messages(path.name):
-        contents = contents_at(path, nearby=False)[0]
+        files = (file for folder in (path, *more) for file in visible_files(folder))
+        contents = sort_files(files) if more else contents_at(path, nearby=False)[0]
         if path.is_file() and not (contents.stacks or contents.planes):  # one slice, which stands for its series
             contents = contents_at(path)[0]
         stacks = [Series(stack.header, stack) for stack in (*contents.stacks.values(), *contents.planes)]

@@ -24,11 +24,9 @@ from .shapes import balance, contest_of_shapes, within_reach
 def check_labels(segmentations: Sequence[Segmentation], target: Grid) -> None:
     """Refuse, before any work is done, what is no label map or would come out empty."""
     for segmentation in segmentations:
-        if not any([labels_in(layer).any() for layer in segmentation.layers]):  # noqa: C419 (every layer is checked)
-            raise SuperResolutionError(
-                f"{segmentation.name} holds no labels: every voxel is 0; draw some, or leave it out"
-            )
-        drawings = (Drawing.around(target, layer, layer.grid.thick_axis) for layer in segmentation.layers)
+        drawings = [Drawing.around(target, layer, layer.grid.thick_axis) for layer in segmentation.layers]
+        if not np.concatenate([labels_in(layer) for layer in segmentation.layers]).any() and any(drawings):
+            raise SuperResolutionError(f"{segmentation.name} holds no labels: every voxel is 0; leave it out")
         within = sum(each.volumes_within(target)[each.values != 0].sum() for each in drawings if each)
         if not within:
             raise SuperResolutionError(

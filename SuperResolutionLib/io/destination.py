@@ -41,9 +41,14 @@ def output_format(path: PathLike) -> str:
     return str(format_of(Path(path)))
 
 
-def check_destination(path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False) -> None:
-    """Refuse an output that has no known format, cannot be written, or would destroy something."""
-    kind, target = output_format(path), Path(path).resolve()
+def check_destination(
+    path: PathLike, *, inputs: Iterable[PathLike] = (), overwrite: bool = False, kind: str | None = None
+) -> None:
+    """Refuse an output that has no known format, cannot be written, or would destroy something.
+
+    `kind` names a format that no scan is written in, and that the name therefore does not tell.
+    """
+    kind, target = kind or output_format(path), Path(path).resolve()
     if target.exists():
         for source in (Path(source).resolve() for source in inputs if Path(source).exists()):
             is_part = source in target.parents and (kind == "TIFF" or is_zarr(source))

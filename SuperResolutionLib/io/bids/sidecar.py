@@ -51,7 +51,7 @@ def read_fields(sidecar: Path) -> dict[str, Any]:
     return fields if isinstance(fields, dict) else {}
 
 
-def read_sidecar(path: Path, grid: Grid | None = None, slice_axis: int | None = None) -> Header | None:
+def read_sidecar(path: Path, grid: Grid, slice_axis: int | None = None) -> Header | None:
     """The header of the volume file `path`; None if neither a sidecar nor a BIDS name says anything.
 
     `grid` is the file's, and `slice_axis` the array axis that the file itself names, if it does.
@@ -60,7 +60,7 @@ def read_sidecar(path: Path, grid: Grid | None = None, slice_axis: int | None = 
     named = _fields_in_name(name) if name.startswith("sub-") else {}
     if not (fields.keys() - {RECORD_KEY} or named):
         return None
-    grid, stated = grid or Grid.axis_aligned((1, 1, 1)), Fields((named | fields).get)
+    stated = Fields((named | fields).get)
     axes = _acquired_axes(stated, grid, slice_axis)
     source = "BIDS sidecar" if fields else "BIDS name"
     header = Header.from_fields(source, (named | fields | _as_dicom(stated, grid, axes)).get, grid.spacing[axes[0]])

@@ -298,6 +298,7 @@ set(SCRIPTS
   SuperResolutionLib/volume/volume.py
   SuperResolutionLib/volume/warp.py
   SuperResolutionLib/worker/__init__.py
+  SuperResolutionLib/worker/leftovers.py
   SuperResolutionLib/worker/lifeline.py
   SuperResolutionLib/worker/old_numpy.py
   SuperResolutionLib/worker/protocol.py

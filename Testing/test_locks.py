@@ -2,9 +2,10 @@
 
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from SuperResolutionLib import io
@@ -41,7 +42,12 @@ def paused_at(place, line):
             assert "paused\n" in process.stdout
             yield
         finally:
-            process.kill()
+            # On Windows, a virtual environment's python.exe is a launcher, and its child holds the locks.
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+            for member in reversed(family):
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            psutil.wait_procs(family)
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +70,7 @@ def scans(tmp_path, monkeypatch):
             f"{RUN} scans/b.nii -o scans/../o.zarr --overwrite",
         ),
         ("io.writing:write_nrrd", f"{RUN} scans/a.nii -o o.nrrd", f"{RUN} scans/b.nii -o o.nrrd"),
-        ("cli.cohort:_enlarge", f"{RUN} --each scans -o out", f"{RUN} --each scans -o out"),
+        ("cli.cohort:Cohort._enlarge", f"{RUN} --each scans -o out", f"{RUN} --each scans -o out"),
         ("training.loop:Trainer._learn", f"{TRAIN} -o run", f"{TRAIN} -o run --resume"),
         ("training.preparation:_make_entry", f"{TRAIN} -o one --cache c", f"{TRAIN} -o two --cache c"),
     ],

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import subprocess
+import sys
 import tempfile
 from contextlib import nullcontext
 from pathlib import Path
@@ -19,6 +21,7 @@ from SuperResolutionLib.runtime import atomic, device, device_trial, memory
 from SuperResolutionLib.training import cube_examples, process_group
 
 GIB = 2**30
+ROOT = Path(__file__).resolve().parents[1]
 
 
 def test_free_gpu_memory_is_asked_for_as_torch_2_2_demands(monkeypatch):
@@ -75,6 +78,17 @@ def test_doctor_fails_when_torch_cannot_use_numpy(monkeypatch, capsys):
     assert 'pip install "numpy<2"' in capsys.readouterr().out
 
 
+def test_doctor_prints_any_path_to_a_stream_of_any_encoding():
+    script = (
+        "import sys; from pathlib import Path; from SuperResolutionLib import request; "
+        "request.SHIPPED_WEIGHTS = Path('\\u0141ukasz', 'lost'); "
+        "from SuperResolutionLib.cli.main import main; sys.exit(main(['doctor']))"
+    )
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True)
+    assert (done.returncode, b"?ukasz" in done.stdout, b"Traceback" in done.stderr) == (1, True, False)
+
+
 @pytest.fixture
 def torchrun(monkeypatch):
     """The second of two processes; gives the list of what it does with its GPUs."""
@@ -103,7 +117,7 @@ def test_several_processes_on_a_mac_use_the_cpu(torchrun, monkeypatch):
         assert joined.device.type == "cpu" and "Apple GPU" in joined.notes[0]
 
 
-@pytest.mark.skipif(not Path("/proc/meminfo").exists(), reason="describes Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="describes Linux")
 @pytest.mark.parametrize(
     ("files", "room"),
     [

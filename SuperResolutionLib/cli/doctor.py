@@ -13,6 +13,7 @@ from .. import __version__
 from ..errors import SuperResolutionError
 from ..request import SHIPPED_WEIGHTS
 from ..runtime.memory import available_bytes, describe_bytes
+from .console import say
 
 _PACKAGES = (
     "numpy",
@@ -55,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
         findings["fault"] = f"{error}; reinstall SuperResolution" if findings["devices"] else str(error)
     except (ImportError, OSError) as error:
         findings["fault"] = f"{error}; reinstall SuperResolution"
-    print(json.dumps(findings, indent=2) if arguments.json else _as_text(findings))
+    say(json.dumps(findings, indent=2) if arguments.json else _as_text(findings))
     return int(findings["fault"] is not None)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,11 @@ class PackedVoxels:
 @lru_cache(maxsize=128)  # each map holds a file open, and macOS allows a process 256
 def _mapped(voxels: PackedVoxels) -> np.ndarray:
     return np.asarray(np.load(voxels.path, mmap_mode="r"))
+
+
+def release_files() -> None:
+    """Windows neither replaces nor removes a file that is mapped. Voxels are mapped again when they are next read."""
+    _mapped.cache_clear()
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +121,12 @@ def _digest(folder: Path, record: dict[str, Any]) -> str:
 
 def _open_volume(folder: Path, record: dict[str, Any], name: str) -> Volume:
     voxels = PackedVoxels(folder / record["file"], as_shape(record["shape"]), record["centre"], record["step"])
-    if np.load(voxels.path, mmap_mode="r").shape != voxels.shape:
-        raise ValueError("its size has changed")
+    # Checked without mapping it: Windows takes the map of a file that is cut short for a lack of memory.
+    with voxels.path.open("rb") as file:
+        np.lib.format.read_magic(file)
+        shape = np.lib.format.read_array_header_1_0(file)[0]
+        if shape != voxels.shape or voxels.path.stat().st_size < file.tell() + BYTES_PER_VOXEL * prod(shape):
+            raise ValueError("its size has changed")
     return Volume(voxels, Grid(voxels.shape, record["index_to_lps"]), name, Header(thickness=record["thickness"]))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import SuperResolutionError
 from ..runtime.atomic import SCRATCH_PREFIX
 from ..runtime.locks import has_other_readers, writing_in
-from .cache import INDEX, Entry, is_cache, open_entry, store_entry
+from .cache import INDEX, Entry, is_cache, open_entry, release_files, store_entry
 from .stored import read_record, write_record
 
 _WAIT_SECONDS = 5
@@ -50,13 +50,14 @@ class CacheIndex:
         for record in records:
             record["origin"] = origin
         stale = [record["key"] for record in self._spare() if record.get("origin") == origin]
-        if has_other_readers(self._folder):
-            stale = []
-        for key in stale:
-            del self._known[key]
         self.save()
-        for file in (file for key in stale for file in self._folder.glob(f"{key}.*.npy")):
-            file.unlink()
+        if stale and not has_other_readers(self._folder):
+            for key in stale:
+                with suppress(PermissionError):  # another program has it open, so it stays until the next time
+                    for file in self._folder.glob(f"{key}.*.npy"):
+                        file.unlink()
+                    del self._known[key]
+            self.save()
 
     def save(self) -> None:
         entries = [self._known[record["key"]] for record in self._index["entries"]]
@@ -70,6 +71,7 @@ class CacheIndex:
 @contextmanager
 def updating(folder: Path) -> Iterator[CacheIndex]:
     with writing_in(folder, _WAIT_SECONDS):
+        release_files()
         index = CacheIndex(folder)
         for leftover in folder.glob(f"{SCRATCH_PREFIX}*"):
             shutil.rmtree(leftover, ignore_errors=True)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import csv
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from ..runtime.atomic import atomic_path
+from ..runtime.atomic import HeldOpenError, atomic_path
 from .run_folder import RunFolder
 
 COLUMNS = ("step", "seconds", "loss", "learning_rate", "validation_gain_db")
@@ -56,7 +57,8 @@ class Logbook:
         right.axhline(0, color="grey", linewidth=0.8)
         right.plot(steps[np.isfinite(gains)], gains[np.isfinite(gains)], marker=".")
         right.set(title="Validation gain over B-spline", xlabel="Step", ylabel="dB")
-        with atomic_path(self._run.picture) as scratch:
+        # A viewer that shows the last picture must not end the training.
+        with suppress(HeldOpenError), atomic_path(self._run.picture) as scratch:
             figure.savefig(scratch, dpi=100)
 
     def close(self) -> None:

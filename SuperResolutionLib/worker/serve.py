@@ -6,7 +6,6 @@ import faulthandler
 import gc
 import os
 import queue
-import shutil
 import sys
 import time
 import traceback
@@ -17,9 +16,12 @@ from ..errors import SuperResolutionError
 from ..runtime.progress import Progress
 from ..runtime.threads import FreeCores, share_cores
 from . import lifeline
+from .leftovers import remove_on_leaving
 from .protocol import decode, encode
 
 _PROGRESS_INTERVAL_SECONDS = 0.1
+_DYING_SECONDS = 0.2
+"""The pipes of a process that dies close one after the other, within this time."""
 
 
 class _Channel:
@@ -27,21 +29,29 @@ class _Channel:
 
     def __init__(self) -> None:
         self.folder: str | None = None
-        """Of the command under way. Once that is answered, the folder is Slicer's to read and to remove."""
+        """The folder of the command under way. Once that is answered, it is Slicer's to read and to remove."""
+        self._answered_folder: str | None = None
         self._stream = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
         self._last_stage, self._last_time = "", 0.0
 
     def send(self, event: str, **fields: Any) -> None:
-        self._write(event, fields, self.folder)
+        self._write(encode({"event": event, **fields}), self.folder)
 
     def answer(self, event: str, **fields: Any) -> None:
-        folder, self.folder = self.folder, None
-        self._write(event, fields, folder)
+        self._answered_folder, self.folder = self.folder, None
+        self._write(encode({"event": event, **fields}), self._answered_folder)
 
-    def _write(self, event: str, fields: dict[str, Any], folder: str | None) -> None:
+    def close(self) -> NoReturn:
+        """Slicer has closed the worker's input. If it has stopped listening too, it died before it could tidy up."""
+        if not self.folder and self._answered_folder and Path(self._answered_folder).exists():
+            time.sleep(_DYING_SECONDS)
+            self._write(b"\n", self._answered_folder)
+        _leave(self.folder)
+
+    def _write(self, line: bytes, folder: str | None) -> None:
         try:
-            self._stream.write(encode({"event": event, **fields}))
+            self._stream.write(line)
             self._stream.flush()
         except OSError:
             _leave(folder)
@@ -54,8 +64,8 @@ class _Channel:
 
 def _leave(unfinished_folder: str | None) -> NoReturn:
     """At once: there is nothing to save, and unloading torch takes a second."""
-    if unfinished_folder:  # if Slicer is gone, nobody else will remove the patient's voxels
-        shutil.rmtree(unfinished_folder, ignore_errors=True)
+    if unfinished_folder:
+        remove_on_leaving(unfinished_folder)
     os._exit(1 if unfinished_folder else 0)
 
 
@@ -77,7 +87,7 @@ def serve() -> NoReturn:
         cores.adjust()
         channel.progress(fraction, stage)
 
-    lifeline.listen(accept, lambda: _leave(channel.folder))
+    lifeline.listen(accept, channel.close)
     while True:
         command = commands.get()
         cores.start()

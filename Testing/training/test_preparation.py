@@ -96,3 +96,12 @@ def test_no_subject_is_on_both_sides_of_the_split(cache, share, count):
     for seed in range(6):
         training, held_out = ({e.subject for e in part} for part in split_by_subject(open_cache(cache), share, seed))
         assert (len(training), len(held_out), training & held_out) == (3 - count, count, set())
+
+
+def test_an_entry_that_is_open_elsewhere_goes_at_the_next_chance(scans, tmp_path):
+    data, cache = shutil.copytree(scans, tmp_path / "data"), tmp_path / "cache"
+    stale = prepare_cache(Sources(data), cache)[-1].fine.voxels.path
+    (data / "cleo.nii").unlink()
+    with stale.open("rb"):
+        assert len(prepare_cache(Sources(data), cache)) == 3
+    assert len(prepare_cache(Sources(data), cache)) == len(list(cache.glob("*.fine.npy"))) == 3

@@ -64,6 +64,14 @@ def test_fine_tuning_that_ends_below_its_start_says_so_even_if_resumed(cache, un
     assert said[-1].startswith("Wrote") != is_worse
 
 
+def test_a_viewer_that_holds_the_picture_does_not_end_the_training(learn, tmp_path, monkeypatch):
+    monkeypatch.setattr("SuperResolutionLib.training.logbook.find_spec", lambda name: name == "matplotlib")
+    learn(tmp_path, steps=1, batch_size=1)
+    with (tmp_path / "progress.png").open("rb"):
+        learn(tmp_path, resume=True, steps=2)
+    assert len(log_of(tmp_path)) == 2
+
+
 def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(learn, cache, untrained, distance, tmp_path):
     fields = {"steps": 24, "batch_size": 2, "checkpoint_steps": 6, "precision": "auto", "learning_rate": 0.002}
     options = [f"--{name.replace('_', '-')}={value}" for name, value in fields.items()]

@@ -52,15 +52,17 @@ def test_it_always_exits_with_the_right_code(scans, tmp_path, words, without, co
     assert (done.returncode, says in done.stdout + done.stderr, "Traceback" in done.stderr) == (code, True, False)
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_stopping_the_application_stops_the_training(cache, untrained, tmp_path, sent, code):
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "killed"])
+def test_stopping_the_application_stops_the_training(cache, untrained, tmp_path, how):
+    if how != "killed" and sys.platform == "win32":
+        pytest.skip("Windows cannot send a signal to one process")
     command = [*COMMAND, cache, "-o", tmp_path, "--weights", untrained["fixed"], "--minutes=3"]
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as application:
         assert application.stdout.readline(), "the child's output comes while it runs"
         children = application.children(recursive=True)
-        application.send_signal(sent)
+        application.kill() if how == "killed" else application.send_signal(getattr(signal, how))
         complaint = application.communicate(timeout=120)[1]
-    assert (application.returncode, "interrupted" in complaint) == (code, code == 130)
+    assert (application.returncode == 130) == ("interrupted" in complaint) == (how != "killed")
     _, left = psutil.wait_procs(children, timeout=120)
     assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in left)
 

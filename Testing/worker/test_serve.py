@@ -4,13 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom
-from SuperResolutionLib.worker import protocol, voxel_files
+from SuperResolutionLib.worker import leftovers, protocol, voxel_files
 from SuperResolutionLib.worker.serve import explain
 
 
@@ -19,7 +21,9 @@ def process():
     environment = {**os.environ, protocol.PATHS_VARIABLE: json.dumps([str(Path(__file__).parents[2])])}
     command = [sys.executable, "-c", protocol.BOOTSTRAP]
     process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-    assert next_event(process)["pid"] == process.pid
+    # On Windows, a virtual environment's python.exe is a launcher.
+    pid = next_event(process)["pid"]
+    assert pid in (process.pid, *(child.pid for child in psutil.Process(process.pid).children()))
     yield process
     process.kill()
     process.wait()
@@ -38,6 +42,14 @@ def command(folder, **request):
     return protocol.encode({"task": "enlarge", "folder": str(folder), "arguments": arguments})
 
 
+def disappears(folder):
+    """On Windows, a process that outlives the worker removes the files that it had mapped."""
+    deadline = time.monotonic() + 60
+    while folder.exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not folder.exists()
+
+
 def test_it_outlives_a_refusal_and_leaves_when_its_input_closes(process, tmp_path):
     process.stdin.write(command(tmp_path / "Müller", scale=1000))
     event = next_event(process)
@@ -50,7 +62,7 @@ def test_it_removes_the_voxels_and_leaves_when_slicer_dies(process, tmp_path):
     process.stdout.close()
     process.stdin.write(command(tmp_path / "job"))
     assert process.wait(60) == 1
-    assert not (tmp_path / "job").exists()
+    assert disappears(tmp_path / "job")
 
 
 def test_closing_its_input_ends_it_in_the_middle_of_a_command(process, tmp_path):
@@ -58,7 +70,7 @@ def test_closing_its_input_ends_it_in_the_middle_of_a_command(process, tmp_path)
     assert next_event(process)["event"] == "progress"
     process.stdin.close()
     assert process.wait(60) == 1
-    assert b'"done"' not in process.stdout.read() and not (tmp_path / "job").exists()
+    assert b'"done"' not in process.stdout.read() and disappears(tmp_path / "job")
 
 
 def test_the_answer_to_a_finished_command_stays_when_it_leaves(process, tmp_path):
@@ -68,6 +80,24 @@ def test_the_answer_to_a_finished_command_stays_when_it_leaves(process, tmp_path
     process.stdin.close()
     assert process.wait(60) == 0
     assert voxel_files.open_volume(event["reply"]["volume"]).grid.shape == (16, 16, 16)
+
+
+def test_an_answer_goes_if_slicer_dies_before_it_has_read_it(process, tmp_path):
+    process.stdin.write(command(tmp_path / "job"))
+    while next_event(process)["event"] == "progress":
+        pass
+    assert list((tmp_path / "job").glob("result*"))
+    process.stdin.close()
+    process.stdout.close()
+    assert process.wait(60) == 1 and disappears(tmp_path / "job")
+
+
+def test_what_the_worker_cannot_remove_goes_after_it(tmp_path, monkeypatch):
+    (folder := tmp_path / "Müller").mkdir()
+    (folder / "0.raw").write_bytes(b"voxels")
+    monkeypatch.setattr(leftovers.shutil, "rmtree", lambda *given, **named: None)
+    leftovers.remove_on_leaving(str(folder))
+    assert disappears(folder)
 
 
 def test_lines_from_other_programs_are_not_messages():

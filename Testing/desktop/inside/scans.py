@@ -1,10 +1,20 @@
 """Scans, loaded through the application's own readers."""
 
 from pathlib import Path
+from unittest import mock
 
 import slicer
+import vtk
 from DICOMLib import DICOMUtils
 from person import settle
+
+
+class _ZeroedImage(vtk.vtkImageData):
+    """Slicer's loader shows its acquisition transform before filling it. What memory held can crash Slicer."""
+
+    def AllocateScalars(self, *arguments):
+        super().AllocateScalars(*arguments)
+        self.GetPointData().GetScalars().Fill(0)
 
 
 def small_head(axis=0, name="Head", scale=1, ratio=4):
@@ -34,7 +44,8 @@ def dicom_series(folder, corrected=True):
     series = slicer.dicomDatabase.seriesForFile(str(next(path for path in Path(folder).rglob("*") if path.is_file())))
     setting = "DICOM/ScalarVolume/AcquisitionGeometryRegularization"
     slicer.app.userSettings().setValue(setting, "transform" if corrected else "none")
-    nodes = map(slicer.mrmlScene.GetNodeByID, DICOMUtils.loadSeriesByUID([series]))
+    with mock.patch.object(vtk, "vtkImageData", _ZeroedImage):
+        nodes = map(slicer.mrmlScene.GetNodeByID, DICOMUtils.loadSeriesByUID([series]))
     slicer.app.userSettings().remove(setting)
     settle()
     return next(node for node in nodes if node.IsA("vtkMRMLVolumeNode"))

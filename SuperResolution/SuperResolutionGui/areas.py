@@ -21,8 +21,8 @@ class AreaFitter(qt.QObject):
 
     def eventFilter(self, page: Any, event: Any) -> bool:
         if event.type() in (qt.QEvent.LayoutRequest, qt.QEvent.Resize):
-            area = self._area
-            area.minimumWidth = page.minimumSizeHint.width() + area.verticalScrollBar().sizeHint.width()
-            if self._hugs:
-                area.maximumHeight = max(page.layout().totalHeightForWidth(area.width), area.minimumHeight)
+            area, bar_width = self._area, self._area.verticalScrollBar().sizeHint.width()
+            area.minimumWidth = page.minimumSizeHint.width() + bar_width
+            if self._hugs:  # as if beside the scroll bar, which once there would make the text need it
+                area.maximumHeight = max(page.layout().totalHeightForWidth(area.width - bar_width), area.minimumHeight)
         return False

@@ -118,16 +118,16 @@ def test_deleted_volumes_are_freed_at_once(user, add_volume, truth, how):
     gc.disable()  # a few large arrays never make Python collect
     try:
         nodes = work()
-        alive = {node.GetName() for node in nodes}
-        for number, name in enumerate(node.GetName() for node in nodes):
-            nodes[number].AddObserver(vtk.vtkCommand.DeleteEvent, lambda *_event, name=name: alive.remove(name))
+        references = {node.GetName(): vtk.vtkWeakReference() for node in nodes}
+        for number, reference in enumerate(references.values()):
+            reference.Set(nodes[number])
         if how == "by closing the scene":
             nodes.clear()
             slicer.mrmlScene.Clear(False)
         while nodes:
             slicer.mrmlScene.RemoveNode(nodes.pop(0))
         user.settle()
-        assert not alive
+        assert [name for name, reference in references.items() if reference.Get() is not None] == []
     finally:
         gc.enable()
 

@@ -1,4 +1,7 @@
 import ast
+import os
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +16,8 @@ from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.desktop.application import Slicer
 from tools import package
 
+# bfloat16 sums round differently on each number of threads, and the worker takes only the cores that are free.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _CHECKS = ast.parse(Path(__file__).with_name("inside").joinpath("checks.py").read_text(encoding="utf-8")).body
 
 
@@ -33,10 +38,14 @@ class TestInOneApplication:
     def test_the_real_tilted_ct_comes_out_as_on_the_command_line(self, application, shared, tmp_path):
         with zipfile.ZipFile(series := shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip") as archive:
             archive.extractall(tmp_path / "series")
-        application.call("steps.enlarge_dicom", folder=tmp_path / "series", spacing_k=2, output=tmp_path / "panel.nrrd")
+        job = {"folder": tmp_path / "series", "spacing_k": 2, "output": tmp_path / "panel.nrrd"}
+        application.call("steps.enlarge_dicom", **job, environment=_ONE_THREAD)
         ours = io.read_volume(tmp_path / "panel.nrrd")
         spacing = ",".join(map(str, io.open_source(series).frames[0].grid.spacing_ijk[:2])) + ",2"
-        assert superres(["run", str(series), "-o", str(tmp_path / "command.nrrd"), "--spacing", spacing]) == 0
+        words = ["run", series, "-o", tmp_path / "command.nrrd", "--spacing", spacing]
+        subprocess.run(
+            [sys.executable, "-m", "SuperResolutionLib.cli", *words], env=os.environ | _ONE_THREAD, check=True
+        )
         theirs = io.read_volume(tmp_path / "command.nrrd")
         np.testing.assert_allclose(ours.grid.corners_lps(), theirs.grid.corners_lps(), atol=0.01)
         np.testing.assert_allclose(ours.voxels, theirs.voxels, atol=1)

@@ -17,7 +17,7 @@ import series
 import slicer
 import vtk
 from DICOMLib import DICOMUtils
-from person import Person, answer_dialog, layers, picture, settle, wait_until
+from person import Person, answer_dialog, layers, picture, press, settle, wait_until
 from slicer.util import arrayFromVolume
 from SuperResolutionGui import geometry, interpreter, torch_build
 from SuperResolutionGui.worker_process import shared_worker
@@ -110,12 +110,13 @@ def no_choice_widens_the_panel(folder):
     width = person.panel.parent.width
     for section in slicer.util.findChildren(person.panel.parent, className="ctkCollapsibleButton"):
         section.collapsed = False
+    person.pick("input2Selector", scans.small_head(axis=1, name="Coronal"))
     person.run()
     for choice in ("Enlarge by", "One spacing", "A spacing for each"):
         person.pick("resolutionBox", choice)
         settle()
         assert person.panel.parent.width <= width, (choice, person.panel.parent.width, width)
-        assert person.panel.parent.minimumSizeHint.width() <= 370, person.panel.parent.minimumSizeHint
+        assert person.panel.parent.minimumSizeHint.width() <= 340, person.panel.parent.minimumSizeHint
 
 
 def a_new_region_does_not_tint_the_slices(folder):
@@ -366,12 +367,13 @@ def deleted_volumes_are_freed(folder):
     person.pick("input2Selector", scans.small_head(axis=1, name="Coronal"))
     person.run()
     person.pick("comparedBox", "Coronal")
-    alive = set(names)
+    references = {name: vtk.vtkWeakReference() for name in names}
     gc.collect()  # of what the loader left
     for name in names:
-        slicer.util.getNode(name).AddObserver(vtk.vtkCommand.DeleteEvent, lambda *_, name=name: alive.remove(name))
+        references[name].Set(slicer.util.getNode(name))
         slicer.mrmlScene.RemoveNode(slicer.util.getNode(name))
     settle()
+    alive = [name for name in names if references[name].Get() is not None]
     assert not alive, alive
 
 
@@ -423,9 +425,7 @@ def the_report_is_saved_through_the_file_dialog(folder):
     def choose():
         dialog = qt.QApplication.activeModalWidget()
         dialog.setDirectory(folder)
-        kinds = slicer.util.findChild(dialog, "fileTypeCombo")
-        kinds.setCurrentIndex(1)
-        kinds.activated(1)
+        press(slicer.util.findChild(dialog, "fileTypeCombo"), qt.Qt.Key_Down)
         slicer.util.findChild(dialog, "fileNameEdit").setText("report")
         dialog.accept()
 

@@ -35,6 +35,8 @@ class Jobs:
         self.is_module_open = False
         self.on_success: Callable[[], None] = lambda: None
         self._applying: Job | None = None
+        self._looked_at: str | None = None
+        """The ID of what the views showed at the user's last click, or were given here since."""
         ui.applyButton.connect("clicked()", self._apply)
         ui.previewButton.connect("clicked()", self._preview)
         ui.checkButton.connect("clicked()", self._check)
@@ -76,6 +78,7 @@ class Jobs:
 
     def run(self, start: Callable[[], Task], finish: Finish) -> None:
         """Start a task at the user's click, once its packages are there."""
+        self._looked_at = _on_screen()
         if self._prepare():
             self._start(start, finish)
         self._start_waiting()
@@ -95,6 +98,7 @@ class Jobs:
             self._on_queue_edited([])
 
     def _on_queue_edited(self, refusals: list[str]) -> None:
+        self._looked_at = _on_screen()
         if not self.busy:
             self._prepare()
         self._status.refuse(refusals)
@@ -114,12 +118,11 @@ class Jobs:
         self._applying, parameters = job, self._logic.getParameterNode()
         # By ID, so that nothing here keeps a deleted volume.
         chosen = _identifiers(job.selection.volumes if job else chosen_volumes(parameters))
-        looked_at = _identifiers([views.shown().background])
 
         def is_awaited() -> bool:
             """Whether the user is in this module, has this input, and looks at that or at the same as before."""
-            (shown,), (first,) = _identifiers([views.shown().background]), _identifiers(chosen_volumes(parameters)[:1])
-            return self.is_module_open and first == chosen[0] and shown in (*looked_at, *chosen)
+            (first,) = _identifiers(chosen_volumes(parameters)[:1])
+            return self.is_module_open and first == chosen[0] and _on_screen() in (self._looked_at, *chosen)
 
         task.on_progress = lambda task: self._show_progress()
         task.on_done = lambda task: self._finish(task, finish, is_awaited())
@@ -173,6 +176,8 @@ class Jobs:
         """Returns a word on the views if they are left alone."""
         self._status.warn(wording.warnings(Record.of(node).report))
         self.results.present(node, is_awaited)
+        if is_awaited:
+            self._looked_at = _on_screen()
         return "" if is_awaited else _("The views were left as they are; choose it under Result to see it.")
 
     def _check(self) -> None:
@@ -182,6 +187,10 @@ class Jobs:
             return wording.verdict(checked) + (" " + _("The check is made without the guide.") if is_guided else "")
 
         self.run(lambda: self._logic.start_check(*chosen_job(self._logic.getParameterNode())), finish)
+
+
+def _on_screen() -> str | None:
+    return _identifiers([views.shown().background])[0]
 
 
 def _identifiers(nodes: Any) -> list[str | None]:

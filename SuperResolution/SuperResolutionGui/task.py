@@ -110,7 +110,9 @@ class Task(Generic[T]):
             self._advancing = False
         self.done, self._needs = True, ()
         _running.remove(self)
-        self.on_done(self)
+        on_done = self.on_done
+        self.on_progress = self.on_done = lambda task: None  # they may hold nodes, which a kept task must not
+        on_done(self)
         return WAIT
 
     def _advance(self) -> bool:

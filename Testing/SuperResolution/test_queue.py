@@ -57,3 +57,13 @@ def test_cancelling_or_closing_the_scene_empties_the_queue(user, scans, stop):
     user.click("batchButton")
     stop(user)
     assert not user.panel.busy and not waiting(user) and set(scene.volume_names()) <= set("ABC")
+
+
+def test_a_job_that_starts_after_the_user_has_moved_on_leaves_the_views_alone(user, scans):
+    slicer.util.setSliceViewerLayers(scans[0])
+    user.click("applyButton")
+    user.pick("resolutionBox", "Enlarge by")
+    user.click("applyButton")
+    slicer.util.setSliceViewerLayers(scans[2])
+    user.wait()
+    assert "A sharp_1" in scene.volume_names() and scene.layers() == (scans[2], None)

@@ -7,19 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import SuperResolutionError
-from ..io import check_destination
-from ..io.destination import output_format
 from ..io.formats import suffix_of
+from ..io.segmentation import check_labels_destination, output_ending
 
 
 def label_outputs(output: str, labels: Sequence[str], inputs: Sequence[str], overwrite: bool) -> list[Path]:
-    """`sharp.nii.gz` and `seg.nrrd` give `sharp_seg.nii.gz`. Beside a DICOM series they are NRRD."""
-    end = ".nrrd" if output_format(output) == "DICOM" else suffix_of(Path(output))
-    paths = [_beside(output, f"_{_stem(file)}{end}") for file in labels]
+    """`sharp.nii.gz` and `seg.nrrd` give `sharp_seg.nii.gz`."""
+    paths = [_beside(output, output_ending(file, output)) for file in labels]
     if len({path.name.casefold() for path in paths}) < len(paths):
         raise SuperResolutionError("two label maps have the same name, and so would their outputs; rename one")
     for path in paths:
-        check_destination(path, inputs=inputs, overwrite=overwrite)
+        check_labels_destination(path, inputs=inputs, overwrite=overwrite)
     return paths
 
 

@@ -16,6 +16,7 @@ from ..inputs import Inputs
 from ..io.companions import Companions
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
+from ..io.segmentation import open_segmentation, segmentation_of, segments_in, write_segmentation
 from ..plan import Plan, is_label_map, on_grid, output_grid, plan_for
 from ..request import Request
 from ..result import Result
@@ -61,7 +62,7 @@ class Task:
         started, arguments = time.monotonic(), self.arguments
         masks = [io.read_volume(file, beside=sources) for file in arguments.mask]
         guides = [_open_3d(arguments.guide, sources)] if arguments.guide else []
-        labels = [_open_3d(file, sources) for file in arguments.labels]
+        labels = [open_segmentation(file, sources, *arguments.input_spacing[:1]) for file in arguments.labels]
         # The result lies on the first input's axes, so no other input needs straightening.
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
@@ -88,10 +89,14 @@ class Task:
                 merged = [source.dicom for source in sources[1:] if source.dicom is not None]
                 frames = tuple(replace(frame, header=first.frames[0].header) for frame in result.frames)
                 made = replace(first, frames=frames, notes=(), dicom_merged=merged)
-                io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
-            for volume, path in zip(result.labels, label_paths, strict=True):
-                io.write_source(io.Source((volume,), forms=first.forms), path, overwrite=arguments.overwrite)
-        roles = {volume.name: f"label map {number}" for number, volume in enumerate(labels, 1)}
+                if plan.method == "labels" and self.output.lower().endswith(".seg.nrrd"):
+                    named = segmentation_of(made, segments_in(self.inputs[0]))
+                    write_segmentation(named, Path(self.output), self.output, overwrite=arguments.overwrite)
+                else:
+                    io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
+            for carried, path in zip(result.labels, label_paths, strict=True):
+                write_segmentation(carried, path, self.output, forms=first.forms, overwrite=arguments.overwrite)
+        roles = {each.name: f"label map {number}" for number, each in enumerate(labels, 1)}
         roles |= {mask.name: "the mask" for mask in masks}
         roles |= dict.fromkeys((self.output, Path(self.output).name), "the output")
         all_notes = [*(note for source in sources for note in source.notes), *result.notes, *notes]
@@ -185,7 +190,7 @@ def input_choices(arguments: argparse.Namespace, count: int) -> list[dict[str, A
 def _open_3d(path: str, scans: Sequence[io.Source]) -> Volume:
     source = io.open_source(path, beside=scans)
     if len(source.frames) > 1:
-        raise SuperResolutionError(f"{source.name} is 4D or has layers; a guide or a label map is a single 3D volume")
+        raise SuperResolutionError(f"{source.name} is 4D; a guide is a single 3D volume")
     return source.frames[0]
 
 

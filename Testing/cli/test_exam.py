@@ -14,6 +14,7 @@ import SuperResolutionLib
 from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.io.segmentation import open_segmentation
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
 from SuperResolutionLib.volume.warp import depth_within, warp
@@ -68,7 +69,8 @@ def test_an_oblique_grid_that_reaches_beyond_the_scan(run, output):
     np.testing.assert_allclose(result.grid.corners_lps(), grid.corners_lps(), atol=1e-3)
     truth, linear = warp(FINE.voxels, FINE.grid, grid, 3), warp(SCAN.voxels, SCAN.grid, grid, 1)
     assert np.std((result.voxels - truth)[inside]) < 0.9 * np.std((linear - truth)[inside])
-    seg = io.read_volume("out_seg.nrrd").voxels
+    (seg,) = open_segmentation("out_seg.dcm" if output == "out/" else "out_seg.nrrd", [io.open_source(output)]).layers
+    seg = np.array([0, 2, 41])[seg.voxels] if output == "out/" else seg.voxels[:, :, :]  # SEG counts from 1
     assert np.abs(result.voxels[depth_within(grid, FINE.grid) < -0.5]).max() < 0.1 and not seg[~inside].any()
     assert np.mean((seg == warp(SEG.voxels, SEG.grid, grid, 0))[inside]) > 0.8
 

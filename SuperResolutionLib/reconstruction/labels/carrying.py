@@ -52,7 +52,7 @@ def carry_labels(
     was moved; labels move with the slices that they were drawn on.
     """
     count, done = sum(len(each.layers) for each in segmentations), 0
-    carried, notes = [], []
+    carried, notes = [], list[str]()
     for segmentation in segmentations:
         layers, outside, too_small = [], [], []
         notes += segmentation.notes

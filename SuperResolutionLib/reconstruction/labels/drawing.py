@@ -140,7 +140,7 @@ def _moved(plane: np.ndarray, position: float, move: np.ndarray, order: int) -> 
     """A slice, and its height at each pixel, after a move that is 4 x 4 in (slice, row, column) indices."""
     back = np.linalg.inv(move[1:3, 1:3])
     offset = -back @ (move[1:3, 0] * position + move[1:3, 3])
-    slopes, (rows, columns) = move[0, 1:3] @ back, np.indices(plane.shape, sparse=True)
+    slopes, rows, columns = move[0, 1:3] @ back, np.arange(len(plane))[:, None], np.arange(plane.shape[1])
     height = slopes[0] * rows + slopes[1] * columns + move[0] @ (position, *offset, 1)
     return ndimage.affine_transform(plane, back, offset, order=order, mode="nearest"), height.astype(np.float32)
 

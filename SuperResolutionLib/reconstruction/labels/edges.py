@@ -59,7 +59,8 @@ def follow_edges(
                 part = voxels[start : start + _CHUNK]
                 places = np.array(np.unravel_index(owners[part], ranks.shape)) - corner
                 weight = weights.take(np.ravel_multi_index(tuple(places), inside.shape, mode="clip"))
-                evidence = np.where(is_known[part], weight * edge.log_ratio(places, sharp[part]), 0)
+                counts = (weight > 0) & is_known[part]
+                part, evidence = part[counts], weight[counts] * edge.log_ratio(places[:, counts], sharp[part[counts]])
                 # The background has no evidence of its own: what speaks for its rival speaks against it.
                 contest.lead[part] += sign * evidence * np.where(drawing.values[rivals[part]] == 0, 2, 1)
 
@@ -102,16 +103,20 @@ class _Edge:
 
     def log_ratio(self, places: np.ndarray, intensities: np.ndarray) -> np.ndarray:
         """`places` are [3, n] indices of the fitted box."""
-        bins = np.nan_to_num(np.interp(intensities, self._levels, np.arange(_BINS)))
+        bins = np.interp(intensities, self._levels, np.arange(_BINS))
         return ndimage.map_coordinates(self._table, [*places / self._step, bins], order=1, mode="nearest")
 
     def heeded(self, inside: np.ndarray, thick: np.ndarray, spacing: np.ndarray) -> np.ndarray:
         """From 0 to 1 for each drawn voxel. Whoever left out a patch that looks like the label meant to."""
-        is_known, contradicted = np.isfinite(thick), np.zeros(inside.shape, np.float32)
+        # Most of a box lies between nodes that have no evidence, and is spared the interpolation.
+        speaks = ndimage.maximum_filter(self._table.any(axis=-1), 2, origin=-1)
+        below = ((np.arange(size) / step).astype(int) for size, step in zip(inside.shape, self._step, strict=True))
+        is_near = speaks[np.ix_(*below)]
+        is_known, contradicted = is_near & np.isfinite(thick), np.zeros(inside.shape, np.float32)
         log_ratio = self.log_ratio(np.array(np.nonzero(is_known)), thick[is_known])
         contradicted[is_known] = np.where(inside[is_known], -log_ratio, log_ratio).clip(0, 2)
         patches = ndimage.gaussian_filter(contradicted, _RIM * spacing.max() / spacing, truncate=2)
-        return (1 - ndimage.maximum_filter(patches, 3)).clip(0)  # a patch has a fringe of partial volumes
+        return is_near * (1 - ndimage.maximum_filter(patches, 3)).clip(0)  # a patch has a fringe of partial volumes
 
 
 def _pairs(

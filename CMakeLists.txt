@@ -129,6 +129,15 @@ set(SCRIPTS
   SuperResolutionLib/io/plain_arrays.py
   SuperResolutionLib/io/reading.py
   SuperResolutionLib/io/regrid.py
+  SuperResolutionLib/io/segmentation/__init__.py
+  SuperResolutionLib/io/segmentation/dicom_seg.py
+  SuperResolutionLib/io/segmentation/images.py
+  SuperResolutionLib/io/segmentation/planes.py
+  SuperResolutionLib/io/segmentation/reading.py
+  SuperResolutionLib/io/segmentation/rtstruct.py
+  SuperResolutionLib/io/segmentation/seg_nrrd.py
+  SuperResolutionLib/io/segmentation/terminology.py
+  SuperResolutionLib/io/segmentation/writing.py
   SuperResolutionLib/io/source.py
   SuperResolutionLib/io/spaces.py
   SuperResolutionLib/io/tables.py
@@ -236,6 +245,7 @@ set(SCRIPTS
   SuperResolutionLib/result.py
   SuperResolutionLib/runtime/__init__.py
   SuperResolutionLib/runtime/atomic.py
+  SuperResolutionLib/runtime/defaults.py
   SuperResolutionLib/runtime/device.py
   SuperResolutionLib/runtime/device_trial.py
   SuperResolutionLib/runtime/executors.py
@@ -282,6 +292,9 @@ set(SCRIPTS
   SuperResolutionLib/training/synthetic.py
   SuperResolutionLib/training/train.py
   SuperResolutionLib/training/update.py
+  SuperResolutionLib/transforms/__init__.py
+  SuperResolutionLib/transforms/for_monai.py
+  SuperResolutionLib/transforms/for_torchio.py
   SuperResolutionLib/volume/__init__.py
   SuperResolutionLib/volume/cell_lattice.py
   SuperResolutionLib/volume/grid.py
@@ -297,6 +310,7 @@ set(SCRIPTS
   SuperResolutionLib/volume/tiling.py
   SuperResolutionLib/volume/volume.py
   SuperResolutionLib/volume/warp.py
+  SuperResolutionLib/wording.py
   SuperResolutionLib/worker/__init__.py
   SuperResolutionLib/worker/leftovers.py
   SuperResolutionLib/worker/lifeline.py

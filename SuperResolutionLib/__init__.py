@@ -6,12 +6,16 @@ from typing import Any
 __version__ = "0.2.0"
 __all__ = ["load_model", "super_resolve"]
 
-_HOMES = {"super_resolve": ".api", "load_model": ".networks.loading"}
+_HOMES = {
+    "super_resolve": ".api",
+    "load_model": ".api",
+    "SuperResolve": ".transforms.for_torchio",
+    "SuperResolved": ".transforms.for_monai",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Slicer's own process imports this package, and must not get torch with it.
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module(".runtime.threads", __name__).share_cores()
     return getattr(import_module(_HOMES[name], __name__), name)

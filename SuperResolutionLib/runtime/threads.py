@@ -10,6 +10,8 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _BRIEF_SPIN = {
@@ -20,26 +22,44 @@ _SAMPLE_SECONDS = 0.1
 
 
 def share_cores() -> None:
-    """Best called before torch is imported, which is when OpenMP reads its settings. The user's own settings stand."""
-    if {"OMP_WAIT_POLICY", "KMP_LIBRARY", *_BRIEF_SPIN} & set(os.environ):
-        return
-    os.environ.update(_BRIEF_SPIN)
-    if sys.modules.get("torch") and sys.platform == "linux":
-        started = threading.Event()
-        threading.Thread(target=_hold_idle_team, args=(started,), name="idle OpenMP team", daemon=True).start()
-        started.wait()
+    """For a process of our own, before torch is imported, which is when OpenMP reads its settings."""
+    if not _user_has_chosen():
+        os.environ.update(_BRIEF_SPIN)
 
 
-def _hold_idle_team(started: threading.Event) -> None:
-    """GNU's runtime cannot be set anew, but all but stops spinning once it has more threads than there are cores.
+@contextmanager
+def cores_shared() -> Iterator[None]:
+    """For the length of a call from another program, whose environment and threads are afterwards as they were.
 
-    The team of threads that this sum starts is counted, asleep, for as long as this thread lives.
+    GNU's runtime cannot be set anew, but all but stops spinning while it has more threads than there are cores. The
+    team that a second thread starts is counted, asleep, for as long as that thread lives.
     """
+    if _user_has_chosen() or sys.platform != "linux":
+        yield
+        return
+    import torch
+
+    started, finished = threading.Event(), threading.Event()
+
+    def hold_idle_team() -> None:
+        try:
+            torch.ones(2**20, device="cpu").sum()
+        finally:
+            started.set()
+        finished.wait()
+
+    holder = threading.Thread(target=hold_idle_team, name="idle OpenMP team", daemon=True)
+    holder.start()
     try:
-        sys.modules["torch"].ones(2**20, device="cpu").sum()
+        started.wait()
+        yield
     finally:
-        started.set()
-    threading.Event().wait()
+        finished.set()
+        holder.join()
+
+
+def _user_has_chosen() -> bool:
+    return bool({"OMP_WAIT_POLICY", "KMP_LIBRARY", *_BRIEF_SPIN} & set(os.environ))
 
 
 class FreeCores:
@@ -74,6 +94,8 @@ class FreeCores:
 
 def _unclaimed_seconds() -> float:
     """How long this process's cores have been idle or working for it, summed over the cores."""
+    if sys.platform != "linux":
+        raise OSError("only Linux says how idle its cores are")
     ours = {f"cpu{number}" for number in os.sched_getaffinity(0)}
     rows = map(str.split, Path("/proc/stat").read_text().splitlines())
     idle = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in ours)

@@ -16,7 +16,6 @@ from SuperResolutionLib.worker import protocol
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="asks GNU's OpenMP")
 ROOT = Path(__file__).parents[2]
 COMMAND_LINE = "from SuperResolutionLib.cli.main import main; main(['doctor'])"
-PYTHON = "from SuperResolutionLib import load_model, super_resolve; import torch"
 
 
 def start(code, **settings):
@@ -30,9 +29,8 @@ def spin_counts(process):
     return set(map(int, re.findall(rb"GOMP_SPINCOUNT = '(\d+)'", process.communicate(timeout=120)[1])))
 
 
-@pytest.mark.parametrize("code", [COMMAND_LINE, PYTHON], ids=["command line", "Python"])
-def test_threads_spin_briefly(code):
-    assert spin_counts(start(code)) == {3000}
+def test_the_command_lines_threads_spin_briefly():
+    assert spin_counts(start(COMMAND_LINE)) == {3000}
 
 
 def test_so_do_the_workers():
@@ -44,21 +42,26 @@ def test_so_do_the_workers():
 
 
 def test_the_users_own_setting_stands():
-    assert spin_counts(start(PYTHON, OMP_WAIT_POLICY="PASSIVE")) == {0}
+    assert spin_counts(start(COMMAND_LINE, OMP_WAIT_POLICY="PASSIVE")) == {0}
 
 
-def test_importing_the_package_alone_leaves_slicers_environment_as_it_is():
-    code = "import os; before = dict(os.environ); import SuperResolutionLib.plan; print(os.environ == before)"
-    assert start(code).communicate(timeout=120)[0].strip() == b"True"
-
-
-def test_a_torch_that_was_imported_first_gets_a_second_team_of_threads():
-    code = (
-        "import psutil, torch; from SuperResolutionLib.runtime.threads import share_cores\n"
-        "torch.set_num_threads(3); torch.ones(2**20).sum(); before = psutil.Process().num_threads()\n"
-        "share_cores(); share_cores(); print(psutil.Process().num_threads() - before)"
-    )
-    assert start(code).communicate(timeout=120)[0].strip() == b"3"
+def test_a_caller_in_python_has_a_second_team_of_threads_only_during_the_call():
+    code = """
+import os, time, numpy as np, psutil, scipy.linalg, scipy.ndimage, SimpleITK, torch
+torch.set_num_threads(3); torch.ones(2**20).sum()
+state = lambda: (dict(os.environ), torch.get_num_threads(), psutil.Process().num_threads())
+before, during = state(), []
+from SuperResolutionLib import load_model, super_resolve
+assert state() == before
+scan = np.random.default_rng(0).random((16, 16, 4))
+super_resolve(scan, input_spacing=(1, 1, 4), method="edge", progress=lambda *_: during.append(state()))
+deadline = time.monotonic() + 20
+while state() != before and time.monotonic() < deadline:
+    time.sleep(0.01)
+print(during[0][2] - before[2], state() == before)
+"""
+    output, errors = start(code).communicate(timeout=120)
+    assert output.split() == [b"3", b"True"], errors
 
 
 @pytest.mark.parametrize(("niceness", "expected"), [(19, [1, 3, 1, 4]), (0, [4, 4, 4, 4])])

@@ -1,16 +1,13 @@
 """Runs `like_slicer.py SCRIPT ARGUMENTS...` by the rules of `Slicer --no-main-window --python-script`.
 
 Slicer would go on running after a script that returns or raises; this exits with `STILL_RUNNING` instead.
-In the application, torch cannot train and Ctrl-C kills. It offers PythonSlicer: a launcher that passes no signal on.
+In the application, torch cannot train and Ctrl-C kills. Started with -u, this stands for PythonSlicer.
 Packages named in the environment variable WITHOUT are missing too.
 """
 
 import os
-import shlex
 import signal
-import subprocess
 import sys
-import tempfile
 import traceback
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -45,27 +42,15 @@ def run(script, words):
     exec(Path(script).read_text(encoding="ascii"), {"__name__": "__main__", "__file__": script})
 
 
-def make_launcher(folder):
-    python = [sys.executable, "-u", __file__]
-    if sys.platform == "win32":
-        (folder / "PythonSlicer.bat").write_text(f"@{subprocess.list2cmdline(python)} %*\n")
-    else:
-        (folder / "PythonSlicer").write_text(f'#!/bin/sh\n{shlex.join(python)} "$@"\nexit $?\n')
-        (folder / "PythonSlicer").chmod(0o755)
-
-
 def application(script, *words):
     sys.modules.update(slicer=SimpleNamespace(app=object()), torch=None)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     sys.stdout, sys.stderr = Console(sys.stdout), Console(sys.stderr)
     split = words.index("--") if "--" in words else len(words)
-    with tempfile.TemporaryDirectory() as folder:
-        make_launcher(Path(folder))
-        os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
-        try:
-            run(script, [*(word for word in words[:split] if word not in SLICERS_OPTIONS), *words[split + 1 :]])
-        except Exception:
-            traceback.print_exc()
+    try:
+        run(script, [*(word for word in words[:split] if word not in SLICERS_OPTIONS), *words[split + 1 :]])
+    except Exception:
+        traceback.print_exc()
     sys.exit(STILL_RUNNING)
 
 

@@ -8,9 +8,18 @@ import psutil
 import pytest
 
 from SuperResolutionLib.networks.loading import load_model
+from Testing.programs import make_program
 
 HERE = Path(__file__).resolve().parent
 COMMAND = [sys.executable, HERE / "like_slicer.py", HERE.parents[1] / "train.py"]
+
+
+@pytest.fixture(autouse=True)
+def python_slicer(tmp_path_factory, monkeypatch):
+    """A launcher that passes no signal on."""
+    code = f"sys.exit(subprocess.call([sys.executable, '-u', {str(COMMAND[1])!r}, *sys.argv[1:]]))"
+    launcher = make_program(tmp_path_factory.mktemp("bin") / "PythonSlicer", code)
+    monkeypatch.setenv("PATH", str(launcher.parent), prepend=os.pathsep)
 
 
 def slicer(*words, without=""):

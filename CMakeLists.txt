@@ -29,17 +29,20 @@ set(SCRIPTS
   SuperResolutionLib/calibration/assumptions.py
   SuperResolutionLib/calibration/bias_field.py
   SuperResolutionLib/calibration/calibrate.py
+  SuperResolutionLib/calibration/contrast.py
   SuperResolutionLib/calibration/crossings.py
   SuperResolutionLib/calibration/description.py
   SuperResolutionLib/calibration/guide.py
   SuperResolutionLib/calibration/guide_alignment.py
-  SuperResolutionLib/calibration/motion.py
+  SuperResolutionLib/calibration/least_squares.py
   SuperResolutionLib/calibration/outliers.py
   SuperResolutionLib/calibration/profiles.py
   SuperResolutionLib/calibration/region.py
   SuperResolutionLib/calibration/registration.py
   SuperResolutionLib/calibration/slices/__init__.py
   SuperResolutionLib/calibration/slices/correction.py
+  SuperResolutionLib/calibration/slices/lines.py
+  SuperResolutionLib/calibration/slices/motion.py
   SuperResolutionLib/calibration/slices/neighbours.py
   SuperResolutionLib/calibration/slices/prior.py
   SuperResolutionLib/calibration/slices/view.py

@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import combinations, count
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
+import torch
 
 from ..errors import SuperResolutionError
 from ..physics.scan import Scan
 from ..runtime.progress import Progress, part_of
 from ..volume.grid import Grid, whole_box
+from ..volume.header import Header
 from .bias_field import BIAS_SPREAD, BiasField
-from .crossings import Crossings, find_crossings, spline_coefficients
-from .motion import find_displacements
+from .contrast import is_one_protocol
+from .crossings import Crossings, find_crossings, partners, spline_coefficients
 from .outliers import check_belonging, robust_weights, slice_weights, telling_slices
 from .profiles import estimate_profiles, first_guesses
 from .region import Region
+from .slices.motion import find_motion
 from .slices.prior import SlicePrior
 
 _CROSSINGS = 9000
 """Shared among the pairs."""
+_MOST_SHARES = 8
 _LEAST_CROSSINGS = 30
 _MOST_ROUNDS = 12
 _SETTLED = 0.02
 """Of an output voxel."""
+_SETTLED_PER_MISMATCH = 2.5
 _STILL = 0.06
 """A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
 _MOTION_SPREAD = 2.0
@@ -40,10 +45,24 @@ _FADE_VOXELS = 6
 _UNKNOWNS = 6 + len(BIAS_SPREAD)
 
 
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    scans: list[Scan]
+    """In memory, with their motions, bias fields, profiles and weights."""
+    slice_gains: list[np.ndarray]
+    """The logarithms of what their slices were divided by."""
+    notes: list[str]
+
+
 def align(
-    given: list[Scan], priors: Sequence[SlicePrior], target: Grid, region: Region, progress: Progress
-) -> tuple[list[Scan], list[str]]:
-    """The scans, in memory, with their motions, bias fields, profiles and weights; and sentences for the user."""
+    given: list[Scan],
+    headers: Sequence[Header],
+    priors: Sequence[SlicePrior],
+    target: Grid,
+    region: Region,
+    device: torch.device,
+    progress: Progress,
+) -> Alignment:
     from .registration import register  # SimpleITK is needed for nothing else
 
     scans = [(even := scan.evened()).cropped(whole_box(even.grid.shape)) for scan in given]
@@ -51,44 +70,32 @@ def align(
         progress(0.3 * index / len(scans), "Aligning")
         scans[index] = scans[index].with_motion(register(scans[0], scans[index], region, region.shift_in(index)))
 
-    comparison = _Comparison(scans, float(target.spacing.min()), region)
-    for number in range(_MOST_ROUNDS):
-        comparison.cross(part_of(progress, *np.interp([number, number + 1], [0, _MOST_ROUNDS + 1], [0.3, 0.5])))
-        if number == 0:
-            comparison.adjust(move=False)
-        else:
-            comparison.measure_profiles()
-        if comparison.adjust(move=True) < _SETTLED and number >= 2:
-            break
-    for index, scan in enumerate(comparison.scans):
-        if region.displacement(scan.motion) < _STILL * comparison.voxel:
-            comparison.scans[index] = scan.with_motion(np.eye(4))
+    comparison = _Comparison(scans, float(target.spacing.min()), region, device)
+    comparison.settle(part_of(progress, 0.3, 0.5))
     if max(comparison.mismatch()) > _STILL_MISMATCH and not any(scan.acquisition.uneven for scan in given):
         steps = count()
         comparison.displace(priors, lambda: progress(min(0.5 + next(steps) / 60, 1), "Correcting motion"))
-    comparison.cross(part_of(progress, 1, 1))
+    else:
+        comparison.cross(part_of(progress, 1, 1))
     slice_weighting = slice_weights(comparison.scans, comparison.crossings, comparison.differences())
     for index, crossing in enumerate(comparison.crossings[: len(scans) - 1], 1):
-        sound = np.all(
-            [
-                telling_slices(slice_weighting[n])[run.slices]
-                for n, run in zip(crossing.pair, crossing.runs, strict=True)
-            ],
-            axis=0,
-        )
-        check_belonging(scans[index], scans[0], comparison.corrected(crossing)[0][:, sound])
+        sides = zip(crossing.pair, crossing.runs, strict=True)
+        sound = np.all([telling_slices(slice_weighting[n])[run.slices] for n, run in sides], axis=0)
+        values = comparison.corrected(crossing)[0][:, sound.reshape(-1, 2).all(axis=1).repeat(2)]
+        check_belonging(scans[index], scans[0], values, is_one_protocol(headers[0], headers[index]))
 
     aligned, notes = [], []
-    found = zip(given, comparison.scans, comparison.bias_fields, slice_weighting, comparison.mismatch(), strict=True)
-    for scan, even, bias_field, weights, mismatch in found:
-        scan = replace(scan, mismatch=mismatch)
+    for number, (scan, mismatch) in enumerate(zip(given, comparison.mismatch(), strict=True)):
+        even, scan = comparison.scans[number], replace(scan, mismatch=mismatch)
         if mismatch < _PROFILE_MISMATCH:
             scan = replace(scan, profile_source=even.profile_source, thickness_source=even.thickness_source)
             scan = scan.with_slice_profile(even.slice_profile)
         scan = replace(scan.with_motion(even.motion), displacement=even.displacement)
-        weights = weights[even.acquisition.nearest(scan.slice_axis, scan.acquisition.positions(scan.slice_axis))]
+        nearest = even.acquisition.nearest(scan.slice_axis, scan.acquisition.positions(scan.slice_axis))
+        weights = slice_weighting[number][nearest]
+        scan = _without_gains(scan, comparison.slice_gains[number][nearest])
         scan = replace(scan, doubtful_slices=int(np.count_nonzero(weights < 0.5)))
-        aligned.append(_without_faulty(bias_field.corrected(scan), weights))
+        aligned.append(_without_faulty(comparison.bias_fields[number].corrected(scan), weights))
         if left_out := np.count_nonzero(weights == 0):
             notes.append(f"{left_out} slice(s) of {scan.name} contradict the other inputs and were left out.")
     for scan in aligned[1:]:
@@ -97,7 +104,14 @@ def align(
                 f"Even aligned, {scan.name} differs from the other inputs by {scan.mismatch:.0%} of their range, so "
                 f"the result follows {aligned[0].name} and takes only faint detail from it."
             )
-    return [aligned[0], *(_faded(scan, target) for scan in aligned[1:])], notes
+    return Alignment([aligned[0], *(_faded(scan, target) for scan in aligned[1:])], comparison.slice_gains, notes)
+
+
+def _without_gains(scan: Scan, gains: np.ndarray) -> Scan:
+    if not gains.any():
+        return scan
+    factors = np.exp(-gains).astype(np.float32).reshape([-1 if axis == scan.slice_axis else 1 for axis in range(3)])
+    return replace(scan, voxels=scan.voxels * factors)
 
 
 def _without_faulty(scan: Scan, weights: np.ndarray) -> Scan:
@@ -123,22 +137,37 @@ def _faded(scan: Scan, target: Grid) -> Scan:
 class _Comparison:
     """The scans' motions, bias fields and profiles, as they are being improved. The first scan is the reference."""
 
-    def __init__(self, scans: list[Scan], voxel: float, region: Region) -> None:
-        self._region = region
+    def __init__(self, scans: list[Scan], voxel: float, region: Region, device: torch.device) -> None:
+        self._region, self._device, self._pairs = region, device, partners(scans)
         self.voxel = voxel
         """The output's spacing, in mm."""
         self.crossings: list[Crossings] = []
         """The first scan's with each other scan, in order, and then the rest."""
         self.bias_fields: list[BiasField] = []
-        self._splines = [spline_coefficients(scan) for scan in scans]
+        self.slice_gains = [np.zeros(scan.grid.shape[scan.slice_axis]) for scan in scans]
+        self._splines = [spline_coefficients(scan, device) for scan in scans]
         self.scans = first_guesses(scans)
 
+    def settle(self, progress: Progress) -> None:
+        """Improve the rigid motions, the bias fields and the profiles by turns."""
+        for number in range(_MOST_ROUNDS):
+            self.cross(part_of(progress, number / _MOST_ROUNDS, (number + 1) / _MOST_ROUNDS))
+            if number == 0:
+                self.adjust(move=False)
+            else:
+                self.measure_profiles()
+            # Series that differ in other ways too have no exact rigid motion to settle on.
+            if self.adjust(move=True) < max(_SETTLED, _SETTLED_PER_MISMATCH * min(self.mismatch())) and number >= 2:
+                break
+        for index, scan in enumerate(self.scans):
+            if self._region.displacement(scan.motion) < _STILL * self.voxel:
+                self.scans[index] = scan.with_motion(np.eye(4))
+
     def cross(self, progress: Progress) -> None:
-        pairs = list(combinations(range(len(self.scans)), 2))
         self.crossings = []
-        for number, pair in enumerate(pairs):
-            progress(number / len(pairs), "Aligning")
-            share = _CROSSINGS // (max(len(self.scans) - 1, 2) if pair[0] == 0 else len(pairs))
+        for number, pair in enumerate(self._pairs):
+            progress(number / len(self._pairs), "Aligning")
+            share = _CROSSINGS // min(max(len(self.scans) - 1, 2) if pair[0] == 0 else len(self._pairs), _MOST_SHARES)
             crossing = find_crossings(pair, self.scans, self._splines, self._region, self.voxel, share)
             if len(crossing.points) >= _LEAST_CROSSINGS:
                 self.crossings.append(crossing)
@@ -167,14 +196,19 @@ class _Comparison:
         return [next(spread for _, spread, pair in ranked if index in pair) for index in range(len(self.scans))]
 
     def displace(self, priors: Sequence[SlicePrior], tick: Callable[[], object]) -> None:
-        """Find what moved besides. The profiles and bias fields, which that motion had falsified, follow."""
-        for _ in range(_DISPLACING_ROUNDS):
+        """Find what moved besides, and cross again. The profiles and bias fields, which it had falsified, follow."""
+        for number in range(_DISPLACING_ROUNDS):
             corrected = [field.corrected(scan) for field, scan in zip(self.bias_fields, self.scans, strict=True)]
-            found = find_displacements(corrected, priors, self._region, tick)
-            if not any(found):
+            found = find_motion(corrected, priors, self._region, self._device, tick)
+            for index, (displacement, gains) in enumerate(found or ()):
+                self.scans[index] = replace(_without_gains(self.scans[index], gains), displacement=displacement)
+                self.slice_gains[index] += gains
+                if gains.any():
+                    self._splines[index] = spline_coefficients(self.scans[index], self._device)
+            if found or not number:
+                self.cross(lambda *_: tick())
+            if not found:
                 return
-            self.scans = [replace(scan, displacement=each) for scan, each in zip(self.scans, found, strict=True)]
-            self.cross(lambda *_: tick())
             self.adjust(move=False)
             self.measure_profiles()
             self.adjust(move=False)
@@ -202,16 +236,14 @@ class _Comparison:
             difference = values[0] - values[1]
             weights, scale = robust_weights(difference)
             moving = -self._region.motion_slopes(crossing.points, self._gradient(crossing, gradients))
-            by_scan = np.zeros((len(difference), total, _UNKNOWNS))
-            for sign, index in zip((1, -1), crossing.pair, strict=True):
-                # Taken at a scan's own values, which hold its errors, the slopes would shrink its gain towards zero.
-                brightening = self.bias_fields[index].slopes(crossing.points, values.mean(axis=0))
-                by_scan[:, index] = sign * np.hstack([moving, brightening])
-            slopes = by_scan.reshape(len(difference), -1)
+            # Taken at a scan's own values, which hold its errors, the slopes would shrink its gain towards zero.
+            a, b = (self.bias_fields[index].slopes(crossing.points, values.mean(axis=0)) for index in crossing.pair)
+            slopes = np.hstack([moving, a, -moving, -b])
             # Neighbouring crossings share their errors, so they count as a few hundred independent ones.
             weighted = slopes.T * (weights * 300 / len(weights) / scale**2)
-            normal += weighted @ slopes
-            slope += weighted @ difference
+            own = np.add.outer(np.multiply(crossing.pair, _UNKNOWNS), np.arange(_UNKNOWNS)).ravel()
+            normal[np.ix_(own, own)] += weighted @ slopes
+            slope[own] += weighted @ difference
         steps = -np.linalg.solve(normal[_UNKNOWNS:, _UNKNOWNS:], slope[_UNKNOWNS:]).reshape(-1, _UNKNOWNS)
         for index, step in enumerate(steps, 1):
             scan, bias_field = self.scans[index], self.bias_fields[index]

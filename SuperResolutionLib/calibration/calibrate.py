@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..errors import SuperResolutionError
 from ..physics.scan import Scan
@@ -19,6 +20,7 @@ from .description import describe
 from .slices.correction import SliceCorrection, correct_slices
 from .slices.prior import SlicePrior, Spread
 
+_CPU = torch.device("cpu")
 _MOTION_MARGIN = 4
 """In slice spacings: what a further scan keeps beyond the output, since aligning it may bring that inside."""
 
@@ -33,7 +35,10 @@ class Calibration:
     poses: tuple[Poses, ...]
 
 
-def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], progress: Progress) -> Calibration:
+def calibrate(
+    volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], progress: Progress, device: torch.device = _CPU
+) -> Calibration:
+    """Several series are compared on `device`."""
     options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
     described = [describe(volume, *option) for volume, option in zip(volumes, options, strict=True)]
     given, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
@@ -48,7 +53,7 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], pr
     ]
     scans = [correction.scan for correction in corrections]
     notes += [note for correction in corrections for note in correction.notes]
-    motions = [(0.0, 0.0)]
+    motions, gains = [(0.0, 0.0)], [correction.gains.std() for correction in corrections]
     if len(scans) == 1:
         scans = [scans[0].no_finer_than(plan.domain)]
     else:
@@ -57,14 +62,18 @@ def calibrate(volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], pr
 
         region = Region(plan.grid, masks)
         parts = [_for_merging(scan, plan.domain, is_first=not number) for number, scan in enumerate(scans)]
-        scans, more = align(parts, priors, plan.domain, region, progress)
-        motions, notes = [region.size_of(scan.motion) for scan in scans], notes + more
+        found = align(parts, [volume.header for volume in volumes], priors, plan.domain, region, device, progress)
+        scans, notes = found.scans, notes + found.notes
+        motions = [region.size_of(scan.motion) for scan in scans]
+        gains = [np.hypot(size, more.std()) for size, more in zip(gains, found.slice_gains, strict=True)]
     reasons = (reason for _, reason, _ in described)
-    reports = list(map(_report, scans, corrections, reasons, motions))
+    reports = list(map(_report, scans, corrections, reasons, motions, gains))
     return Calibration(scans, reports, notes, tuple(map(_poses, corrections, scans)))
 
 
-def _report(scan: Scan, correction: SliceCorrection, reason: str, motion: tuple[float, float]) -> ScanReport:
+def _report(
+    scan: Scan, correction: SliceCorrection, reason: str, motion: tuple[float, float], gain: float
+) -> ScanReport:
     reason = "as measured where the series cross" if scan.profile_source == "estimated" else reason
     moved = scan.displacement
     rotation, translation = moved.slice_motion if moved else (0.0, correction.translation_mm)
@@ -79,7 +88,7 @@ def _report(scan: Scan, correction: SliceCorrection, reason: str, motion: tuple[
         slice_translation_mm=translation,
         deformation_mm=moved.deformation_mm if moved else 0.0,
         slices_down_weighted=scan.doubtful_slices,
-        slice_gain=float(correction.gains.std()),
+        slice_gain=float(gain),
         slice_correction=correction.change,
     )
 

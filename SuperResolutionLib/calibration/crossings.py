@@ -9,13 +9,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
-from scipy import ndimage
+import torch
+from torch import Tensor
+from torch.nn import functional
 
+from ..physics.operator import as_tensor
 from ..physics.profile import Profile, profile_matrix
 from ..physics.scan import Scan
+from ..runtime.products import along_all_axes
+from ..volume.matrices import mirrored
 from .region import Region, is_within
 
 _LEAST_SINE = 0.35
@@ -23,6 +28,8 @@ _LEAST_SINE = 0.35
 _RUN_THICKNESSES = 1.3
 """How far a run reaches on either side of a crossing."""
 _MOST_TAPS = 33
+_PARTNERS = 3
+_FLAT = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +48,16 @@ class Runs:
     """The other scan's slice spacing, in taps."""
 
     def weights(self, profile: Profile) -> np.ndarray:
-        return _tap_weights(round(-self.offsets[0], 6), len(self.offsets), round(self.ratio, 6), profile)
+        return _tap_weights(*self._taps, profile)
+
+    @cached_property
+    def _taps(self) -> tuple[float, int, float]:
+        return round(-float(self.offsets[0]), 6), len(self.offsets), round(self.ratio, 6)
+
+    @property
+    def is_blank(self) -> np.ndarray:
+        """Which runs lie in a part that was overwritten with one value, as by defacing or a mask."""
+        return np.ptp(self.values, axis=1) < _FLAT
 
 
 @lru_cache(4096)
@@ -71,8 +87,32 @@ class Crossings:
         return np.stack([run.values @ w for run, w in pairs]), np.stack([w @ run.gradients for run, w in pairs])
 
 
-def spline_coefficients(scan: Scan) -> np.ndarray:
-    return ndimage.spline_filter(scan.voxels, output=np.float32, mode="reflect")
+def spline_coefficients(scan: Scan, device: torch.device) -> Tensor:
+    """Of the cubic B-spline through the voxels, mirrored at their edges."""
+    matrices = []
+    for size in scan.grid.shape:
+        inverse = np.linalg.inv(
+            2 / 3 * np.eye(size) + np.eye(size)[mirrored(np.add.outer([-1, 1], range(size)), size)].sum(0) / 6
+        )
+        matrices.append(as_tensor(np.where(np.abs(inverse) < 1e-9, 0, inverse), device))  # denormal numbers are slow
+    return along_all_axes(matrices, as_tensor(scan.voxels, device))
+
+
+def partners(scans: Sequence[Scan]) -> list[tuple[int, int]]:
+    """The pairs to compare: the first scan with each other, in order, and then each with a few that cross it.
+
+    All pairs would take time in the square of the scans' number.
+    """
+    sines = np.array([[_sine(first, second) for second in scans] for first in scans]).round(2)
+    paired = np.zeros(sines.shape, bool)
+    paired[0, 1:] = paired[1:, 0] = True
+    for number, own in enumerate(sines):
+        crossing = own > _LEAST_SINE
+        while (crossing & paired[number]).sum() < _PARTNERS and (free := crossing & ~paired[number]).any():
+            novelty = sines[crossing & paired[number]].min(axis=0, initial=1)
+            best = np.where(free, own * (1 + novelty) - 0.1 * paired.sum(axis=0), -np.inf).argmax()
+            paired[number, best] = paired[best, number] = True
+    return [(a, b) for a, b in np.argwhere(np.triu(paired)).tolist()]
 
 
 def are_crossing(first: Scan, second: Scan) -> bool:
@@ -80,7 +120,7 @@ def are_crossing(first: Scan, second: Scan) -> bool:
 
 
 def find_crossings(
-    pair: tuple[int, int], scans: list[Scan], splines: list[np.ndarray], region: Region, voxel: float, count: int
+    pair: tuple[int, int], scans: list[Scan], splines: list[Tensor], region: Region, voxel: float, count: int
 ) -> Crossings:
     """Up to `count` crossings within the region. `voxel` is the output's spacing in mm."""
     first, second = both = [scans[index] for index in pair]
@@ -117,17 +157,17 @@ def on_slices(points: np.ndarray, scans: Sequence[Scan], slices: Sequence[np.nda
     return points
 
 
-def blurred_across(scan: Scan, other: Scan) -> np.ndarray:
-    """The voxels, blurred within their slices by the profile of the other's slices, which cross them."""
+def kernel_across(scan: Scan, other: Scan) -> np.ndarray:
+    """[row, column]: within the scan's slices, the profile of the other's slices, which cross them."""
     pixel = float(np.delete(scan.grid.spacing, scan.slice_axis).min())
     step, offsets, ratio = _line(scan, other, _sine(scan, other), pixel)
     weights = _tap_weights(round(-offsets[0], 6), len(offsets), round(ratio, 6), other.slice_profile)
-    taps = np.outer(offsets, np.linalg.solve(scan.grid.index_to_lps[:3, :3], step)).round(2)
-    taps[:, scan.slice_axis] = 0
-    reach = np.ceil(np.abs(taps).max(axis=0)).astype(int)
-    k, j, i = ((1 - np.abs(np.arange(-r, r + 1) - at[:, None])).clip(0) for r, at in zip(reach, taps.T, strict=True))
-    kernel = np.einsum("t,tk,tj,ti->kji", weights, k, j, i)
-    return ndimage.correlate(scan.voxels, np.where(np.abs(kernel) > 1e-4, kernel, 0), mode="reflect")
+    taps = np.outer(np.delete(np.linalg.solve(scan.grid.index_to_lps[:3, :3], step), scan.slice_axis), offsets).round(2)
+    reach = np.ceil(np.abs(taps).max(axis=1)).astype(int)
+    rows, columns = (
+        (1 - np.abs(np.arange(-r, r + 1) - at[:, None])).clip(0) for r, at in zip(reach, taps, strict=True)
+    )
+    return (rows.T * weights) @ columns
 
 
 def _sine(first: Scan, second: Scan) -> float:
@@ -151,7 +191,7 @@ def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarra
 
 def _runs(
     scan: Scan,
-    spline: np.ndarray,
+    spline: Tensor,
     points: np.ndarray,
     slices: np.ndarray,
     step: np.ndarray,
@@ -160,13 +200,28 @@ def _runs(
 ) -> Runs:
     to_index = np.linalg.inv(scan.grid.index_to_lps)[:3, :3]
     indices = scan.to_index(points, slices).T[..., None] + (to_index @ step)[:, None, None] * offsets
-    values = ndimage.map_coordinates(spline, indices, prefilter=False, mode="reflect")
-    last = np.subtract(scan.grid.shape, 1)
-    nearest = np.rint(indices).astype(int).clip(0, last[:, None, None])
-    flat = np.ravel_multi_index(tuple(nearest), scan.grid.shape)
-    strides = np.array(spline.strides) // spline.itemsize
-    slopes = [
-        spline.take(flat + stride * (index < end)) - spline.take(flat - stride * (index > 0))
-        for stride, index, end in zip(strides, nearest, last, strict=True)
-    ]
-    return Runs(values, np.stack(slopes, axis=-1) @ (to_index / 2), slices, offsets, ratio)
+    values, slopes = _spline_at(spline, as_tensor(indices, spline.device))
+    found = torch.cat([values[None], slopes]).cpu().numpy()
+    return Runs(found[0], np.moveaxis(found[1:], 0, -1) @ to_index.astype(np.float32), slices, offsets, ratio)
+
+
+def _spline_at(coefficients: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    """The cubic B-spline at indices [3, ...], and about its slopes along the axes.
+
+    Its four weights along an axis are all positive, so two linear look-ups give them, and eight the whole spline.
+    """
+    whole = indices.floor().flatten(1)
+    after = indices.flatten(1) - whole
+    before = 1 - after
+    outer = torch.stack([before, after]) ** 3 / 6
+    upper = outer[1] + 2 / 3 - before.square() * (1 - before / 2)  # the share of the upper two coefficients
+    low, high = whole - outer[0] / (1 - upper), whole + 1 + outer[1] / upper
+    sizes = as_tensor(np.array(coefficients.shape)[:, None, None], indices.device)
+    k, j, i = (2 * torch.stack([low, high], dim=1) + 1) / sizes - 1
+    places = torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), dim=-1)
+    found = functional.grid_sample(coefficients[None, None], places.view(1, 8, 1, -1, 3), "bilinear", "border", False)
+    values, slopes = found.view(2, 2, 2, -1), []
+    for share in upper:
+        slopes = [torch.lerp(each[0], each[1], share) for each in slopes] + [values[1] - values[0]]
+        values = torch.lerp(values[0], values[1], share)
+    return values.view(indices.shape[1:]), (torch.stack(slopes) / (high - low)).view(indices.shape)

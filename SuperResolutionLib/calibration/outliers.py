@@ -8,20 +8,20 @@ import numpy as np
 
 from ..errors import SuperResolutionError
 from ..physics.scan import Scan
+from .contrast import another_contrast, is_asymmetric, likeness, reverses_tissues
 from .crossings import Crossings
 
 _FAULTY_TIMES = 4.0
 _FAULTY_LEAST = 0.03
 """A slice is corrupt if it disagrees this many times more than most, and by at least this share of the range."""
+_DOUBTFUL_TIMES = 2.0
+"""Slices through fat and fluid disagree this much more than others, merely by their stronger edges."""
 _WIDESPREAD = 0.8
 """A slice is judged at this quantile of its differences, so that a lesion which it alone shows does not count."""
 _LEAST_CROSSINGS = 8
 _FEW_SLICES = 8
 _LEAST_LIKENESS = 0.38
 """Real fetal scans, with motion between slices, reach 0.5 to 0.7; failed alignments stay near 0.1."""
-_CONTRAST_LEAST = 0.03
-_CONTRAST_SHARE = 0.37
-"""Of the whole difference. T1, T2 and FLAIR of one head differ by 0.42 or more; series of one kind, up to 0.35."""
 
 
 def robust_weights(differences: np.ndarray) -> tuple[np.ndarray, float]:
@@ -41,8 +41,8 @@ def slice_weights(
     counts = [scan.grid.shape[scan.slice_axis] for scan in scans]
     firsts = np.cumsum([0, *counts])
     slices = np.hstack([[firsts[i] + run.slices for i, run in zip(c.pair, c.runs, strict=True)] for c in crossings])
-    # Of two parallel slices that differ, nothing says which is wrong.
-    telling = np.concatenate([np.full(len(c.points), c.is_crossing) for c in crossings])
+    # Of two parallel slices that differ, nothing says which is wrong. A slice that lacks a face is sound elsewhere.
+    telling = np.concatenate([c.is_crossing & (c.runs[0].is_blank == c.runs[1].is_blank) for c in crossings])
     sizes = np.abs(np.concatenate(differences))
     faulty = np.zeros(firsts[-1], bool)
     while True:
@@ -55,7 +55,7 @@ def slice_weights(
         if errors.max() < max(_FAULTY_LEAST, _FAULTY_TIMES * typical) or faulty.mean() > 0.2:
             break
         faulty[errors.argmax()] = True
-    tolerated = max(typical, _FAULTY_LEAST)
+    tolerated = max(_DOUBTFUL_TIMES * typical, _FAULTY_LEAST)
     return np.split(~faulty * (tolerated / np.maximum(errors, tolerated)) ** 2, firsts[1:-1])
 
 
@@ -67,36 +67,22 @@ def telling_slices(weights: np.ndarray) -> np.ndarray:
     return telling
 
 
-def check_belonging(scan: Scan, first: Scan, values: np.ndarray) -> None:
+def check_belonging(scan: Scan, first: Scan, values: np.ndarray, is_one_protocol: bool) -> None:
     """Refuse a scan unless `values`, [2, crossing] from the first scan and this one, show the same anatomy alike."""
-    blank = np.ptp(values, axis=1) < 1e-3 if values.size else np.zeros(2, bool)
+    blank = np.ptp(values, axis=1) < 1e-3 if values.size else np.ones(2, bool)
     if blank.all():
         return
     if blank.any():
         raise SuperResolutionError(
             f"{(first if blank[0] else scan).name} is blank where the inputs overlap; leave it out"
         )
-    # Roots keep a few strong edges, such as the skin, from vouching for all that lies within.
-    steps = values[:, ::2] - values[:, 1::2]
-    detail = np.sign(steps) * np.sqrt(np.abs(steps))
-    likeness = detail[0] @ detail[1] / (np.linalg.norm(detail, axis=1).prod() + 1e-12)
-    if likeness < _LEAST_LIKENESS:
+    if not is_one_protocol and reverses_tissues(values):
+        raise another_contrast(scan.name, first.name, "tissues swap their order of brightness")
+    if (alike := likeness(values)) < _LEAST_LIKENESS:
         raise SuperResolutionError(
-            f"{scan.name} could not be aligned with {first.name}: detail matches by only {max(likeness, 0):.0%}, "
+            f"{scan.name} could not be aligned with {first.name}: detail matches by only {max(alike, 0):.0%}, "
             "so it moved too far, shows other anatomy or has another contrast; leave it out, or choose a region or "
-            "mask around anatomy that moved as one; a sharper scan of another contrast can be given with --guide"
+            "mask around anatomy that moved as one; a scan of another contrast can be given with --guide"
         )
-    if _has_other_contrast(values):
-        raise SuperResolutionError(
-            f"{scan.name} has another contrast than {first.name} (such as T2 among T1); merge only series of one kind, "
-            "and give a sharper one of another contrast with --guide"
-        )
-
-
-def _has_other_contrast(values: np.ndarray) -> bool:
-    """Noise and misalignment make either scan the brighter by turns; another contrast does so tissue by tissue."""
-    level, difference = values.mean(axis=0), values[0] - values[1]
-    low, high = np.quantile(level, [0.01, 0.99])
-    bins = np.digitize(level, np.linspace(low, high, 11)[1:-1])
-    systematic = (np.bincount(bins, difference) / np.bincount(bins).clip(1))[bins].std()
-    return bool(systematic > max(_CONTRAST_LEAST, _CONTRAST_SHARE * difference.std()))
+    if not is_one_protocol and is_asymmetric(values):
+        raise another_contrast(scan.name, first.name, "tissues differ in brightness")

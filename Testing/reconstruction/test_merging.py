@@ -115,7 +115,7 @@ def test_only_the_chosen_part_drives_the_alignment(scanner, stacks, chosen_by):
     voxels = np.where(np.arange(48) < 20, stacks[1].voxels, moved.voxels)  # the larger part moved
     volumes = [stacks[0], replace(moved, voxels=voxels)]
     if chosen_by == "mask":
-        result = fuse(volumes, Volume((np.indices((48, 48, 48))[2] < 18).astype("u1"), scanner.grid))
+        result = fuse(volumes, [Volume((np.indices((48, 48, 48))[2] < 18).astype("u1"), scanner.grid)])
         assert scanner.gain(result.volume, stacks[0], np.s_[..., 24:]) > -0.5  # no ghost of the part that moved
     else:
         result = fuse(volumes, region=[(0, 0, 0), (17, 47, 47)])

@@ -9,8 +9,9 @@ import torch
 from scipy import ndimage
 
 from SuperResolutionLib import io, pipeline
-from SuperResolutionLib.calibration import alignment, motion
+from SuperResolutionLib.calibration import alignment
 from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.calibration.slices import motion
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.inputs import Inputs
@@ -155,4 +156,5 @@ def test_the_slices_of_a_clean_round_head_are_not_turned_even_if_searched(scanne
     monkeypatch.setattr(alignment, "_STILL_MISMATCH", 0)
     assert not displaced(scanner.orthogonal())
     monkeypatch.setattr(motion, "_MODEL_ERROR", 0)
+    monkeypatch.setattr(motion, "_LEAST_MOTION", 0)
     assert displaced(scanner.orthogonal())

@@ -49,6 +49,8 @@ class SlicePrior:
     """Of its logarithm."""
     pose: float = 0.0
     """In slice spacings: the standard deviation of a slice's pose where other series cross it, and so can tell more."""
+    flicker: float = 0.0
+    """The same for the logarithm of its gain."""
 
     @classmethod
     def of(cls, scan: Scan, header: Header) -> SlicePrior:
@@ -64,7 +66,7 @@ class SlicePrior:
         sliced = 1.0 if header.acquisition_type == "2D" else sliced
         breathes = any(part in header.body_part for part in _BREATHING_PARTS)
         shift = Spread(3.0, 1.5, sliced) if breathes else Spread(1.5, 1.5, 0.01 * sliced)
-        return cls(shift, Spread(0.0, 0.08, 0.1 * sliced), pose=1.5)
+        return cls(shift, Spread(0.0, 0.08, 0.1 * sliced), pose=1.5, flicker=0.02)
 
 
 @dataclass(frozen=True, eq=False)

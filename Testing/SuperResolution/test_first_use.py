@@ -1,8 +1,8 @@
 """Installing, the device, and another Python. pip and the NVIDIA driver are stand-ins: nothing is downloaded."""
 
 import json
+import os
 import re
-import shlex
 import subprocess
 import sys
 import venv
@@ -14,6 +14,7 @@ import slicer
 
 from SuperResolutionLib.worker import old_numpy
 from Testing.host import scene
+from Testing.programs import make_program
 
 INDEX = "https://download.pytorch.org/whl/"
 TORCH, READERS = ["torch>=2.2", "torchvision"], ["nibabel", "tifffile", "imagecodecs"]
@@ -24,12 +25,10 @@ def nvidia(monkeypatch, tmp_path):
     """Sets what nvidia-smi says. Until then, it finds no card."""
 
     def install(listing, code=0):
-        program = tmp_path / "nvidia-smi"
-        program.write_text(f"#!/bin/sh\necho '{listing}'\nexit {code}\n")
-        program.chmod(0o755)
+        make_program(tmp_path / "nvidia-smi", f"print({listing!r}); sys.exit({code})")
 
     install("No devices were found", 6)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     return install
 
 
@@ -37,13 +36,15 @@ def nvidia(monkeypatch, tmp_path):
 def versions(host, gui, worker, nvidia, monkeypatch, tmp_path):
     """What Slicer's Python seems to have. The stand-in for pip adds to it."""
     versions = {"numpy": (2, 4, 6)}
+    system = SimpleNamespace(platform="linux")  # wherever the tests run, until one says otherwise
+    monkeypatch.setattr(gui.torch_build, "sys", system)
 
     def pip(arguments):
         for name in (found[0] for word in arguments if (found := re.match(r"[a-z]+(?=[<>=]|$)", word))):
             if arguments[0] == "--target":
                 (old_numpy.folder() / name).mkdir(parents=True, exist_ok=True)
             else:
-                versions.setdefault(name, (2, 2, 2) if sys.platform == "darwin" else (2, 13, 0))
+                versions.setdefault(name, (2, 2, 2) if system.platform == "darwin" else (2, 13, 0))
 
     def full_version(name):
         return ".".join(map(str, versions[name])) + "+cu126" * (name == "torch")
@@ -137,11 +138,10 @@ def test_a_failed_installation_says_what_to_check_until_it_is_tried_again(user, 
     ],
 )
 def test_the_build_fits_the_computer_and_its_size_is_told_first(
-    user, host, gui, versions, nvidia, monkeypatch, platform, card, build, size
+    user, host, gui, versions, nvidia, platform, card, build, size
 ):
     if card:
         nvidia(card)
-    monkeypatch.setattr(gui.torch_build, "sys", type(sys)("sys"))
     gui.torch_build.sys.platform = platform
     user.panel.logic.install_packages()
     assert host.pip_calls[0] == [*TORCH, *(["--index-url", INDEX + build] if build else [])]
@@ -157,10 +157,9 @@ def test_a_network_that_reaches_only_its_mirror_is_offered_that_build_with_its_s
     assert "250 MB" in host.questions[0] and "3 GB" in host.questions[1]
 
 
-def test_on_macos_only_the_worker_gets_the_old_numpy(user, host, gui, versions, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "platform", "darwin")
-        user.panel.logic.install_packages()
+def test_on_macos_only_the_worker_gets_the_old_numpy(user, host, gui, versions):
+    gui.torch_build.sys.platform = "darwin"
+    user.panel.logic.install_packages()
     folder = str(old_numpy.folder())
     apart = ["--target", folder, "numpy<2"]
     assert host.pip_calls == [TORCH, ["safetensors<0.8"], apart, [*READERS, "numpy==2.4.6"], [*apart, *READERS]]
@@ -209,9 +208,8 @@ def test_emptying_the_other_python_returns_to_slicers(user, gui):
 
 
 def test_another_python_runs_the_job_outside_slicers_environment(user, host, head, worker, versions, tmp_path):
-    python = tmp_path / "my pythön"
-    python.write_text(f'#!/bin/sh\necho "Activating..."\nexec {shlex.quote(sys.executable)} "$@"\n', encoding="utf-8")
-    python.chmod(0o755)
+    code = "print('Activating...', flush=True); sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))"
+    python = make_program(tmp_path / "my pythön", code)
     user.type("pythonEdit", python)
     user.run("applyButton")
     assert not host.questions
@@ -227,8 +225,8 @@ def test_a_python_that_cannot_do_the_job_is_named(user, head, tmp_path):
     user.wait()
     assert "nowhere could not start the worker" in user.reads("failureLabel")
 
-    venv.create(tmp_path / "bare", symlinks=True)
-    user.type("pythonEdit", tmp_path / "bare/bin/python")
+    venv.create(tmp_path / "bare", symlinks=sys.platform != "win32")
+    user.type("pythonEdit", tmp_path / "bare" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python"))
     user.click("applyButton")
     user.wait()
     assert f"numpy is not installed for {tmp_path / 'bare'}" in user.reads("failureLabel")

@@ -1,7 +1,6 @@
 """Every way for a job to end early leaves the scene as it was. The `user` fixture checks for temporary files."""
 
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -12,6 +11,7 @@ import slicer
 
 from Testing.host import scene
 from Testing.host.user import User
+from Testing.programs import make_program
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def start_long_job(user, host, head, worker):
 
 
 def test_cancel_ends_the_real_worker_and_not_just_its_launcher(user, host, start_long_job):
-    pid = start_long_job(lambda task: task.fraction > 0.02)
+    pid = start_long_job(lambda task: task.fraction > 0.02 and task.seconds_left)
     assert psutil.Process(pid).ppid() != os.getpid()
     assert user.widget("progressBar").value() >= 2
     assert "left" in user.reads("statusLabel")
@@ -51,12 +51,11 @@ def test_cancel_spares_the_local_process_whose_id_a_wrapped_worker_tells(user, w
     with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as bystander:
         # As in a container: the worker is not the wrapper, and its ID means something else out here.
         script = f"import os, sys; os.getpid = lambda: {bystander.pid}; exec(sys.argv[-1])"
-        wrapper = tmp_path / "python in a box"
-        wrapper.write_text(f'#!/bin/sh\n{shlex.join([sys.executable, "-c", script])} "$@" || exit 1\n')
-        wrapper.chmod(0o755)
+        code = f"sys.exit(subprocess.call([sys.executable, '-c', {script!r}, *sys.argv[1:]]) != 0)"
+        wrapper = make_program(tmp_path / "python in a box", code)
         user.type("pythonEdit", wrapper)
         assert start_long_job(lambda task: task.fraction > 0.02) == bystander.pid
-        (real,) = (child for child in psutil.Process().children(recursive=True) if script in child.cmdline())
+        *_, real = (child for child in psutil.Process().children(recursive=True) if script in child.cmdline())
 
         user.click("cancelButton")
 
@@ -74,12 +73,12 @@ def test_cancel_while_python_is_starting_leaves_no_process(user, host, head, wor
     assert set(psutil.Process().children(recursive=True)) <= others
 
 
-@pytest.mark.parametrize(
-    ("death", "cause"), [(signal.SIGKILL, "ran out of memory"), (signal.SIGSEGV, "crashed (Segmentation fault)")]
-)
-def test_a_dead_worker_is_explained(user, start_long_job, death, cause):
-    pid = start_long_job()
-    os.kill(pid, death)
+@pytest.mark.parametrize(("crashes", "cause"), [(False, "ran out of memory"), (True, "crashed (Segmentation fault)")])
+def test_a_dead_worker_is_explained(user, start_long_job, crashes, cause):
+    if crashes and sys.platform == "win32":
+        pytest.skip("Windows cannot send a signal to a process")
+    process = psutil.Process(pid := start_long_job())
+    process.send_signal(signal.SIGSEGV) if crashes else process.kill()
     user.wait()
     assert cause in user.reads("failureLabel")
     assert f"process {pid}" in user.log()

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import shlex
 import sys
 import time
 import traceback
@@ -13,6 +12,7 @@ import slicer
 import vtk
 from PySide6 import QtCore, QtWidgets
 
+from ..programs import make_program
 from . import scripted
 from .pythonqt import constructor, make_qt_module, wrap
 from .widgets import LayoutManager, ModulePanel, qMRMLNodeComboBox
@@ -20,7 +20,14 @@ from .widgets import LayoutManager, ModulePanel, qMRMLNodeComboBox
 CHECKOUT_MODULE = Path(__file__).resolve().parents[2] / "SuperResolution" / "SuperResolution.py"
 
 # Like CTK's launcher: Python is a child that shares the streams and gets no signals, and any death is exit code 1.
-_LAUNCHER = '#!/bin/sh\nulimit -c 0\nSTARTED_BY_LAUNCHER=1 PYTHONNOUSERSITE=1 {python} "$@" || exit 1\n'
+_LAUNCHER = """
+if sys.platform != "win32":
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+os.environ.update(STARTED_BY_LAUNCHER="1", PYTHONNOUSERSITE="1")
+sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]) != 0)
+"""
 
 
 class Host:
@@ -41,10 +48,7 @@ class Host:
         self._make_scene()
         self._make_modules()
         slicer.app = _Application(self, LayoutManager(self._application_logic))
-        launcher = self.folder / "bin" / "PythonSlicer"
-        launcher.parent.mkdir()
-        launcher.write_text(_LAUNCHER.format(python=shlex.quote(sys.executable)), encoding="utf-8")
-        launcher.chmod(0o755)
+        launcher = make_program(self.folder / "bin" / "PythonSlicer", _LAUNCHER)
         os.environ["PATH"] = f"{launcher.parent}{os.pathsep}{os.environ['PATH']}"
         os.environ["SET_BY_SLICER"] = "1"
         sys.excepthook = lambda *error: self.exceptions.append("".join(traceback.format_exception(*error)))

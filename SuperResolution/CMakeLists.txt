@@ -30,6 +30,7 @@ set(SCRIPTS
   SuperResolutionGui/results.py
   SuperResolutionGui/same_contrast.py
   SuperResolutionGui/sample_data.py
+  SuperResolutionGui/scratch.py
   SuperResolutionGui/selection.py
   SuperResolutionGui/self_test.py
   SuperResolutionGui/sequences.py

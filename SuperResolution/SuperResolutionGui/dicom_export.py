@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import ctk
@@ -15,7 +14,7 @@ from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 
-from . import dicom, geometry, sequences
+from . import dicom, geometry, scratch, sequences
 from .results import Record
 
 _IDENTITY = ("PatientID", "PatientName", "StudyInstanceUID")
@@ -54,7 +53,7 @@ def to_database(result: Any) -> str:
         raise SuperResolutionError(_("Slicer has no DICOM database; create one in the DICOM module"))
     import pydicom
 
-    with TemporaryDirectory(prefix="SuperResolution-", dir=slicer.app.temporaryPath) as parent:
+    with scratch.new_folder() as parent:
         files = sorted((folder := to_folder(result, Path(parent))).glob("*.dcm"))
         series = str(pydicom.dcmread(files[0], stop_before_pixels=True).SeriesInstanceUID)
         indexer = ctk.ctkDICOMIndexer()

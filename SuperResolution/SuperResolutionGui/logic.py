@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +25,7 @@ from . import (
     proposals,
     reports,
     same_contrast,
+    scratch,
     sequences,
     timings,
     transfer,
@@ -50,6 +50,7 @@ ATTRIBUTION_STEPS = 10
 class Logic(ScriptedLoadableModuleLogic):
     def __init__(self) -> None:
         super().__init__()
+        scratch.remove_abandoned()
         self.devices: dict[str, Any] | None = None
         """The fields of `device.DeviceReport`, once `start_device_report` has finished."""
 
@@ -236,7 +237,7 @@ class Logic(ScriptedLoadableModuleLogic):
         """Send the selection to the worker, and hand its reply to `publish` while its files are still there."""
 
         def work(progress: Progress) -> Steps[T]:
-            with TemporaryDirectory(prefix="SuperResolution-", dir=slicer.app.temporaryPath) as name:
+            with scratch.new_folder() as name:
                 progress(0.0, _("Handing over the voxels"))
                 folder = Path(name)
                 arguments.update((yield from transfer.send(selection, folder)), request=asdict(request))

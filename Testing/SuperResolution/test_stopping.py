@@ -1,9 +1,11 @@
 """Every way for a job to end early leaves the scene as it was. The `user` fixture checks for temporary files."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -126,3 +128,20 @@ def test_an_idle_worker_is_let_go_and_started_again(user, host, head, gui, worke
         user.run("applyButton")
         host.run_until(lambda: not worker.is_running)
     assert user.run("applyButton").GetImageData() is not None
+
+
+def test_voxels_that_a_crash_left_days_ago_are_removed_and_nothing_else(user, host):
+    files = {
+        "SuperResolution-crashed0/inputs0.raw": 3,
+        "SuperResolution-running0/inputs0.raw": 1,
+        "SuperResolution-unpacked/README.md": 3,
+    }
+    for name, days in files.items():
+        (path := host.temporary / name).parent.mkdir()
+        path.write_bytes(b"voxels")
+        os.utime(path.parent, (time.time() - 86400 * days,) * 2)
+    host.module.SuperResolutionLogic()
+    left = sorted(host.temporary.iterdir())
+    for folder in left:
+        shutil.rmtree(folder)
+    assert [folder.name for folder in left] == ["SuperResolution-running0", "SuperResolution-unpacked"]

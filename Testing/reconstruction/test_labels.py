@@ -95,6 +95,21 @@ def test_without_contrast_a_boundary_follows_its_shape(seed):
     assert dice(carried(drawn(lesions), sharp=texture(5) + 10 * others), carried(drawn(lesions))) > 0.995
 
 
+def test_a_label_with_an_edge_on_one_side_follows_its_shape_on_the_other():
+    lesions = texture(0, 2) > 1.2
+    result = carried(drawn(lesions), sharp=texture(1) + 3 * lesions * (np.arange(48) < 12))
+    by_shape = carried(drawn(lesions))
+    assert dice(result[..., :8], lesions[..., :8]) > dice(by_shape[..., :8], lesions[..., :8])
+    assert dice(result[..., 28:], by_shape[..., 28:]) > 0.99
+
+
+def test_a_label_does_not_spread_into_a_neighbour_that_was_left_out():
+    k, j, i = np.indices(FINE.shape)
+    bone = np.abs(k - 19 - 5 * np.sin(j / 4)) < 6
+    result = carried(drawn(bone & (i < 24)), sharp=10 * bone + texture(1))
+    assert result[..., 24:].sum() < 0.1 * bone[..., 24].sum()
+
+
 def test_a_thin_shell_is_made_whole():
     radius = np.linalg.norm(points(FINE) - (23.5, 23.5, 19), axis=-1)
     shell = np.abs(radius - 15) < 1.1

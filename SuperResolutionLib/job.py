@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from .errors import SuperResolutionError, TooLargeError
 from .physics.guide import Guide
 from .physics.scan import Scan
 from .plan import Plan
+from .reconstruction.layout import TileSize
+from .reconstruction.methods import Method
 from .runtime.progress import Progress
 from .volume.grid import Box, as_box, relative_box, shifted_box
 from .volume.restoring import in_units_of
 from .volume.volume import Volume
 
 if TYPE_CHECKING:
-    from .reconstruction.methods import Reconstruction
+    from .reconstruction.driver import Reconstruction
 
 _ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU, that its process has
 _FINISHED_VOXELS = 2**22
@@ -46,10 +48,11 @@ class Job:
     source: Volume
     """The first input, whose units, voxel type and padding the result takes."""
     scans: list[Scan]
-    adapted: Any = None
-    """MTVNet, if it was adapted to the scan."""
+    method: Method
+    """The plan's, or that with a network which was adapted to the scan."""
     keep_difference: bool = False
-    guide: Guide | None = None
+    guides: Sequence[Guide] = ()
+    in_blocks: bool = False
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     def compute(self, box: Box, write: Callable[[Box, np.ndarray], object], progress: Progress) -> BlockReport:
@@ -58,8 +61,7 @@ class Job:
             import torch  # the process that only hands out blocks to a cluster needs none
 
         from .reconstruction.residuals import Residuals
-        from .runtime.device import first_line, is_out_of_memory
-        from .runtime.fallback import is_device_failure
+        from .runtime.device import first_line, is_device_failure, is_out_of_memory
         from .runtime.transfers import download
 
         wanted = shifted_box(box, self.plan.kept)
@@ -68,7 +70,7 @@ class Job:
                 method, notes = self._prepared()
                 residuals = Residuals(self.scans, self.plan.domain, wanted, self.keep_difference)
                 try:
-                    for place, slab in download(method.slabs(wanted, residuals, progress)):
+                    for place, slab in download(method.slabs(wanted, progress, residuals)):
                         self._finish(place, slab, lambda part, voxels: write(relative_box(part, wanted), voxels))
                     if not np.isfinite(residuals.sums()).all():
                         raise SuperResolutionError("the method gives values that are not finite on this scan")
@@ -101,17 +103,13 @@ class Job:
         return _prepared[self.token]
 
     def _prepare(self, device_name: str, *notes: str) -> None:
-        from .reconstruction.methods import Reconstruction
-        from .runtime.device import choose_device
+        from .reconstruction.device_choice import choose_device
+        from .reconstruction.driver import Reconstruction
 
-        model = self.adapted
-        if model is None and self.plan.method == "mtvnet":
-            from .networks.loading import cached_model
-
-            model = cached_model(self.plan.request.weights)
-        device, about_device = choose_device(device_name)
+        device, about_device = choose_device(device_name, self.plan.seconds() - self.plan.fixed_seconds)
         _prepared.clear()
-        method = Reconstruction(self.scans, self.plan, device, model, self.guide)
+        size = TileSize(in_blocks=self.in_blocks)
+        method = Reconstruction(self.method, self.scans, self.plan.domain, device, self.guides, size)
         _prepared[self.token] = method, [*about_device, *notes]
 
 

@@ -10,19 +10,20 @@ from typing import Any, Protocol
 import numpy as np
 
 from .calibration.calibrate import calibrate
-from .errors import SuperResolutionError
 from .inputs import Inputs
 from .job import BlockReport, Job
 from .plan import Plan, plan_for
 from .request import SHIPPED_WEIGHTS, Request
-from .result import Result
+from .result import Poses, Result
 from .runtime.progress import Progress, part_of, silent
-from .volume.grid import whole_box
+from .volume.grid import Grid, whole_box
+from .volume.labels import Segmentation
 from .volume.regridding import regridded
+from .volume.upright import made_upright
 from .volume.volume import Volume
 
 _LABEL_SHARE = 0.2
-"""Of the progress bar."""
+"""Share of the progress bar spent on labels."""
 
 
 class Sink(Protocol):
@@ -68,75 +69,69 @@ def run(
     plan: Plan, inputs: Inputs, sink: Sink | None = None, progress: Progress = silent, *, keep_difference: bool = False
 ) -> Result:
     """`plan` is `plan_for` these inputs."""
-    if len(inputs.scans) > 1 and plan.request.weights:
-        _check_weights_merge(plan.request.weights)
-    begin = _LABEL_SHARE * bool(inputs.labels)
-    carried, notes = _label_maps(inputs.labels, plan, part_of(progress, 0, begin))  # first, since they may be refused
-    if plan.method == "labels":
-        frames, more = _label_maps(inputs.scans[0], plan, part_of(progress, begin, 1))
+    maps = [] if plan.algorithm else [Segmentation(tuple(inputs.scans[0]))]
+    if maps or inputs.labels:
+        from .reconstruction.labels import carry_labels, check_labels
+
+        plan.check_memory()
+        check_labels([*maps, *inputs.labels], plan.grid)
+    end = 1 - _LABEL_SHARE * bool(inputs.labels)
+    if maps:
+        (made,), notes = carry_labels(maps, plan.grid, part_of(progress, 0, end))
         if plan.request.content == "auto":
-            more.insert(0, f"{frames[0].name} was treated as a label map; if it is a scan, give --content scan.")
-        result = Result(frames, None, plan.method, None, "cpu", [], more)
+            notes.insert(0, f"{made.name} was treated as a label map; if it is a scan, give --content scan.")
+        result = Result(made.layers, None, plan.method, None, "cpu", [], notes)
     else:
-        result = _run_scans(plan, inputs, sink or MemorySink(), part_of(progress, begin, 1), keep_difference)
+        result = _run_scans(plan, inputs, sink or MemorySink(), part_of(progress, 0, end), keep_difference)
+    if inputs.labels:
+        grids = [frames[0].grid for frames in inputs.scans]
+        drawn_on: dict[str, Any] = {} if maps else {"sharp": result.volume, "scans": grids, "poses": result.poses}
+        carried, notes = carry_labels(inputs.labels, plan.grid, part_of(progress, end, 1), **drawn_on)
+        result = replace(result, labels=carried, notes=result.notes + notes)
     progress(1.0, "Finishing")
-    return replace(result, labels=carried, notes=list(dict.fromkeys(result.notes + notes)))
-
-
-def _check_weights_merge(path: str) -> None:
-    from .networks.loading import cached_model
-    from .networks.weights import is_unrolled
-
-    if not is_unrolled(cached_model(path)):
-        raise SuperResolutionError(f"the weights {path} enlarge one scan at a time; merge with the built-in ones")
-
-
-def _label_maps(maps: Sequence[Volume], plan: Plan, progress: Progress) -> tuple[tuple[Volume, ...], list[str]]:
-    if not maps:
-        return (), []
-    from .reconstruction.labels import resample_labels
-
-    plan.check_memory()
-    steps = (part_of(progress, number / len(maps), (number + 1) / len(maps)) for number in range(len(maps)))
-    done = [resample_labels(volume, plan.grid, step) for volume, step in zip(maps, steps, strict=True)]
-    return tuple(volume for volume, _ in done), [note for _, notes in done for note in notes]
+    return replace(result, notes=list(dict.fromkeys(result.notes)))
 
 
 def _run_scans(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_difference: bool) -> Result:
     """Each frame is calibrated and solved by itself, on its own intensity scale."""
     count = inputs.frame_count
     worst, notes, devices = None, [], set()
+    poses: tuple[Poses, ...] = ()
     for number, volumes in enumerate(zip(*inputs.scans, strict=True)):
         step = part_of(progress, number / count, (number + 1) / count)
         result = _run_frame(plan, replace(inputs, scans=[[volume] for volume in volumes]), sink, step, keep_difference)
         notes += result.notes
+        poses = poses or result.poses
         devices.update(result.device.split(" and "))
         if worst is None or result.scans[0].residual > worst.scans[0].residual:
             worst = result
     assert worst is not None
-    return replace(worst, frames=tuple(sink.frames), device=" and ".join(sorted(devices)), notes=notes + sink.notes)
+    device = " and ".join(sorted(devices))
+    return replace(worst, frames=tuple(sink.frames), device=device, notes=notes + sink.notes, poses=poses)
 
 
 def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_difference: bool) -> Result:
     progress(0.0, "Preparing")
     volumes = [frames[0] for frames in inputs.scans]
-    first = sink.open(plan, volumes[0], part_of(progress, 0.0, 0.01))
+    first = sink.open(plan, on_axes_of(plan.domain, volumes[0]), part_of(progress, 0.0, 0.01))
     begin = 0.15 if len(volumes) > 1 else 0.02
     others = [_readable(volume, plan) for volume in volumes[1:]]
     calibration = calibrate([first, *others], plan, inputs.masks, part_of(progress, 0.01, begin))
-    notes, adapted = calibration.notes, None
-    aligned = about_guide = None
+    assert plan.algorithm
+    notes, method = calibration.notes, plan.algorithm
+    guides, about_guide = [], None
     for guide in inputs.guides:
         from .calibration.guide import calibrate_guide
 
         progress(begin, "Aligning the guide")
         aligned, about_guide = calibrate_guide(guide, calibration.scans[0], plan.domain)
+        guides.append(aligned)
     if plan.request.adapt_minutes:
         from .training.adapting import adapt
 
-        adapted, note = adapt(calibration.scans[0], plan, part_of(progress, begin, 0.8))
+        method, note = adapt(calibration.scans[0], plan, part_of(progress, begin, 0.8))
         notes, begin = [*notes, note], 0.8
-    job = Job(plan, first, calibration.scans, adapted, keep_difference, aligned)
+    job = Job(plan, first, calibration.scans, method, keep_difference, guides, not isinstance(sink, MemorySink))
     try:
         blocks = sink.fill(job, part_of(progress, begin, 0.99))
     finally:
@@ -155,6 +150,11 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
         about_guide,
         poses=calibration.poses,
     )
+
+
+def on_axes_of(domain: Grid, volume: Volume) -> Volume:
+    """The first input, made upright if the result is."""
+    return volume if domain.is_sheared else made_upright(volume)
 
 
 def _readable(volume: Volume, plan: Plan) -> Volume:

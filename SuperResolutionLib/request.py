@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
@@ -50,6 +51,8 @@ class Request:
     """Whether the input is a 'scan' or a map of 'labels'; 'auto' goes by its voxels."""
     grid: tuple[float, ...] = ()
     """The output's, in place of a scale or a spacing: its size (i, j, k), then its 3 x 4 IJK-to-LPS matrix by rows."""
+    keep_tilt: bool = False
+    """Whether a sheared input, such as a CT with gantry tilt, gives a sheared result and not an upright one."""
     slice_correction: bool = True
     """Whether each slice's pose and gain are estimated. If not, only whole series are aligned."""
 
@@ -64,7 +67,7 @@ class Request:
             object.__setattr__(self, "weights", str(self.weights))
 
         _check_choices("method", [self.method], METHODS)
-        _check_choices("device", [self.device], DEVICES)
+        _check_choices("device", [re.sub(r"^cuda:\d+$", "cuda", str(self.device))], DEVICES)
         _check_choices("profile", self.profile, PROFILES)
         _check_choices("content", [self.content], CONTENTS)
         _check_choices("INR preset", [self.inr_preset], INR_PRESETS)
@@ -100,6 +103,16 @@ class Request:
     @property
     def needs_inr(self) -> bool:
         return self.inr_preset != "default" or bool(self.inr_without)
+
+    def method_for(self, input_count: int) -> str:
+        """The method's name, or 'auto' if the choice is open. It refuses options that do not suit that many inputs."""
+        self.profiles_for(input_count)
+        self.thicknesses_for(input_count)
+        if input_count > 1 and self.adapt_minutes:
+            raise SuperResolutionError("MTVNet adapts to one scan at a time; merge several without adapting")
+        if self.method != "auto":
+            return self.method
+        return "mtvnet" if self.needs_mtvnet else "inr" if self.needs_inr else "auto"
 
     def profiles_for(self, input_count: int) -> tuple[str, ...]:
         return _one_an_input("profile", self.profile or ("auto",), input_count)

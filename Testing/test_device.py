@@ -7,7 +7,8 @@ import torch
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks import loading
-from SuperResolutionLib.runtime import device
+from SuperResolutionLib.reconstruction import device_choice as device
+from SuperResolutionLib.runtime.device import is_out_of_memory
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def test_a_working_device_passes_the_trial():
 def test_running_out_of_memory_is_told_from_other_failures():
     with pytest.raises(RuntimeError) as caught:
         torch.empty(2**60, dtype=torch.uint8)
-    assert device.is_out_of_memory(caught.value) and not device.is_out_of_memory(RuntimeError("shape mismatch"))
+    assert is_out_of_memory(caught.value) and not is_out_of_memory(RuntimeError("shape mismatch"))
 
 
 def test_doctor_fails_when_the_built_in_weights_are_missing(capsys, monkeypatch, tmp_path):

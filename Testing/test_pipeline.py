@@ -12,9 +12,9 @@ from SuperResolutionLib import pipeline
 from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.plan import plan_for
+from SuperResolutionLib.reconstruction import device_choice
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.runtime import device
-from SuperResolutionLib.runtime.fallback import is_device_failure
+from SuperResolutionLib.runtime.device import is_device_failure
 from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.volume import Volume
@@ -90,7 +90,9 @@ def test_each_frame_is_solved_at_its_own_scale():
 def test_the_cpu_takes_over_from_a_device_that_fails_and_the_result_says_so(monkeypatch, options):
     """The meta device computes, and fails when a result is copied out of it."""
     expected = pipeline.enlarge([Volume(ANATOMY, THICK)], Request(device="cpu", **options))
-    monkeypatch.setattr(device, "choose_device", lambda name: (torch.device(name.replace("auto", "meta")), []))
+    monkeypatch.setattr(
+        device_choice, "choose_device", lambda name, _: (torch.device(name.replace("auto", "meta")), [])
+    )
     result = pipeline.enlarge([Volume(ANATOMY, THICK)], Request(**options))
     assert np.array_equal(result.volume.voxels, expected.volume.voxels)
     assert result.device == "cpu" and "so the CPU was used" in result.notes[0]
@@ -121,7 +123,7 @@ def test_a_blob_stays_in_place_on_an_oblique_mirrored_sheared_grid(enlarge, spac
 
 
 def test_a_region_equals_that_part_of_the_whole(enlarge, monkeypatch):
-    monkeypatch.setattr(lattice, "TILE_VOXELS", 5000)
+    monkeypatch.setattr(lattice, "MOST_VOXELS", 5000)
     whole, part = enlarge(ANATOMY), enlarge(ANATOMY, region=[(9, 8, 6), (16, 14, 13)])
     assert part.voxels.shape == (8, 7, 8)
     assert np.abs(part.voxels - whole.voxels[whole.grid.box_around(part.grid.corners_lps())]).max() < 1e-4 * SPAN
@@ -144,7 +146,7 @@ def test_the_difference_is_the_input_minus_the_result_scanned_again():
 
 
 def test_tiles_side_by_side_give_the_same_result_and_can_be_cancelled(monkeypatch):
-    monkeypatch.setattr(lattice, "TILE_VOXELS", 5000)
+    monkeypatch.setattr(lattice, "MOST_VOXELS", 5000)
     volumes, cores, seen = (
         [Volume(np.tile(ANATOMY, (1, 2, 2)), Grid((8, 48, 56), THICK.index_to_lps))],
         torch.get_num_threads(),

@@ -5,11 +5,17 @@ import numpy as np
 import pytest
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.plan import make_plan
+from SuperResolutionLib.inputs import Inputs
+from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.volume import Volume
 
 THICK = Grid.axis_aligned((20, 100, 80), (5, 0.5, 0.5))
+
+
+def make_plan(grids, dtype, request):
+    return plan_for(Inputs.of(*(Volume(np.broadcast_to(np.zeros((), dtype), g.shape), g) for g in grids)), request)
 
 
 @pytest.mark.parametrize(

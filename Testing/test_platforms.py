@@ -17,7 +17,9 @@ from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.mtvnet import runner
 from SuperResolutionLib.networks.mtvnet.config import preset
-from SuperResolutionLib.runtime import atomic, device, device_trial, memory
+from SuperResolutionLib.reconstruction import device_choice as device
+from SuperResolutionLib.reconstruction import device_trial
+from SuperResolutionLib.runtime import atomic, memory
 from SuperResolutionLib.training import cube_examples, process_group
 
 GIB = 2**30

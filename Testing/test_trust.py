@@ -12,6 +12,7 @@ from scipy import ndimage
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.reconstruction import settings
+from SuperResolutionLib.reconstruction.methods import EdgeMethod
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid
@@ -113,7 +114,7 @@ def test_texture_does_not_depend_on_where_tiles_are_cut(scanner, monkeypatch):
 
 
 def test_that_measure_catches_tiles_without_context(monkeypatch):
-    monkeypatch.setattr("SuperResolutionLib.plan._TILE_CONTEXT_LIMITS", (0, 0))
+    monkeypatch.setattr(EdgeMethod, "context", lambda *_: np.ones(3))
     assert seam(Scanner(*SCANNERS["edge-box"]), monkeypatch) > 0.03
 
 

@@ -18,7 +18,7 @@ import torch
 from SuperResolutionLib import io
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.networks.weights import any_config_of
-from SuperResolutionLib.runtime.device import choose_device
+from SuperResolutionLib.reconstruction.device_choice import choose_device
 from SuperResolutionLib.training.cache import Entry
 from SuperResolutionLib.training.learner import Learner
 from SuperResolutionLib.training.preparation import Sources, prepare_cache

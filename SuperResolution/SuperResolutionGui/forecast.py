@@ -11,7 +11,8 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.plan import TRAINED_MODALITIES, TRAINED_RATIO, Plan, output_grid
+from SuperResolutionLib.plan import Plan, output_grid
+from SuperResolutionLib.reconstruction.methods import TRAINED_MODALITIES
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import describe_bytes
 
@@ -133,13 +134,10 @@ def _left_out(settings: Settings, selection: Selection) -> Iterator[str]:
 
 def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[str]:
     ratio = (selection.grid.spacing / plan.domain.spacing).max()
-    if plan.method == "mtvnet" and request.weights is None:
-        if ratio > TRAINED_RATIO * 1.001:
-            text = _("The weights were trained for enlarging up to {limit} times; this is {ratio:.3g} times.")
-            yield text.format(limit=TRAINED_RATIO, ratio=ratio) + " " + _("Expect a smoother result.")
-        if (modality := selection.acquisitions[0].header.modality) and modality not in TRAINED_MODALITIES:
-            text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
-            yield text.format(modality=modality) + " " + _("Use Check on this scan, or the method Edge prior.")
+    modality = selection.acquisitions[0].header.modality
+    if plan.method == "mtvnet" and request.weights is None and modality not in ("", *TRAINED_MODALITIES):
+        text = _("The weights were trained on CT, MRI and micro-CT, and this scan is {modality}.")
+        yield text.format(modality=modality) + " " + _("Use Check on this scan, or the method Edge prior.")
     if ratio < 1.001 and len(selection.volumes) == 1:
         yield _("No axis gets finer with these settings.")
     if geometry.is_warped(selection.parent):

@@ -19,8 +19,10 @@ _SLICES = Profile(gaussian=0.55, box=0.45)
 """No header tells a Gaussian from a box, and this loses little on either."""
 _UNKNOWN = Profile(gaussian=0.12, box=0.21)
 """Sharpening a scan that was truncated in k-space, and not blurred, costs more than leaving a blurred one soft."""
-_SURELY_SLICED = 2.4
-"""Slice spacing over pixel size. Below it, a scan without a header may be a 3D MRI."""
+_SLICED_IF_UNKNOWN = (1.6, 2.5)
+"""Slice spacing over pixel size: up to the first, a scan without a header may be a 3D MRI, and from the second not."""
+_SLICED = (1.3, ANISOTROPY)
+"""The same, over which a CT's slices come to be means of thinner ones."""
 _PLAUSIBLE_FILLS = (0.05, 2.6)
 """Thickness over spacing: from lung CT with wide gaps to overlapping reconstructions. A slab's thickness is more."""
 _BLURRED_MODALITIES = ("CT", "PT", "PET", "NM")
@@ -29,6 +31,7 @@ _BLURRED_MODALITIES = ("CT", "PT", "PET", "NM")
 @dataclass(frozen=True, eq=False)
 class Assumption:
     acquisition: Acquisition
+    slice_axis: int
     profile_source: ProfileSource
     thickness_source: ProfileSource
     reason: str
@@ -37,42 +40,48 @@ class Assumption:
 
     @property
     def is_sliced(self) -> bool:
-        spacing = np.sort(self.acquisition.grid.spacing)
-        return bool(spacing[2] >= (ANISOTROPY - 1e-6) * spacing[1])
+        return _anisotropy(self.acquisition.grid, self.slice_axis) >= ANISOTROPY - 1e-6
 
-    def checked_against(self, voxels: Any, axis: int) -> Assumption:
+    def checked_against(self, voxels: Any) -> Assumption:
         """Without the part of the profile that the scan's own normalised voxels rule out."""
-        profiles, across = list(self.acquisition.profiles), self.acquisition.profiles[axis]
-        if self.profile_source == "user" or across.sinc > 0.99:
+        axis, profiles = self.slice_axis, list(self.acquisition.profiles)
+        if self.profile_source == "user" or (self.profile_source == "header" and profiles[axis].sinc > 0.99):
             return self
-        if across.sinc > 0.01:
-            share, finding = 0.0, "its edges do not ring"
-            for axes in ([axis], [a for a in range(3) if a != axis]) if self.is_sliced else ([0, 1, 2],):
-                lack = lack_of_ringing(voxels, axes)
-                share = max(share, lack)
-                for each in axes:
-                    profiles[each] = replace(profiles[each], box=across.box + lack * across.sinc)
-        else:
-            share, finding = lack_of_tails(voxels, axis, across.fill) * self.is_sliced, "its edges are steep"
-            moved = share * across.gaussian
+        findings, sliced = [], float(np.interp(_anisotropy(self.acquisition.grid, axis), _SLICED, (0, 1)))
+        if (across := profiles[axis]).gaussian and sliced:
+            moved = lack_of_tails(voxels, axis, across.fill) * sliced * (1 - across.sinc) * across.gaussian
             profiles[axis] = replace(across, gaussian=across.gaussian - moved, box=across.box + moved)
+            findings += ["its edges are steep"] * bool(moved)
+        if across.sinc > 1e-6:
+            lacks = np.zeros(3)
+            if sliced < 1:
+                lacks += (1 - sliced) * lack_of_ringing(voxels, range(3))
+            if sliced:
+                lacks += sliced * np.where(
+                    np.arange(3) == axis, *(lack_of_ringing(voxels, axes) for axes in ([axis], {0, 1, 2} - {axis}))
+                )
+            profiles = [
+                replace(each, box=each.box + lack * each.sinc)
+                for each, lack in zip(profiles, lacks.tolist(), strict=True)
+            ]
+            findings += ["its edges do not ring"] * bool(lacks.any())
         acquisition = replace(self.acquisition, profiles=tuple(profiles))
-        return replace(self, acquisition=acquisition, reason=f"{self.reason} and {finding}") if share else self
+        return replace(self, acquisition=acquisition, reason=" and ".join([self.reason, *findings]))
 
 
 def assume(
     grid: Grid, header: Header, profile: str, thickness: float | None, name: str, slices: AcquiredSlices | None = None
 ) -> Assumption:
     """`profile` and `thickness` are the user's, or 'auto' and None."""
-    axis = 0 if slices else grid.thick_axis
-    across, within, source, reason = _shapes(grid, header, profile)
+    axis = 0 if slices else grid.thick_axis if header.slice_axis is None else header.slice_axis
+    across, within, source, reason = _shapes(_anisotropy(grid, axis), header, profile)
     positions = slices.positions if slices else np.arange(2)
     gaps = np.gradient(positions) * grid.spacing[axis]
     stated = slices.thicknesses if slices and slices.thicknesses is not None else header.thickness
     notes: list[str] = []
     thickness_source: ProfileSource = "user" if thickness else "default"
     widths = np.full(len(gaps), thickness) if thickness else np.minimum(gaps, np.median(gaps))
-    if not thickness and stated is not None and axis == grid.thick_axis:
+    if not thickness and stated is not None and header.derivation != "projection":
         if _PLAUSIBLE_FILLS[0] <= np.median(stated / gaps) <= _PLAUSIBLE_FILLS[1]:
             widths, thickness_source = np.broadcast_to(stated, len(gaps)), "header"
         else:
@@ -84,25 +93,32 @@ def assume(
     fills = widths / grid.spacing[axis]
     profiles = tuple(replace(across, fill=float(np.median(fills))) if a == axis else within for a in range(3))
     uneven = UnevenSlices(axis, np.asarray(positions, float), fills) if slices else None
-    return Assumption(Acquisition(grid, profiles, uneven), source, thickness_source, reason, notes)
+    return Assumption(Acquisition(grid, profiles, uneven), axis, source, thickness_source, reason, notes)
 
 
-def _shapes(grid: Grid, header: Header, named: str) -> tuple[Profile, Profile, ProfileSource, str]:
+def _anisotropy(grid: Grid, slice_axis: int) -> float:
+    return float(grid.spacing[slice_axis] / np.delete(grid.spacing, slice_axis).max())
+
+
+def _shapes(anisotropy: float, header: Header, named: str) -> tuple[Profile, Profile, ProfileSource, str]:
     """The profile across the slices and the one within them, their source, and the reason."""
     if named != "auto":
         return Profile.named(named), Profile.named(named), "user", "as asked"
-    spacing = np.sort(grid.spacing)
-    anisotropy = spacing[2] / spacing[1] + 1e-6
+    since, sliced = f"since the {header.source} says", np.interp(anisotropy, _SLICED, (0, 1))
+    if header.derivation == "projection":  # the extreme of a slab is no mean, so there is no blur to undo
+        return Profile(), Profile(), "header", f"{since} that the slices are projections"
     if header.acquisition_type == "3D" and header.modality in ("MR", ""):
-        return Profile(), Profile(), "header", f"since the {header.source} says 3D MRI"
+        if header.derivation:
+            return Profile().towards(_SLICES, sliced), Profile(), "header", f"{since} a reformat of 3D MRI"
+        return Profile(), Profile(), "header", f"{since} 3D MRI"
     if header.acquisition_type == "2D" and header.modality in ("MR", ""):
-        return _SLICES, Profile(), "header", f"since the {header.source} says 2D MRI"
+        return _SLICES, Profile(), "header", f"{since} 2D MRI"
     if header.modality in _BLURRED_MODALITIES:
-        gaussian, reason = Profile.named("gaussian"), f"since the {header.source} says {header.modality}"
-        return _SLICES if anisotropy >= ANISOTROPY else gaussian, gaussian, "header", reason
-    if anisotropy >= _SURELY_SLICED:
-        return _SLICES, _UNKNOWN, "default", "since the scan has thick slices"
-    return _UNKNOWN, _UNKNOWN, "default", "since nothing says how the scan was made"
+        gaussian = Profile.named("gaussian")
+        return gaussian.towards(_SLICES, sliced), gaussian, "header", f"{since} {header.modality}"
+    sliced = np.interp(anisotropy + 1e-5, _SLICED_IF_UNKNOWN, (0, 1))
+    reason = "since the scan has thick slices" if sliced > 0.5 else "since nothing says how the scan was made"
+    return _UNKNOWN.towards(_SLICES, sliced), _UNKNOWN, "default", reason
 
 
 def describe_profile(acquisition: Acquisition, axis: int, reason: str, thickness_source: ProfileSource) -> str:

@@ -10,6 +10,7 @@ from ..volume.intensity import IntensityScale, NormalisedView
 from ..volume.slices import AcquiredSlices
 from ..volume.volume import Volume
 from .assumptions import assume
+from .band import sampled_band, without_padding
 
 
 def describe(volume: Volume, profile: str = "auto", thickness: float | None = None) -> tuple[Scan, str, list[str]]:
@@ -19,18 +20,22 @@ def describe(volume: Volume, profile: str = "auto", thickness: float | None = No
     """
     slices = volume.voxels if isinstance(volume.voxels, AcquiredSlices) else None
     assumed = assume(volume.grid, volume.header, profile, thickness, volume.name, slices)
-    intensity, axis = IntensityScale.measure(volume), 0 if slices else volume.grid.thick_axis
+    intensity = IntensityScale.measure(volume)
     voxels = NormalisedView(volume.acquired, intensity)
-    assumed = assumed.checked_against(voxels, axis)
+    assumed = assumed.checked_against(voxels)
+    band = sampled_band(voxels, volume.header)
+    if slices:
+        band = (1.0, *band[1:])
     scan = Scan(
         volume.name,
         voxels,
         assumed.acquisition,
-        axis,
+        assumed.slice_axis,
         assumed.profile_source,
         assumed.thickness_source,
-        white_noise(sample_blocks(voxels)),
+        white_noise(without_padding(sample_blocks(voxels), band)),
         intensity,
         tuple(np.ones(size, np.float32) for size in voxels.shape),
+        band=band,
     )
     return scan, assumed.reason, assumed.notes

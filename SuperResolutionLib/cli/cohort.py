@@ -22,7 +22,7 @@ from ..io.bids.layout import is_data_set, reason_to_leave
 from ..io.destination import holds_grid
 from ..io.formats import suffix_of
 from ..io.source import Reading
-from ..plan import method_asked_for, output_grid
+from ..plan import output_grid
 from ..request import Request
 from ..runtime.locks import InUseError, writing_in
 from ..runtime.records import read_record, write_record
@@ -45,7 +45,7 @@ class Cohort:
     """Commands that choose different scans may fill one folder at the same time."""
 
     def __init__(self, arguments: argparse.Namespace, request: Request) -> None:
-        method_asked_for(request, 1)
+        request.method_for(1)
         self.arguments, self.request, self.folder = arguments, request, Path(arguments.output)
         if suffix_of(self.folder) or self.folder.is_file():
             raise SuperResolutionError(

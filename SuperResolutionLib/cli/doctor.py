@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     }
     try:
         from ..networks.loading import load_model
-        from ..runtime.device import describe_devices
+        from ..reconstruction.device_choice import describe_devices
 
         findings["devices"] = asdict(describe_devices())
         count = sum(parameter.numel() for parameter in load_model().parameters())

@@ -101,7 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _requests(arguments: argparse.Namespace) -> dict[str, Request]:
     """By label. Bad weights and devices are refused here, and torch's start is kept out of the timings."""
     from ..networks.loading import load_model
-    from ..runtime.device import choose_device
+    from ..reconstruction.device_choice import choose_device
 
     shared = {"profile": arguments.profile if arguments.told else "auto", "device": arguments.device}
     if arguments.coarse:  # a simulated scan states its thickness itself

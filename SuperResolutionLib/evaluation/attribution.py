@@ -7,7 +7,7 @@ edges that appear in the region.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ from scipy import ndimage
 from torch import Tensor
 
 from ..errors import SuperResolutionError
-from ..networks.loading import load_model
+from ..inputs import Inputs
+from ..plan import plan_for
+from ..reconstruction.device_choice import choose_device
 from ..request import Request
-from ..runtime.device import choose_device
 from ..runtime.progress import Progress, part_of, silent
 from ..volume.grid import Grid
 from ..volume.volume import Volume
+from ..volume.warp import depth_within, warp
 from .slices import array_axes
 from .tile import tile_around
 
@@ -54,9 +56,10 @@ def attribution_map(
     steps: int = PATH_STEPS,
 ) -> Attribution:
     """Explain the cube of `region_edge` output voxels around a point, given in LPS millimetres."""
-    if request.method in ("inr", "edge") or request.needs_inr:
+    plan = plan_for(Inputs.of(volume), replace(request, region=(), adapt_minutes=0, content="scan"))
+    if plan.method != "mtvnet":
         raise SuperResolutionError(
-            "attribution maps explain MTVNet; the other methods have no trained network to explain"
+            f"attribution maps explain MTVNet; these settings use the method {plan.method}, with no trained network"
         )
     if region_edge < 2 or steps < 1:
         raise SuperResolutionError("the region must be at least 2 voxels wide, and the path at least 1 step long")
@@ -64,21 +67,25 @@ def attribution_map(
         raise SuperResolutionError(f"the point lies outside {volume.name}; choose one within it")
     progress(0.0, "Preparing")
     device, _ = choose_device(request.device)
-    model = load_model(request.weights).to(device).requires_grad_(False)
-    tile = tile_around(model, volume, request, np.asarray(point_lps), region_edge, device)
+    tile = tile_around(plan, volume, np.asarray(point_lps), region_edge, device)
     influence = np.abs(path_integral(tile.predict, tile.voxels, device, steps, part_of(progress, 0.05, 1.0)))
     if not influence.max() > 0:
         raise SuperResolutionError("the scan is flat around that point, so there is nothing to explain; choose another")
 
-    overlay = np.zeros(volume.grid.shape, np.float32)
-    overlay[tile.read] = influence / influence.max()
+    read = tile.read.grid
+    on_grid = influence[np.ix_(*(tile.read.nearest(axis, np.arange(size)) for axis, size in enumerate(read.shape)))]
+    overlay, box = np.zeros(volume.grid.shape, np.float32), volume.grid.box_around(read.corners_lps())
+    assert box is not None
+    within = depth_within(volume.grid.cropped(box), read) > 0
+    overlay[box] = within * warp(on_grid, read, volume.grid.cropped(box), order=0)
+    overlay /= overlay.max()
     axial_slices = np.moveaxis(influence, array_axes(volume.grid)[2], 0)
     return Attribution(
         Volume(overlay, volume.grid, f"{volume.name} attribution"),
         diffusion_index(influence),
         float(np.mean([diffusion_index(plane) for plane in axial_slices if plane.any()])),
         tile.region,
-        volume.grid.cropped(tile.read),
+        volume.grid.cropped(box),
     )
 
 

@@ -12,13 +12,14 @@ from itertools import product
 import numpy as np
 
 from .. import pipeline
+from ..calibration.assumptions import assume
 from ..errors import SuperResolutionError
+from ..inputs import Inputs
 from ..physics.acquisition import Acquisition
-from ..plan import output_grid
-from ..request import PROFILES, Request
+from ..plan import plan_for
+from ..request import Request
 from ..runtime.progress import Progress, part_of, silent
 from ..volume.grid import Box, Grid, as_box, box_shape, shifted_box, whole_box
-from ..volume.header import Header
 from ..volume.intensity import IntensityScale, NormalisedView
 from ..volume.resample import resample
 from ..volume.volume import Volume
@@ -46,13 +47,18 @@ class Verdict:
 
 
 def check(volume: Volume, request: Request, progress: Progress = silent, mask: Volume | None = None) -> Verdict:
-    """Try `request` on a bounded block of `volume`. An unknown profile is tried as each of the known ones in turn."""
+    """Try `request` on a bounded block of `volume`. It is scanned with each profile that the header allows."""
     progress(0.0, "Choosing a block")
-    ratios = np.maximum(volume.grid.spacing / output_grid(volume.grid, request).spacing, 1)
+    plan = plan_for(Inputs.of(volume), replace(request, content="scan", region=()))
+    volume = pipeline.on_axes_of(plan.domain, volume)
+    ratios = np.maximum(volume.grid.spacing / plan.domain.spacing, 1)
     if ratios.max() < 1.05:
         raise SuperResolutionError("these settings enlarge no axis, so there is nothing to check")
-    thickness = request.thicknesses_for(1)[0] or volume.header.thickness
-    fill = thickness / volume.grid.spacing.max() if thickness and ratios[volume.grid.thick_axis] > 1 else None
+    known, thickness = request.profiles_for(1)[0], request.thicknesses_for(1)[0]
+    assumed = assume(volume.grid, volume.header, known, thickness, volume.name)
+    across = assumed.acquisition.profiles[assumed.slice_axis]
+    is_stated = assumed.thickness_source != "default" and ratios[assumed.slice_axis] >= 0.99 * ratios.max()
+    fill = across.fill if is_stated else None
     ratios = np.sort(ratios)[::-1]
     intensity = IntensityScale.measure(volume)
     truth, marked = _truth(volume, intensity, request, ratios, mask)
@@ -76,7 +82,8 @@ def check(volume: Volume, request: Request, progress: Progress = silent, mask: V
 
     # Adapting would learn from the very voxels that are the truth here.
     trial = replace(
-        request,
+        plan.request,
+        method=plan.method,
         scale=None,
         spacing=tuple(truth.grid.spacing_ijk),
         thickness=(),
@@ -85,11 +92,12 @@ def check(volume: Volume, request: Request, progress: Progress = silent, mask: V
         grid=(),
         content="scan",
     )
-    known = request.profiles_for(1)[0]
-    profiles = [name for name in PROFILES if name != "auto"] if known == "auto" else [known]
+    shares = {"gaussian": across.gaussian, "box": across.box, "sinc": across.sinc}
+    profiles = [name for name, share in shares.items() if share > 1e-6 or assumed.profile_source == "default"]
+    header = replace(volume.header, thickness=thickness, slice_axis=0, sampled_band=None, is_phase=False)
     gains, visible, windows = {}, {}, ct_windows(intensity, volume.header)
     for number, profile in enumerate(profiles):
-        scan = Volume(scanned(profile, thickness), coarse, volume.name, Header(thickness=thickness))
+        scan = Volume(scanned(profile, thickness), coarse, volume.name, header)
         result = pipeline.enlarge(
             [scan], trial, part_of(progress, number / len(profiles), (number + 1) / len(profiles))
         )

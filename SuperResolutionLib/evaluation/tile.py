@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..calibration.description import describe
-from ..networks.mtvnet.one_pass.inputs import AnyRatioInputs
-from ..networks.mtvnet.one_pass.survey import Survey
+from .. import pipeline
+from ..calibration.calibrate import calibrate
+from ..networks.mtvnet.engine import Savings
+from ..networks.mtvnet.one_pass.adapter import OnePassAdapter
 from ..networks.mtvnet.placement import Rescaled, network_grid
-from ..networks.mtvnet.unrolled.problem import Problem
-from ..networks.weights import config_of, info_of, is_unrolled
+from ..networks.weights import config_of, info_of
+from ..physics.acquisition import Acquisition
 from ..physics.scan import Scan
-from ..physics.separable import SeparableOperator
-from ..plan import output_grid
-from ..request import Request
-from ..volume.grid import Box, Grid, as_box, whole_box
+from ..plan import Plan
+from ..reconstruction.driver import Reconstruction, working_grid_of
+from ..reconstruction.methods import NetworkMethod, UnrolledMethod
+from ..runtime.progress import silent
+from ..volume.grid import Box, Grid, as_box, relative_box, whole_box, widened
 from ..volume.matrices import along_axes, mirrored
-from ..volume.resample import narrowed
+from ..volume.resample import SINC_LOBES, narrowed
 from ..volume.volume import Volume
 
-_SOLVED_EDGE = 64
-"""Of the unrolled network's tile, in output voxels, as in its training."""
+_CONTEXT = 24
+"""Of the unrolled network's tile, in its own voxels on every side of the region. That makes a tile as in training."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    read: Box
+    read: Acquisition
     """The part of the scan that the tile depends on."""
     voxels: np.ndarray
     """That part, on the network's intensity scale."""
@@ -39,20 +42,22 @@ class Tile:
     region: Grid
 
 
-def tile_around(
-    model: nn.Module, volume: Volume, request: Request, point_lps: np.ndarray, region_edge: int, device: torch.device
-) -> Tile:
+def tile_around(plan: Plan, volume: Volume, point_lps: np.ndarray, region_edge: int, device: torch.device) -> Tile:
     """The tile centred on a point, as far as the volume allows. The region is at most the tile's core."""
-    scan = describe(volume, request.profiles_for(1)[0], request.thicknesses_for(1)[0])[0]
-    output = scan.grid.with_spacing(np.minimum(output_grid(scan.grid, request).spacing, scan.grid.spacing))
-    if is_unrolled(model):
-        return _solved_tile(model, scan.evened(), output, point_lps, region_edge, device)
+    method = plan.algorithm
+    assert isinstance(method, NetworkMethod)
+    model = copy.deepcopy(method.model()).to(device).requires_grad_(False)
+    scan = calibrate([pipeline.on_axes_of(plan.domain, volume)], plan, (), silent).scans[0]
+    if isinstance(method, UnrolledMethod):
+        return _solved_tile(
+            replace(method, adapted=model, exact=True), scan, plan.domain, point_lps, region_edge, device
+        )
     config, info = config_of(model), info_of(model)
     # Cubes are cut from the linear estimate on the output grid, or from the scan itself.
-    if config.any_ratio:
-        cut_from = made = output
-        inputs = AnyRatioInputs(Survey.of(scan), made)
-        from_scan = inputs.matrices
+    adapter = OnePassAdapter(model, scan, plan.domain, device, Savings.none()) if config.any_ratio else None
+    if adapter:
+        cut_from = made = plan.domain
+        config, from_scan = adapter.config, adapter.inputs.matrices
     else:
         cut_from, made = scan.grid, network_grid(scan.grid, config.scale, info.grid)
         from_scan = [None, None, None]
@@ -60,10 +65,6 @@ def tile_around(
     core_start, core_stop = np.array([(s.start, s.stop) for s in _cube_around(point_lps, config.core, cut_from)]).T
     in_volume = made.cropped(as_box(core_start * config.scale, core_stop * config.scale))
     region = _cube_around(point_lps, region_edge, in_volume)
-    conditions = {}
-    if config.any_ratio:
-        conditions = inputs.conditions(core_start[None], config.core)
-        conditions = {name: value.to(device) for name, value in conditions.items()}
 
     matrices = []
     for start, size, matrix in zip(core_start, cut_from.shape, from_scan, strict=True):
@@ -74,24 +75,38 @@ def tile_around(
     read, to_cube = narrowed(matrices, whole_box([config.context] * 3))
 
     def predict(voxels: Tensor) -> Tensor:
-        return model(along_axes(to_cube, voxels)[None, None], **conditions)[0, 0][region]
+        cube = along_axes(to_cube, voxels)[None, None]
+        return (adapter.sharpen(cube, core_start[None]) if adapter else model(cube))[0, 0][region]
 
-    return Tile(read, Rescaled.to(info.normalisation, scan)[read], predict, in_volume.cropped(region))
+    voxels = Rescaled.to(info.normalisation, scan)[read]
+    return Tile(scan.acquisition.cropped(read), voxels, predict, in_volume.cropped(region))
 
 
 def _solved_tile(
-    model: nn.Module, scan: Scan, output: Grid, point_lps: np.ndarray, region_edge: int, device: torch.device
+    method: UnrolledMethod, scan: Scan, output: Grid, point_lps: np.ndarray, region_edge: int, device: torch.device
 ) -> Tile:
-    box = _cube_around(point_lps, _SOLVED_EDGE, output)
-    tile = output.cropped(as_box((side.start // 2 * 2 for side in box), (side.stop for side in box)))
-    operator, region = SeparableOperator(scan, tile, device), _cube_around(point_lps, region_edge, tile)
-    problem, read = Problem.of([scan], [operator], tile), scan.acquisition.samples_within(tile)
+    """Through the driver, and so on the voxels, in the orientation and within the bounds of a real job."""
+    region = _cube_around(point_lps, region_edge, output)
+    reach = (_CONTEXT + 2 * SINC_LOBES + method.cell) * working_grid_of(method, scan, output).spacing / output.spacing
+    around = output.cropped(widened(region, reach, output.shape))
+    read = widened(scan.samples_near(around), 2, scan.acquisition.shape)
 
     def predict(voxels: Tensor) -> Tensor:
-        operator.samples = voxels
-        return model(problem)[region]
+        scans = [replace(scan, voxels=_Part(voxels, read))]
+        return Reconstruction(method, scans, output, device, context=_CONTEXT).block(region, silent)
 
-    return Tile(read, np.asarray(scan.voxels[read]), predict, tile.cropped(region))
+    return Tile(scan.acquisition.cropped(read), np.asarray(scan.voxels[read]), predict, output.cropped(region))
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """Stands in for a scan's voxels, of which nothing beyond `box` is asked."""
+
+    voxels: Tensor
+    box: Box
+
+    def __getitem__(self, box: Box) -> Tensor:
+        return self.voxels[relative_box(box, self.box)]
 
 
 def _cube_around(point_lps: np.ndarray, edge: int, grid: Grid) -> Box:

@@ -65,6 +65,12 @@ class Acquisition:
         """Between neighbouring samples along each axis, in the grid's spacings."""
         return np.array([np.diff(self.positions(axis)).max(initial=1) for axis in range(3)])
 
+    @property
+    def mean_spacing(self) -> np.ndarray:
+        """Millimetres between neighbouring samples along each axis."""
+        gaps = (np.diff(self.positions(axis)) for axis in range(3))
+        return self.grid.spacing * [each.mean() if len(each) else 1 for each in gaps]
+
     def fills(self, axis: int) -> np.ndarray:
         if self.uneven and self.uneven.axis == axis:
             return self.uneven.fills

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
@@ -31,6 +31,13 @@ class Profile:
     @classmethod
     def named(cls, name: str, fill: float = 1.0) -> Profile:
         return cls(*_SHAPES[name], fill)
+
+    def towards(self, other: Profile, share: float) -> Profile:
+        """A mixture, with that share of the other's shape."""
+        gaussian, box = (1 - share) * np.array([self.gaussian, self.box]) + share * np.array(
+            [other.gaussian, other.box]
+        )
+        return replace(self, gaussian=float(gaussian), box=float(box))
 
     @property
     def shape_name(self) -> str:

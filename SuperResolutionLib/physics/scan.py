@@ -10,7 +10,8 @@ import numpy as np
 
 from ..volume.grid import Box, Grid, as_box, as_shape
 from ..volume.intensity import IntensityScale
-from ..volume.resample import Resampled, resampling_matrices
+from ..volume.orientation import with_wider_voxels
+from ..volume.resample import SINC, Resampled, resampling_matrices
 from ..volume.slices import evening_matrix
 from .acquisition import Acquisition, UnevenSlices
 from .displacement import Displacement
@@ -44,6 +45,16 @@ class Scan:
     """How many count less than half, since they contradict the other scans."""
     displacement: Displacement | None = None
     """What moved besides, if anything did. Only even slices have one."""
+    band: tuple[float, ...] = (1.0, 1.0, 1.0)
+    """For each axis, the share of its Nyquist band that was sampled. Below 1, k-space was padded with zeros."""
+
+    @property
+    def profile_uncertainty(self) -> float:
+        """From 0 to 1: how far the blur is left to be judged from the anatomy.
+
+        A scan that may have no blur at all leaves none. Smooth anatomy would be taken for blur, and sharpened.
+        """
+        return (self.profile_source == "default") * (1 - self.slice_profile.sinc) ** 4
 
     @property
     def grid(self) -> Grid:
@@ -107,7 +118,7 @@ class Scan:
         matrix = evening_matrix(uneven.positions, self.grid.shape[uneven.axis])
         return self._resampled([matrix if axis == uneven.axis else None for axis in range(3)], self.grid, None)
 
-    def no_finer_than(self, target: Grid, order: int = 3) -> Scan:
+    def no_finer_than(self, target: Grid, order: float = 3) -> Scan:
         """Axes finer than the target get its spacing and, where they are parallel to it, its voxel centres."""
         grid, uneven = self.grid, self.acquisition.uneven
         step = 1 / np.linalg.norm(grid.index_map_to(target)[:3, :3], axis=0)
@@ -126,8 +137,23 @@ class Scan:
             replace(profile, fill=profile.fill / factor) if is_finer and not profile.fades else profile
             for profile, factor, is_finer in zip(self.acquisition.profiles, step, finer, strict=True)
         )
-        noise = self.noise / float(np.sqrt(step[finer].prod()))
-        return replace(scan, acquisition=replace(scan.acquisition, profiles=tuple(profiles)), noise=noise)
+        band = np.where(finer, step, 1) * self.band
+        noise = self.noise / float(np.sqrt(band.clip(1).prod()))
+        acquisition = replace(scan.acquisition, profiles=tuple(profiles))
+        return replace(scan, acquisition=acquisition, noise=noise, band=tuple(band.clip(max=1).tolist()))
+
+    def as_sampled_for(self, target: Grid) -> Scan:
+        """Without the zeros that padded its k-space, and no finer than the parallel grid `target`."""
+        if min(self.band) < 1:
+            factors = np.where(np.less(self.band, 1), self.grid.spacing / self.band / target.spacing, 1)
+            target = with_wider_voxels(target, factors.clip(1))
+        scan = self.no_finer_than(target, SINC)
+        # Where slices were interpolated, a header's thickness is the spacing of those that were acquired.
+        profiles = (
+            replace(profile, fill=max(profile.fill * share, min(profile.fill, 1)))
+            for profile, share in zip(scan.acquisition.profiles, self.band, strict=True)
+        )
+        return replace(scan, acquisition=replace(scan.acquisition, profiles=tuple(profiles)), band=(1.0, 1.0, 1.0))
 
     def rotated_to(self, target: Grid) -> Scan:
         """The same samples, in memory, with axes swapped and flipped to run most nearly along the target's."""
@@ -147,6 +173,7 @@ class Scan:
             self,
             voxels=np.ascontiguousarray(self.voxels.transpose(order)[tuple(steps)]),
             acquisition=Acquisition(grid, tuple(self.acquisition.profiles[old] for old in order), uneven),
+            band=tuple(self.band[old] for old in order),
             slice_axis=order.index(self.slice_axis),
             weights=tuple(self.weights[old][step] for old, step in zip(order, steps, strict=True)),
         )

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..physics.operator import Operator, as_tensor
 from ..physics.separable import SeparableOperator
@@ -20,42 +19,49 @@ from ..runtime.products import product
 from ..volume.intensity import IntensityScale
 from ..volume.matrices import along_axes, linear_matrix
 
+DEEPENING = 1.4
+"""How far a valley may deepen, over its depth in the scan."""
 _DEEPENING_BEYOND = 0.25
 """How far a valley may go below the darkest value of the whole scan, over its depth."""
-_DARKENING = 0.02
-"""Of the intensity range, below the darkest sample nearby. A pocket darker than that would read as fat or air."""
+_FAINT_DEPTH = 0.1
+"""Of the contrast around a valley. A shallower one is noise beside an edge, and deepening it would line the edge."""
 _LEAST_RATIO = 1.5
 """An axis that is enlarged less has no voxels midway between its samples."""
 
 
 def local_bounds(
-    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float, continued: float = 0.0
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float = DEEPENING
 ) -> tuple[Tensor, Tensor]:
-    """The least and the greatest value of each voxel. The greatest are the least of the negated scans.
-
-    As far as the scans are `continued`, 0 to 1, what an outermost slice alone shows counts as a step and not as a
-    valley. It may be that slice's own brightness, which further scans or a network would squeeze into a thin band.
-    """
-    bounds = []
-    covers = [each.interpolate(each.weights) for each in others] if isinstance(first, SeparableOperator) else []
-    for sign, extreme, floor in ((1, intensity.lowest, intensity.floor), (-1, intensity.highest, -np.inf)):
-        least = sign * (extreme - intensity.offset) / intensity.span
-        samples = sign * first.samples
-        values = torch.maximum(_deepened(samples, least, deepening, continued), samples.clamp(max=floor))
-        if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
-            bounds.append(values.min())
-            continue
-        if sign > 0:
-            # At the scan's faces, the darker tissue of a partial volume may lie outside it.
-            inner = (slice(1, -1),) * 3
-            values[inner] = torch.maximum(values[inner], _least(samples)[inner] - _DARKENING)
-        bound = _on_tile(first, values)
-        for operator, cover in zip(others, covers, strict=True):
-            values = _least(_deepened(sign * operator.samples, least, deepening, continued))
-            other = (operator.interpolate(values * operator.weights) / cover).clamp_(min=floor)
-            bound = torch.where(cover > 0.5, torch.minimum(bound, other), bound)
-        bounds.append(bound.contiguous())
+    """The least and the greatest value of each voxel. The greatest are the least of the negated scans."""
+    own = _least_and_negated_greatest(first.samples.detach(), intensity, deepening)
+    if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
+        return own[0].min(), -own[1].min()
+    bounds = [_on_tile(first, values).contiguous() for values in own]
+    for operator in others:
+        cover = operator.interpolate(operator.weights)
+        for side, values in enumerate(_least_and_negated_greatest(operator.samples, intensity, deepening)):
+            other = operator.interpolate(_least(values) * operator.weights) / cover
+            bounds[side] = torch.where(cover > 0.5, torch.minimum(bounds[side], other), bounds[side])
     return bounds[0], bounds[1].neg_()
+
+
+def _least_and_negated_greatest(samples: Tensor, intensity: IntensityScale, deepening: float) -> list[Tensor]:
+    """Each sample, less a multiple of its depth below what would fill the valleys; and the same of the negated scan."""
+    signed = samples, -samples
+    eroded = [_least(values) for values in signed]
+    faint = torch.add(*map(_least, eroded)).mul_(_FAINT_DEPTH).square_().add_(1e-20)
+    extremes = np.array([(intensity.lowest, intensity.highest), intensity.limits]) - intensity.offset
+    deepened = []
+    for values, other, (least, limit) in zip(
+        signed, eroded[::-1], (extremes / intensity.span * (1, -1)).T.tolist(), strict=True
+    ):
+        depth = _least(-other).sub_(values)
+        squared = depth.square()
+        depth = depth.mul_(squared).div_(squared.add_(faint))
+        beyond = torch.add(values.clamp(max=least), depth, alpha=-_DEEPENING_BEYOND)
+        beyond = torch.maximum(beyond, values.clamp(max=limit))
+        deepened.append(torch.maximum(torch.add(values, depth, alpha=-deepening), beyond))
+    return deepened
 
 
 def _on_tile(operator: SeparableOperator, values: Tensor) -> Tensor:
@@ -85,19 +91,6 @@ def _at_and_between(values: Tensor) -> Tensor:
     nodes[1::2], nodes[0], nodes[-1] = between, between[0], between[-1]
     torch.maximum(between[:-1], between[1:], out=nodes[2:-1:2])
     return nodes
-
-
-def _deepened(samples: Tensor, least: float, deepening: float, continued: float) -> Tensor:
-    """Each sample, less a multiple of its depth below what would fill the valleys.
-
-    `continued` is how far the outermost samples are taken to go on beyond the faces.
-    """
-    filled = _least(neighbourhood_maximum(samples))
-    if continued:
-        padded = functional.pad(samples[None], (1,) * 6, "replicate")[0]
-        filled.lerp_(_least(neighbourhood_maximum(padded))[1:-1, 1:-1, 1:-1], continued)
-    depth = filled.sub_(samples)
-    return torch.maximum(samples - deepening * depth, samples.clamp(max=least) - _DEEPENING_BEYOND * depth)
 
 
 def _least(values: Tensor, axes: Iterable[int] = range(3)) -> Tensor:

@@ -1,188 +1,301 @@
-"""Any box of a result, by any method: tiles through the solver, blended into slabs."""
+"""The methods. Each states what it needs and costs without importing torch, and gives the solver of its tiles."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
-from itertools import chain, islice, pairwise
-from typing import Protocol
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from ..networks.mtvnet.caveats import caveats
-from ..networks.weights import is_unrolled
-from ..physics.guide import Guide
-from ..physics.operator import as_tensor
-from ..physics.scan import Scan
-from ..plan import Plan
-from ..runtime.parallel import side_by_side
-from ..runtime.products import product
-from ..runtime.progress import Progress, part_of
-from ..volume.grid import Box, as_box, box_shape, intersection, relative_box, widened
-from ..volume.lattice import BLOCK_EDGE
-from ..volume.matrices import along_axes
-from ..volume.resample import REACH, AxisSampling, narrowed, resampling_matrices
-from ..volume.tiling import Index, Tiling
-from .edge_prior import EdgePrior
-from .pyramid import STAGE, FinestPrior, solve_tile
-from .residuals import Residuals
-from .terms import operator_for
-from .unrolled import Solved, UnrolledSolver, in_whole_cells, refined
+from ..errors import SuperResolutionError
+from ..networks.mtvnet.unrolled.config import CELL
+from ..networks.outline import NetworkOutline, outline_network
+from ..request import Request
+from ..volume.grid import Grid
+from ..volume.lattice import core_starts
 
-_NETWORK_SHARE = 0.7
-"""Of the time, where a trained network comes before the solver."""
-_NETWORK_TILES_A_THREAD = 12
-"""Each thread's working memory has to be paged in first, which a few tiles do not repay."""
+if TYPE_CHECKING:
+    from torch import device as Device
+
+    from ..physics.guide import Guide
+    from ..physics.scan import Scan
+    from .tiles import TileSolver
+
+TRAINED_MODALITIES = ("CT", "MR", "OT")
+"""Of the built-in network. DICOM's "other" says no more than a missing header does."""
+_PARALLEL = math.cos(math.radians(5))
+_CONTEXT_SAMPLES = 2
+_FURTHER_CONTEXT_SAMPLES = 1
+"""Fewer, because the first scan is sharp where further ones are thick."""
+_CONTEXT_LIMITS = (4, 32)
+"""In voxels."""
+_MULTIPLY_ADD_SECONDS = 0.14e-6
+"""On one core, for each voxel that the built-in network gives. Others cost in proportion to their arithmetic."""
 
 
-class Estimator(Protocol):
-    notes: list[str]
-    is_final: bool
-    """The published methods are run as published, with no solver after them."""
+@dataclass(frozen=True)
+class Cost:
+    core_seconds: float
+    """On a CPU, for each voxel of each tile."""
+    tile_bytes: float
+    """Of working memory, for each voxel of a tile."""
+    start_seconds: float = 0.0
 
-    def block(self, box: Box, progress: Progress) -> np.ndarray: ...
+
+@dataclass(frozen=True)
+class Tiled(ABC):
+    """Work that is done tile by tile."""
+
+    cell: ClassVar[int] = 2
+    """Tiles begin and end on multiples of this many voxels, so that neighbours see the anatomy in the same phase."""
+    tile_voxels: ClassVar[tuple[int, int]] = (1_100_000, 1_100_000)
+    """Of a tile with its context, on a CPU, for a small and for a large result. More would fall out of the cache."""
+    tiles_a_thread: ClassVar[int] = 1
+    """With fewer, the cores share each tile. A thread's working memory has to be paged in, which few do not repay."""
+    solves_any_box: ClassVar[bool] = False
+    """Whether it takes a box of any size as one tile, on the output's own grid, as the published methods do."""
+
+    def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
+        """The voxels of `grid` along each axis that a tile needs around its own, for scans on `grids`."""
+        steps = np.array([np.abs(each.index_map_to(grid)[:3, :3]).max(axis=1) for each in grids])
+        reach = np.maximum(_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
+        return np.ceil(reach - 0.05).clip(*_CONTEXT_LIMITS)
+
+    @abstractmethod
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost: ...
 
 
-class Reconstruction:
-    """A tile is a pure function of the calibrated scans, so a box equals that box of the whole result."""
+@dataclass(frozen=True)
+class Refinement(Tiled):
+    """Taking a result from the wider voxels that a method worked on to the output's."""
 
-    def __init__(
-        self,
-        scans: Sequence[Scan],
-        plan: Plan,
-        device: torch.device,
-        model: nn.Module | None,
-        guide: Guide | None = None,
-    ) -> None:
-        self.device, self._scans, self._plan, self._guide = device, scans, plan, guide
-        self._tiling = Tiling(plan.lattices)
-        self.estimator: Estimator | None = None
-        self._unrolled: UnrolledSolver | None = None
-        self._coarser: Reconstruction | None = None
-        self._notes: list[str] = []
-        if len(scans) == 1 and _is_on_grid(scans[0], plan):
-            self.estimator = _Unchanged(scans[0])
-        elif model is not None and is_unrolled(model):
-            self._notes = caveats(model, scans[0].grid.spacing / plan.domain.spacing)
-            if level := plan.coarser:
-                self._coarser = Reconstruction([scans[0].no_finer_than(level.domain)], plan.at(level), device, model)
-            else:
-                self._unrolled = UnrolledSolver(model, device, plan.request.exact, plan.settles)
-        elif model is not None:
-            from ..networks.mtvnet.engine import Savings
-            from ..networks.mtvnet.enlarger import Enlarger
+    cell = 1
+    tile_voxels = (2_000_000, 2_000_000)
 
-            self.estimator = Enlarger(
-                model, scans[0], plan.domain, device, Savings.none() if plan.request.exact else None
-            )
-        elif plan.request.inr_preset == "paper":
-            from ..networks.inr.paper import PaperRecipe
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(0.03e-6, 24)
 
-            self.estimator = PaperRecipe(scans, plan.domain, plan.request.inr_without, device)
 
-    @property
-    def notes(self) -> list[str]:
-        return self.estimator.notes if self.estimator else self._notes
+@dataclass(frozen=True)
+class Method(Tiled):
+    name: ClassVar[str]
+    """As users type it."""
+    largest_ratio: ClassVar[float] = math.inf
+    """Of the slice spacing to the voxels that it works on. Where the output's are finer, it works on wider ones."""
+    is_local: ClassVar[bool] = True
+    """Whether a box comes out as it would within the whole, so that the result can be written block by block."""
+    takes_guides: ClassVar[bool] = False
+    merges: ClassVar[bool] = True
 
-    def slabs(self, box: Box, residuals: Residuals, progress: Progress) -> Iterator[tuple[Box, Tensor]]:
-        """A box of the plan's domain, in float32 on the first scan's normalised scale."""
-        if self.estimator and self.estimator.is_final:
-            # Scanning the result again takes some of it beyond the box.
-            around = widened(box, 2 * self._plan.context, self._plan.domain.shape)
-            volume, grid = torch.from_numpy(self.estimator.block(around, progress)), self._plan.domain.cropped(around)
-            operators = {n: operator_for(scan, grid, volume.device) for n, scan in enumerate(self._scans)}
-            residuals.add(volume, operators, around, box)
-            yield box, volume[relative_box(box, around)]
-        else:
-            yield from self._blended(box, residuals, progress)
+    @abstractmethod
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver: ...
 
-    def block(self, box: Box, progress: Progress) -> Tensor:
-        """A box of the plan's domain in one piece, on the device."""
-        volume = torch.empty(box_shape(box), device=self.device)
-        for place, slab in self._blended(box, None, progress):
-            volume[relative_box(place, box)] = slab
-        return volume
+    def notes(self, scans: Sequence[Scan], output: Grid) -> list[str]:
+        """Sentences for the user."""
+        return []
 
-    def _blended(self, box: Box, residuals: Residuals | None, progress: Progress) -> Iterator[tuple[Box, Tensor]]:
-        """In columns between which no tiles overlap, so that a slab's size does not grow with the volume's width."""
-        columns = [(box[0], j, i) for j in _within_blocks(box[1]) for i in _within_blocks(box[2])]
-        indices = [self._tiling.over(column) for column in columns]
-        with closing(self._solved(list(chain(*indices)), box, residuals, progress)) as solved:
-            for column, own in zip(columns, indices, strict=True):
-                yield from self._tiling.slabs(islice(solved, len(own)), column)
 
-    def _solved(
-        self, indices: list[Index], box: Box, residuals: Residuals | None, progress: Progress
-    ) -> Generator[tuple[Index, Tensor]]:
-        tiles = [self._with_context(self._tiling.span(index)) for index in indices]
-        around, estimate = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1])), None
-        if self.estimator:
-            estimate = self.estimator.block(around, part_of(progress, 0, _NETWORK_SHARE))
-            progress = part_of(progress, _NETWORK_SHARE, 1)
-        elif self._coarser:
-            wider = self._coarser._plan.domain
-            needed = wider.box_around(self._plan.domain.cropped(around).corners_lps(), REACH)
-            assert needed is not None
-            coarser, wider = self._coarser.block(needed, part_of(progress, 0, _NETWORK_SHARE)), wider.cropped(needed)
-            widening = resampling_matrices(wider, self._plan.domain.cropped(around))
-            progress = part_of(progress, _NETWORK_SHARE, 1)
+@dataclass(frozen=True)
+class EdgeMethod(Method):
+    name = "edge"
+    takes_guides = True
 
-        def solve(tile: Box, progress: Progress) -> Solved:
-            grid = self._plan.domain.cropped(tile)
-            if self._coarser:
-                read, matrices = narrowed(widening, relative_box(tile, around))
-                uploaded = [None if matrix is None else as_tensor(matrix, self.device) for matrix in matrices]
-                return refined(along_axes(uploaded, coarser[read], product), self._scans[0], grid)
-            if self._unrolled:
-                return self._unrolled.solve(self._scans, grid, progress)
-            finest = self._finest_prior(None if estimate is None else estimate[relative_box(tile, around)])
-            return solve_tile(self._scans, self._plan.domain, tile, self.device, finest, progress, self._guide)
+    def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
+        return 2 + super().context(grids, grid)
 
-        solved = side_by_side(
-            solve, tiles, self.device, progress, STAGE, _NETWORK_TILES_A_THREAD if self._unrolled else 1
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(0.24e-6 + 0.17e-6 * (len(grids) - 1), 130 + 20 * len(grids))
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .pyramid import PyramidSolver
+
+        return PyramidSolver(scans, guides, grid, device)
+
+
+@dataclass(frozen=True)
+class FieldMethod(EdgeMethod):
+    without: tuple[str, ...] = ()
+
+    name = "inr"
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(super().cost(grids, grid).core_seconds + 0.38e-6, 300, 0.6)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .network_priors import FieldSolver
+
+        return FieldSolver(scans, guides, grid, device, self.without)
+
+
+@dataclass(frozen=True)
+class PaperFieldMethod(Method):
+    """The INR paper's recipe as written."""
+
+    without: tuple[str, ...] = ()
+
+    name = "inr"
+    solves_any_box = True
+    is_local = False
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(1e-6 + 1e-3 * sum(grid.spacing.prod() / each.spacing.prod() for each in grids), 8, 1.0)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from ..networks.inr.paper import PaperRecipe
+        from .tiles import WholeBoxSolver
+
+        return WholeBoxSolver(PaperRecipe(scans, grid, self.without, device).block, scans, grid)
+
+
+@dataclass(frozen=True)
+class NetworkMethod(Method):
+    outline: NetworkOutline
+    weights: str | None
+    exact: bool
+    adapted: Any = None
+    """The network, if it is not the one in the file but was adapted to the scan."""
+
+    name = "mtvnet"
+
+    def model(self) -> Any:
+        from ..networks.loading import cached_model
+
+        return cached_model(self.weights) if self.adapted is None else self.adapted
+
+    def notes(self, scans: Sequence[Scan], output: Grid) -> list[str]:
+        from ..networks.mtvnet.caveats import caveats
+
+        return caveats(self.model(), scans[0].grid.spacing / output.spacing)
+
+    def _enlarger(self, scan: Scan, grid: Grid, device: Device) -> Any:
+        from ..networks.mtvnet.engine import Savings
+        from ..networks.mtvnet.enlarger import Enlarger
+
+        return Enlarger(self.model(), scan, grid, device, Savings.none() if self.exact else None)
+
+    def _seconds_a_voxel(self) -> float:
+        return _MULTIPLY_ADD_SECONDS * self.outline.relative_cost * (2 if self.exact else 1)
+
+    def _voxels_in_cubes(self, taken: Grid) -> int:
+        """What the network gives for a volume on the grid `taken`, with the overlaps of its cubes."""
+        core, overlap = self.outline.core, self.outline.overlap
+        return math.prod(len(core_starts(size, core, overlap)) * core * self.outline.scale for size in taken.shape)
+
+
+@dataclass(frozen=True)
+class UnrolledMethod(NetworkMethod):
+    """The built-in network, and weights that were trained from it or like it."""
+
+    cell = CELL
+    tile_voxels = (1_300_000, 2_000_000)
+    tiles_a_thread = 12
+    largest_ratio = 7.0  # beyond it, an edge moves farther between two slices than the network sees
+
+    def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
+        """It deconvolves more than the edge prior does, so it feels a cut between slices from farther away."""
+        return 1.3 * super().context(grids, grid)
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(0.06e-6 + self._seconds_a_voxel() + 0.17e-6 * (len(grids) - 1), 100 * (2 if self.exact else 1))
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .unrolled import UnrolledSolver
+
+        return UnrolledSolver(self.model(), scans, grid, device, self.exact)
+
+
+@dataclass(frozen=True)
+class OnePassMethod(NetworkMethod):
+    """Release 0.1.0's network, whose estimate the edge prior makes consistent with the scan."""
+
+    merges = False
+
+    def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
+        return EdgeMethod().context(grids, grid)
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        edges = EdgeMethod().cost(grids, grid)
+        network = self._seconds_a_voxel() * self._voxels_in_cubes(grid) / grid.voxel_count
+        return Cost(edges.core_seconds + network, edges.tile_bytes)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .network_priors import EstimateSolver
+
+        return EstimateSolver(scans, grid, device, self._enlarger(scans[0], grid, device).block)
+
+
+@dataclass(frozen=True)
+class FixedScaleMethod(NetworkMethod):
+    """The networks of MTVNet's paper, run as published."""
+
+    solves_any_box = True
+    merges = False
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(self._seconds_a_voxel() * self._voxels_in_cubes(grids[0]) / grid.voxel_count, 8, 1.5)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .tiles import WholeBoxSolver
+
+        return WholeBoxSolver(self._enlarger(scans[0], grid, device).block, scans, grid)
+
+
+@dataclass(frozen=True)
+class Unchanged(Method):
+    """Stands in for any method where a scan already lies on the output's grid."""
+
+    name = "unchanged"
+    solves_any_box = True
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(0.01e-6, 8)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .tiles import WholeBoxSolver
+
+        return WholeBoxSolver(lambda box, _progress: np.array(scans[0].voxels[box], np.float32), scans, grid)
+
+    def notes(self, scans: Sequence[Scan], output: Grid) -> list[str]:
+        return ["No axis is made finer, so nothing was reconstructed."]
+
+
+_NETWORK_METHODS: dict[str, Callable[..., Method]] = {
+    "unrolled": UnrolledMethod,
+    "one-pass": OnePassMethod,
+    "fixed-scale": FixedScaleMethod,
+}
+
+
+def choose_method(request: Request, grids: Sequence[Grid], modality: str = "", is_guided: bool = False) -> Method:
+    """For scans on `grids`. It refuses a method that cannot do the job."""
+    name = request.method_for(len(grids))
+    if name == "auto":
+        is_trained_on = modality in ("", *TRAINED_MODALITIES)
+        name = "mtvnet" if is_trained_on and not is_guided and _lie_in_one_plane(grids) else "edge"
+    method: Method
+    if name == "mtvnet":
+        outline = outline_network(request.weights, request.exact)
+        method = _NETWORK_METHODS[outline.kind](outline, request.weights, request.exact)
+    elif name == "inr":
+        method = (PaperFieldMethod if request.inr_preset == "paper" else FieldMethod)(request.inr_without)
+    else:
+        method = EdgeMethod()
+    if len(grids) > 1 and not method.merges:
+        raise SuperResolutionError(
+            f"the weights {request.weights} enlarge one scan at a time; merge with the built-in ones"
         )
-        for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):
-            span = self._tiling.span(index)
-            if residuals:
-                residuals.add(volume, operators, tile, intersection(span, box))
-            yield index, volume[relative_box(span, tile)]
-
-    def _with_context(self, span: Box) -> Box:
-        box = widened(span, self._plan.context, self._plan.domain.shape)
-        box = as_box((side.start // 2 * 2 for side in box), (side.stop for side in box))
-        return in_whole_cells(box, self._plan.domain.shape) if self._unrolled else box
-
-    def _finest_prior(self, estimate: np.ndarray | None) -> FinestPrior | None:
-        if self._plan.method == "edge":
-            return None
-        from .network_priors import EstimatePrior, FieldPrior
-
-        def of_estimate(edges: EdgePrior, start: Tensor) -> EstimatePrior:
-            assert estimate is not None
-            return EstimatePrior(edges, as_tensor(estimate, start.device))
-
-        return partial(FieldPrior, without=self._plan.request.inr_without) if estimate is None else of_estimate
+    if is_guided and not method.takes_guides:
+        raise SuperResolutionError(
+            "MTVNet and the paper's INR recipe take no guide; leave it out, or use auto with no weights or adapting"
+        )
+    return method
 
 
-def _within_blocks(side: slice) -> list[slice]:
-    cuts = range((side.start // BLOCK_EDGE + 1) * BLOCK_EDGE, side.stop, BLOCK_EDGE)
-    return [slice(*ends) for ends in pairwise([side.start, *cuts, side.stop])]
-
-
-class _Unchanged:
-    is_final = True
-
-    def __init__(self, scan: Scan) -> None:
-        self._scan, self.notes = scan, ["No axis is made finer, so nothing was reconstructed."]
-
-    def block(self, box: Box, progress: Progress) -> np.ndarray:
-        return np.array(self._scan.voxels[box], np.float32)
-
-
-def _is_on_grid(scan: Scan, plan: Plan) -> bool:
-    return not scan.acquisition.uneven and all(
-        axis.is_identity for axis in AxisSampling.between(scan.grid, plan.domain)
-    )
+def _lie_in_one_plane(grids: Sequence[Grid]) -> bool:
+    """The built-in network was measured to win on such series, and only ties on those that cross."""
+    normals = np.array([np.linalg.inv(grid.index_to_lps)[grid.thick_axis, :3] for grid in grids])
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    return bool(np.abs(normals @ normals[0]).min() > _PARALLEL)

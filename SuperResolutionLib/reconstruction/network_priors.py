@@ -2,16 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from ..networks.inr.residual_field import ResidualField
+from ..physics.guide import Guide
+from ..physics.operator import as_tensor
+from ..physics.scan import Scan
+from ..runtime.progress import Progress
+from ..volume.grid import Box, Grid, relative_box
 from .edge_prior import EdgePrior
+from .pyramid import FinestPrior, PyramidSolver
+from .tiles import Estimate
 
 _HALF_CONFIDENCE_STRENGTH = 10.0
 """The squared slope, over that of quiet tissue, at which a trained network has half the say."""
+
+
+class EstimateSolver(PyramidSolver):
+    preparing_share = 0.7
+
+    def __init__(self, scans: Sequence[Scan], grid: Grid, device: torch.device, estimate: Estimate) -> None:
+        super().__init__(scans, (), grid, device)
+        self._estimate = estimate
+
+    def prepare(self, around: Box, progress: Progress) -> None:
+        self._around, self._estimated = around, self._estimate(around, progress)
+
+    def finest_prior(self, tile: Box) -> FinestPrior:
+        estimated = self._estimated[relative_box(tile, self._around)]
+        return lambda edges, start: EstimatePrior(edges, as_tensor(estimated, start.device))
+
+
+class FieldSolver(PyramidSolver):
+    def __init__(
+        self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: torch.device, without: Collection[str]
+    ) -> None:
+        super().__init__(scans, guides, grid, device)
+        self._without = without
+
+    def finest_prior(self, tile: Box) -> FinestPrior:
+        return partial(FieldPrior, without=self._without)
 
 
 class _OverEdges:

@@ -7,7 +7,6 @@ not, and those levels cost next to nothing. Each starts the next, and has wider 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,26 +14,39 @@ import torch
 from torch import Tensor
 
 from ..physics.guide import Guide
-from ..physics.operator import Operator, as_tensor
+from ..physics.operator import Operator
 from ..physics.scan import Scan
 from ..physics.separable import SeparableOperator
 from ..runtime.progress import Progress
-from ..volume.grid import Box, Grid, as_box, as_shape, widened
+from ..volume.grid import Box, Grid
+from ..volume.lattice import one_tile
+from ..volume.orientation import reversed_axes, with_wider_voxels
 from ..volume.resample import resample
 from .bounds import local_bounds
-from .edge_prior import EdgePrior
+from .edge_prior import STRIDE, EdgePrior
 from .guidance import GuidedEdgePrior
 from .settings import Settings, restored_share, uncertainty
 from .solver import Prior, solve
 from .terms import data_terms, operator_for
+from .tiles import STAGE, Solved, TileSolver, parts_near
+
+_LEAST_RATIO = 1.9
+"""Slice spacing over voxel size, at the coarsest level."""
+_COARSE_CONTEXT = 4
 
 FinestPrior = Callable[[EdgePrior, Tensor], Prior]
 """From the edge prior and the start to the prior of the finest level."""
 
-STAGE = "Enlarging"
-_LEAST_RATIO = 1.9
-"""Slice spacing over voxel size, at the coarsest level."""
-_COARSE_CONTEXT = 4
+
+class PyramidSolver(TileSolver):
+    def __init__(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: torch.device) -> None:
+        self._scans, self._guide, self._grid, self._device = scans, guides[0] if guides else None, grid, device
+
+    def solve(self, tile: Box, progress: Progress) -> Solved:
+        return solve_tile(self._scans, self._grid, tile, self._device, self.finest_prior(tile), progress, self._guide)
+
+    def finest_prior(self, tile: Box) -> FinestPrior | None:
+        return None
 
 
 def solve_tile(
@@ -45,13 +57,13 @@ def solve_tile(
     finest: FinestPrior | None,
     progress: Progress,
     guide: Guide | None = None,
-) -> tuple[Tensor, dict[int, Operator]]:
-    """A box of `whole`, and the operators, by their scan's number, through which it was solved."""
+) -> Solved:
+    """A box of `whole`."""
     ratios = [
         np.linalg.norm(scan.grid.index_map_to(whole)[:3, :3], axis=0) * scan.acquisition.widest_gaps for scan in scans
     ]
     tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
-    near = {n: part for n, scan in enumerate(scans) if (part := part_near(scan, tiles[-1])) is not None}
+    near = parts_near(scans, tiles[-1])
     fineness = max(float(np.min(ratios)), 1.0)
     settings, restored = Settings.for_fineness(fineness), restored_share(scans[0])
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
@@ -72,9 +84,7 @@ def solve_tile(
         first, *others = operators.values()
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
-        bounds = (
-            None if level else local_bounds(first, others, scans[0].intensity, settings.deepening, float(restored > 0))
-        )
+        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
         about_edges = volume, settings.edges(uncertainty(parts[0]), level), bounds
         if guide and guide.grid.box_around(tile.corners_lps()):
             # Where slices moved, their nominal places are near enough to judge what the scan shows.
@@ -99,20 +109,13 @@ def _start(first: Operator, coarser: Tensor | None) -> Tensor:
 
 def _tiles(whole: Grid, box: Box, coarse_levels: int) -> list[Grid]:
     """Finest first. Each level's voxels are fixed in the whole output, so that neighbouring tiles agree."""
-    halving = np.diag([2.0, 2.0, 2.0, 1.0])
-    halving[:3, 3] = 0.5
     tiles = [whole.cropped(box)]
     for _ in range(coarse_levels):
-        whole = Grid(as_shape(-(-size // 2) for size in whole.shape), whole.index_to_lps @ halving)
-        starts = ((side.start // 2) // 2 * 2 for side in box)  # even, like the points where the prior measures edges
-        box = widened(as_box(starts, (-(-side.stop // 2) for side in box)), _COARSE_CONTEXT, whole.shape)
-        tiles.append(whole.cropped(box))
+        whole = with_wider_voxels(whole, 2)
+        covering = whole.box_around(tiles[-1].corners_lps())
+        assert covering is not None
+        # On even voxels, like the points at which the prior measures edges.
+        context = np.full(3, _COARSE_CONTEXT)
+        k, j, i = (axis.reads[0] for axis in one_tile(covering, whole.shape, context, STRIDE, reversed_axes(whole)))
+        tiles.append(whole.cropped((k, j, i)))
     return tiles
-
-
-def part_near(scan: Scan, tile: Grid) -> Scan | None:
-    """The samples in and just beyond a tile, read once for all levels. A tensor keeps numpy's threads asleep."""
-    if scan.grid.box_around(tile.corners_lps()) is None:
-        return None
-    part = scan.cropped(widened(scan.samples_near(tile), 2, scan.acquisition.shape))
-    return replace(part, voxels=as_tensor(part.voxels, torch.device("cpu")))

@@ -51,9 +51,12 @@ def side_by_side(
             raise CancelledError
         shares[number] = fraction
 
+    keeps_gradients = torch.is_grad_enabled()  # which each thread has for itself
+
     def begin() -> None:
         torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the next line
         torch.set_num_threads(cores // count)
+        torch.set_grad_enabled(keeps_gradients)
 
     running: deque[Future[Outcome]] = deque()
     pool = ThreadPoolExecutor(count, initializer=begin)

@@ -12,15 +12,15 @@ import torch
 from torch import nn
 
 from ..errors import SuperResolutionError
-from ..networks.loading import cached_model
 from ..networks.mtvnet.unrolled.ensemble import MAX_VIEWS, Ensemble
 from ..networks.mtvnet.unrolled.network import UnrolledMTVNet
 from ..networks.weights import any_config_of
 from ..physics.scan import Scan
 from ..plan import Plan
-from ..reconstruction.methods import Reconstruction
-from ..runtime.device import choose_device, first_line
-from ..runtime.fallback import is_device_failure
+from ..reconstruction.device_choice import choose_device
+from ..reconstruction.driver import Reconstruction, working_grid_of
+from ..reconstruction.methods import Method, NetworkMethod
+from ..runtime.device import first_line, is_device_failure
 from ..runtime.progress import Progress
 from ..volume.grid import Box, Shape, as_box, box_shape, whole_box
 from .learner import Learner
@@ -39,21 +39,26 @@ _SHARE_FOR_VIEWS = 0.3
 """The most of the time that goes to computing the result in further orientations."""
 
 
-def adapt(scan: Scan, plan: Plan, progress: Progress) -> tuple[nn.Module, str]:
-    """The model averaged with a fine-tuned copy, or alone if that is better, and a sentence that says which it was.
+def adapt(scan: Scan, plan: Plan, progress: Progress) -> tuple[Method, str]:
+    """The plan's method with its network adapted, if that is better, and a sentence that says which it was."""
+    method = plan.algorithm
+    assert isinstance(method, NetworkMethod)
+    model, note = _adapted_network(method, scan, plan, progress)
+    return replace(method, adapted=model), note
 
-    The copy learns the scan's textures and forgets some of what real fine scans taught, so the mean beats both.
-    """
-    model, device = cached_model(plan.request.weights), choose_device(plan.request.device)[0]
+
+def _adapted_network(method: NetworkMethod, scan: Scan, plan: Plan, progress: Progress) -> tuple[nn.Module, str]:
+    """A fine-tuned copy learns the scan's textures and forgets some of what fine scans taught, so it is averaged in."""
+    model, device = method.model(), choose_device(plan.request.device)[0]
     if not any_config_of(model).any_ratio:
         raise SuperResolutionError("only any-ratio weights, such as the built-in ones, can adapt to a scan")
     if not isinstance(model, UnrolledMTVNet):
         return model, "Not adapted: these weights are of release 0.1.0's network. Fine-tune the built-in ones instead."
     if (scan.grid.spacing < 1.001 * plan.domain.spacing).all():
         return model, "Not adapted: no axis is made finer."
-    if level := plan.coarser:
-        kept = level.domain.box_around(plan.computed.corners_lps()) or whole_box(level.domain.shape)
-        scan, plan = scan.no_finer_than(level.domain), replace(plan.at(level), kept=kept)
+    if (wider := working_grid_of(method, scan, plan.domain)) is not plan.domain:
+        kept = wider.box_around(plan.computed.corners_lps()) or whole_box(wider.shape)
+        scan, plan = scan.as_sampled_for(wider), replace(plan, domain=wider, kept=kept)
     try:
         return _adapt_on(device, model, scan, plan, progress)
     except RuntimeError as error:
@@ -80,7 +85,9 @@ def _adapt_on(
     held = max(edge, int(max(shape) * _HELD_BACK_SHARE))
     if min(shape) < edge or max(shape) < edge + held:
         return model, f"Not adapted: that takes a result of at least {2 * edge} x {edge} x {edge} voxels."
-    anatomy = Reconstruction([scan], plan, device, model).block(sample, spent).cpu().numpy()
+    assert plan.algorithm
+    with torch.no_grad():
+        anatomy = Reconstruction(plan.algorithm, [scan], plan.domain, device).block(sample, spent).cpu().numpy()
     view_cost = spent() * prod(box_shape(wanted)) / anatomy.size
     views = int(np.clip((1 + _SHARE_FOR_VIEWS / view_cost) // 2 * 2, 2, MAX_VIEWS))
 

@@ -16,7 +16,7 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from ..errors import SuperResolutionError
-from ..runtime.device import choose_device
+from ..reconstruction.device_choice import choose_device
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=12)  # the others wait while the first process prepares the data

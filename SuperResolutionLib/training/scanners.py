@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from ..calibration.assumptions import assume
+from ..networks.mtvnet.unrolled.config import TRAINED_RATIO
 from ..networks.mtvnet.unrolled.problem import describe_scans
 from ..physics.acquisition import Acquisition, UnevenSlices
 from ..physics.operator import as_tensor
 from ..physics.profile import Profile
 from ..physics.scan import Scan
 from ..physics.separable import SeparableOperator
-from ..plan import TRAINED_RATIO
 from ..volume.grid import ANISOTROPY, Grid
 from ..volume.header import Header
 from ..volume.intensity import UNIT_SCALE

@@ -23,6 +23,8 @@ Box = tuple[slice, slice, slice]
 ANISOTROPY = 1.5
 """A grid whose spacings differ by this much has thick slices."""
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])  # its own inverse
+_SPACING_PRECISION = 1e-5
+"""Relative. NIfTI stores spacings in float32 and DICOM in a few decimals, and neither may decide a size."""
 _REVERSE_AXES = [2, 1, 0, 3]
 
 
@@ -150,8 +152,8 @@ class Grid:
     def with_spacing(self, spacing: ArrayLike) -> Grid:
         """The same axes at exactly `spacing`: extent over spacing, rounded, and centred on this grid's extent."""
         step = np.broadcast_to(spacing, 3) / self.spacing
-        step = np.where(np.abs(step - 1) < 1e-6, 1.0, step)
-        shape = np.maximum(np.floor(self.shape / step + 0.5 + 1e-6), 1)
+        step = np.where(np.abs(step - 1) < _SPACING_PRECISION, 1.0, step)
+        shape = np.maximum(np.floor(self.shape / step + 0.5 + _SPACING_PRECISION * np.divide(self.shape, step)), 1)
         new_to_old = np.diag([*step, 1.0])
         new_to_old[:3, 3] = (np.subtract(self.shape, 1) - step * (shape - 1)) / 2
         return Grid(as_shape(shape), self.index_to_lps @ new_to_old)

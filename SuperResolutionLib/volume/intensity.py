@@ -16,6 +16,7 @@ from .volume import Volume, to_voxel_type
 
 _READING = threading.RLock()  # tiles are solved on several threads, and a file's reader serves one
 _SAMPLE_EDGE = 128
+_LEAST_SATURATED = 20
 _NO_VALUE = 1e37
 """Programs mark a missing value with NaN, with infinity, or with the largest number that float32 holds."""
 _FARTHEST_SPANS = 1e6
@@ -34,6 +35,8 @@ class IntensityScale:
     """The value that a CT scanner wrote outside its field of view."""
     air: float = 0.0
     """What stands in for padding during the computation, in the scanner's units."""
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    """What no value may pass, in the scanner's units: where the scan saturates, and zero if none is negative."""
 
     @classmethod
     def measure(cls, volume: Volume) -> IntensityScale:
@@ -57,7 +60,10 @@ class IntensityScale:
             low, high = lowest, highest
         scale = cls(low, high - low or 1.0, lowest, highest, padding, air)
         present = values[~scale._is_missing(values)]
-        return replace(scale, lowest=float(present.min()), highest=float(present.max()))
+        lowest, highest = float(present.min()), float(present.max())
+        floor = lowest if _saturates(present, lowest) else 0.0 if lowest >= 0 else -np.inf
+        limits = floor, highest if _saturates(present, highest) else np.inf
+        return replace(scale, lowest=lowest, highest=highest, limits=limits)
 
     def normalise(self, voxels: np.ndarray) -> np.ndarray:
         """float32, with padding as air and each missing value as its nearest neighbour."""
@@ -80,11 +86,6 @@ class IntensityScale:
         blank = self._is_missing(voxels) if voxels.dtype.kind == "f" else np.zeros(voxels.shape, bool)
         return blank if self.padding is None else blank | (voxels == self.padding)
 
-    @property
-    def floor(self) -> float:
-        """The normalised value of zero if the scan has no negative values, as a magnitude image has none."""
-        return -self.offset / self.span if self.lowest >= 0 else -np.inf
-
     def _is_missing(self, voxels: np.ndarray) -> np.ndarray:
         return ~(np.abs(voxels) < np.float64(min(abs(self.offset) + _FARTHEST_SPANS * self.span, _NO_VALUE)))
 
@@ -96,7 +97,7 @@ class IntensityScale:
         return to_voxel_type(values, dtype)
 
 
-UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0)
+UNIT_SCALE = IntensityScale(0.0, 1.0, 0.0, 1.0, limits=(0.0, np.inf))
 """For voxels that are normalised already."""
 
 
@@ -124,6 +125,15 @@ def _even_sample(voxels: Any) -> np.ndarray:
     k_step, j_step, i_step = (-(-size // _SAMPLE_EDGE) for size in voxels.shape)
     planes = (np.asarray(voxels[k : k + 1, 0:height, 0:width]) for k in range(k_step // 2, depth, k_step))
     return np.concatenate([plane[:, ::j_step, ::i_step].astype(np.float64) for plane in planes])
+
+
+def _saturates(values: np.ndarray, extreme: float) -> bool:
+    """Whether values pile up at an extreme. In a tail that merely ends, the last value is rarer than the one before."""
+    is_extreme = values == extreme
+    if (count := np.count_nonzero(is_extreme)) < _LEAST_SATURATED or count == len(values):
+        return False
+    distances = np.abs(values[~is_extreme] - extreme)
+    return bool(count > 2 * np.count_nonzero(distances == distances.min()))
 
 
 def _is_padded(sample: np.ndarray, values: np.ndarray) -> bool:

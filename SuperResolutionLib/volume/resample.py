@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from .grid import Box, Grid, Shape, as_box
-from .matrices import along_axes, box_matrix, spline_matrix
+from .matrices import along_axes, box_matrix, mirrored, spline_matrix
 
 REACH = 14
 """Samples on either side that a resampled voxel depends on. Being finite, it lets blocks be computed alone."""
+SINC = np.inf
+"""As the order of an interpolation: B-splines tend to the sinc as theirs grows."""
+SINC_LOBES = 6
 
 
 @dataclass(frozen=True)
@@ -49,27 +52,46 @@ class AxisSampling:
         return self.coarse_count == self.fine_count and np.allclose(self.centres, np.arange(self.fine_count), atol=1e-3)
 
 
-def resampling_matrices(source: Grid, target: Grid, order: int = 3) -> list[np.ndarray | None]:
+def resampling_matrices(source: Grid, target: Grid, order: float = 3) -> list[np.ndarray | None]:
     """For `along_axes`: interpolation on axes that get finer, and a low-pass filter on those that get coarser.
 
-    Order 1 never overshoots: it interpolates linearly, and shrinks by averaging.
+    Order 1 never overshoots: it interpolates linearly, and shrinks by averaging. `SINC` loses least detail.
     """
     matrices: list[np.ndarray | None] = []
     for axis in AxisSampling.between(source, target):
         if axis.is_identity:
             matrices.append(None)
+        elif order == SINC:
+            matrices.append(_sinc_matrix(axis))
         elif axis.ratio >= 1:
-            matrices.append(spline_matrix(axis.fine_positions, axis.coarse_count, order))
+            matrices.append(spline_matrix(axis.fine_positions, axis.coarse_count, int(order)))
         elif order == 1:
             matrices.append(box_matrix(axis.fine_positions, axis.coarse_count, 1 / axis.ratio))
         else:
             distance = (np.arange(axis.coarse_count) - axis.fine_positions[:, None]) * axis.ratio
-            lanczos = np.sinc(distance) * np.sinc(distance / 3) * (np.abs(distance) < 3)
+            lanczos = windowed_sinc(distance, 3)
             matrices.append(lanczos / lanczos.sum(axis=1, keepdims=True))
     return matrices
 
 
-def resample(voxels: Any, source: Grid, target: Grid, order: int = 3) -> Any:
+def windowed_sinc(distance: np.ndarray, lobes: int = SINC_LOBES) -> np.ndarray:
+    """Lanczos's kernel."""
+    return np.sinc(distance) * np.sinc(distance / lobes) * (np.abs(distance) < lobes)
+
+
+def _sinc_matrix(axis: AxisSampling) -> np.ndarray:
+    """Either way between the two rows, mirrored at the voxel edges."""
+    narrowing = min(axis.ratio, 1)
+    reach = int(np.ceil(SINC_LOBES / narrowing))
+    taps = np.floor(axis.fine_positions).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
+    weights = windowed_sinc((taps - axis.fine_positions[:, None]) * narrowing)
+    matrix = np.zeros((axis.fine_count, axis.coarse_count))
+    np.add.at(matrix, (np.arange(len(taps))[:, None], mirrored(taps, axis.coarse_count)), weights)
+    matrix[np.abs(matrix) < 1e-9] = 0  # denormal numbers are slow
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def resample(voxels: Any, source: Grid, target: Grid, order: float = 3) -> Any:
     """Float voxels on the parallel grid `target`; cubic B-spline, or linear with order 1."""
     return along_axes(resampling_matrices(source, target, order), voxels)
 

@@ -14,8 +14,8 @@ from .volume import Volume
 def in_units_of(source: Volume, intensity: IntensityScale, normalised: np.ndarray, grid: Grid) -> np.ndarray:
     """`normalised`, on a grid parallel to the source, is used up.
 
-    Where the nearest voxel of the source is padding or marks a missing value, so does the result. If the source has
-    no negative values, neither has the result.
+    Where the nearest voxel of the source is padding or marks a missing value, so does the result. It keeps within
+    the scale's limits wherever that voxel does.
     """
     positions = [np.arange(size) for size in source.grid.shape]
     if isinstance(source.voxels, AcquiredSlices):
@@ -30,10 +30,11 @@ def in_units_of(source: Volume, intensity: IntensityScale, normalised: np.ndarra
                 values = values.take(index, axis)
         return values
 
+    beyond = (given < intensity.limits[0]) | (given > intensity.limits[1])  # the limits are those of a sample
     voxels = intensity.restore(normalised, source.voxels.dtype)
-    if intensity.lowest >= 0 and voxels.dtype.kind != "u":
-        negative = given < 0  # the scale was measured on a sample, which can miss a few
-        np.maximum(voxels, 0, out=voxels, where=~enlarged(negative) if negative.any() else True)
+    if np.isfinite(intensity.limits).any():
+        limits = (voxels.dtype.type(limit) if np.isfinite(limit) else None for limit in intensity.limits)
+        np.clip(voxels, *limits, out=voxels, where=~enlarged(beyond) if beyond.any() else True)
     if (blank := intensity.is_blank(given)).any():
         np.copyto(voxels, enlarged(given), where=enlarged(blank))
     return voxels

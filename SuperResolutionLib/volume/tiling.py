@@ -27,6 +27,14 @@ class Tiling:
         k, j, i = (axis.spans[n] for axis, n in zip(self.axes, index, strict=True))
         return k, j, i
 
+    def with_context(self, index: Index) -> Box:
+        k, j, i = (axis.reads[n] for axis, n in zip(self.axes, index, strict=True))
+        return k, j, i
+
+    def columns(self, box: Box) -> list[Box]:
+        """Parts of a box that share no tile, so that a slab's size need not grow with the volume's width."""
+        return [(box[0], j, i) for j in self.axes[1].parts_of(box[1]) for i in self.axes[2].parts_of(box[2])]
+
     def slabs(self, results: Iterable[tuple[Index, Tensor]], box: Box) -> Iterator[tuple[Box, Tensor]]:
         """Blend the results of the tiles `over` a box. Each slab is given as soon as it is finished."""
         layers = self.axes[0]

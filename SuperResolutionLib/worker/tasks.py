@@ -89,7 +89,7 @@ def attribute(folder: Path, progress: Progress, inputs: list[Json], request: Jso
 
 
 def devices(folder: Path, progress: Progress) -> Json:
-    from ..runtime.device import describe_devices
+    from ..reconstruction.device_choice import describe_devices
 
     return asdict(describe_devices())
 

@@ -10,8 +10,8 @@ from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.fast.form import fast_form
 from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
 from SuperResolutionLib.physics.separable import SeparableOperator
+from SuperResolutionLib.reconstruction.device_choice import choose_device
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.runtime.device import choose_device
 from SuperResolutionLib.runtime.graphs import Graphed
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.runtime.transfers import download

@@ -15,8 +15,8 @@ from SuperResolutionLib.networks.mtvnet.network import central_cube
 from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 from SuperResolutionLib.plan import output_grid
+from SuperResolutionLib.reconstruction import device_choice as device
 from SuperResolutionLib.request import Request
-from SuperResolutionLib.runtime import device
 from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
 from SuperResolutionLib.volume.volume import Volume
 
@@ -205,7 +205,7 @@ class TestLimitedMemory:
         volume, request = Volume(noise(8, 12, 12), Grid.axis_aligned((8, 12, 12))), Request(weights=weights, exact=True)
         expected = pipeline.enlarge([volume], request).volume.voxels
         tried = limit(meta=0, cpu=2)
-        monkeypatch.setattr(device, "choose_device", lambda name: (torch.device(name.replace("auto", "meta")), []))
+        monkeypatch.setattr(device, "choose_device", lambda name, _: (torch.device(name.replace("auto", "meta")), []))
         result = pipeline.enlarge([volume], request)
         np.testing.assert_allclose(result.volume.voxels, expected, atol=1e-4)
         assert tried == [4, 2, 1, 1, 4, 2, 2] and "out of memory, so the CPU was used" in result.notes[0]

@@ -17,11 +17,11 @@ from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.networks.loading import SHIPPED_WEIGHTS
-from SuperResolutionLib.networks.mtvnet.unrolled import problem as problems
 from SuperResolutionLib.networks.mtvnet.unrolled.problem import Problem
 from SuperResolutionLib.networks.mtvnet.unrolled.stage import Block
 from SuperResolutionLib.networks.weights import save_weights
 from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.physics.scan import Scan
 from SuperResolutionLib.physics.separable import SeparableOperator
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -106,7 +106,7 @@ def test_a_smooth_scan_that_was_never_blurred_is_not_sharpened(monkeypatch):
     )
     scan = scan_of(fine, (2, 2, 2), "sinc")
     assert gain(scan, fine) > 0
-    monkeypatch.setattr(problems, "_cautiously", lambda scan: scan)
+    monkeypatch.setattr(Scan, "profile_uncertainty", 1.0)
     assert gain(scan, fine) < -1
 
 
@@ -142,8 +142,6 @@ def test_a_job_unlike_the_weights_training_gets_a_note(tmp_path):
     save_weights(model, weights, replace(model.info, trained_scale=2.0))
     assert not restored(scan_of(HEAD, (2, 2, 2)), HEAD, weights=weights).notes
     assert "every axis 2 times" in restored(scan_of(HEAD, (4, 1, 1)), HEAD, weights=weights).notes[0]
-    assert not restored(scan_of(HEAD, (16, 1, 1)), HEAD).notes
-    assert "trained up to 16" in restored(scan_of(HEAD, (24, 1, 1)), HEAD).notes[0]
 
 
 @pytest.mark.parametrize("cells", [100, 2000, 10**6])
@@ -165,7 +163,7 @@ def test_weights_that_overflow_give_an_error_and_no_result(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("modality", "ratio", "method"), [("", 4, "mtvnet"), ("CT", 16, "mtvnet"), ("PT", 4, "edge"), ("MR", 24, "edge")]
+    ("modality", "ratio", "method"), [("", 4, "mtvnet"), ("CT", 16, "mtvnet"), ("PT", 4, "edge"), ("MR", 24, "mtvnet")]
 )
 def test_auto_takes_the_network_only_for_what_it_has_learnt(modality, ratio, method):
     scan = replace(scan_of(HEAD, (ratio, 1, 1)), header=Header(modality=modality))

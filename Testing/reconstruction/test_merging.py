@@ -126,7 +126,7 @@ def test_only_the_chosen_part_drives_the_alignment(scanner, stacks, chosen_by):
 def test_tiles_merge_as_the_whole_does(scanner, stacks, monkeypatch):
     volumes = [stacks[0], scanner.scan("b", (70, 10, 0), (10, 0, 0)), scanner.scan("c", (0, 90, 0), (0, 30, 0))]
     whole = scanner.gain(fuse(volumes).volume, stacks[0])
-    monkeypatch.setattr(lattice, "TILE_VOXELS", 30_000)
+    monkeypatch.setattr(lattice, "MOST_VOXELS", 30_000)
     assert scanner.gain(fuse(volumes).volume, stacks[0]) > whole - 0.3
 
 

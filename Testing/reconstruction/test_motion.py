@@ -67,7 +67,7 @@ def test_slices_that_moved_are_put_back(scanner, restless, monkeypatch):
     assert scanner.gain(result.volume, still, INNER) > 4
     assert [scan.slice_translation_mm for scan in result.scans] == pytest.approx([3**0.5] * 3, rel=0.25)
     assert [scan.slice_rotation_degrees for scan in result.scans] == pytest.approx([1.5 * 3**0.5] * 3, rel=0.4)
-    monkeypatch.setattr(lattice, "TILE_VOXELS", 50_000)
+    monkeypatch.setattr(lattice, "MOST_VOXELS", 50_000)
     assert scanner.gain(merged(restless).volume, still, INNER) > 4
     monkeypatch.setattr(alignment, "_STILL_MISMATCH", np.inf)
     assert scanner.gain(merged(restless).volume, still, INNER) < 0

@@ -127,19 +127,25 @@ def test_a_tile_leaves_no_tensor_on_another_device_and_never_waits_for_it(scanne
     assert volume.device.type == device and volume.shape == scanner.grid.shape
 
 
-@given(st.tuples(*[st.integers(1, 90)] * 3), st.tuples(*[st.integers(1, 12)] * 3))
-def test_tiles_that_agree_blend_to_the_whole(shape, context):
+@given(
+    st.tuples(*[st.integers(1, 90)] * 3),
+    st.tuples(*[st.integers(1, 12)] * 3),
+    st.sampled_from([1, 2, 8]),
+    st.sets(st.integers(0, 2)),
+    st.booleans(),
+)
+def test_tiles_that_agree_blend_to_the_whole(shape, context, cell, reverse, in_blocks):
     whole = torch.rand(shape, generator=torch.Generator().manual_seed(0))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lattice, "TILE_VOXELS", 20_000)
         patch.setattr(lattice, "BLOCK_EDGE", 64)
-        tiling, box = Tiling(lattice.fitted_lattices(shape, np.array(context))), whole_box(shape)
+        lattices = lattice.cut_into_tiles(shape, np.array(context), cell, 20_000, reverse, in_blocks)
+    tiling, box = Tiling(lattices), whole_box(shape)
     slabs = tiling.slabs(((index, whole[tiling.span(index)]) for index in tiling.over(box)), box)
     assert torch.allclose(torch.cat([slab for _, slab in slabs]), whole)
 
 
 def test_the_tiles_of_a_large_ct_are_bounded_and_stay_within_their_block():
-    tiling = Tiling(lattice.fitted_lattices((600, 512, 512), np.array([15, 4, 4])))
+    tiling = Tiling(lattice.cut_into_tiles((600, 512, 512), np.array([15, 4, 4]), 8, 10**6, (1, 2), in_blocks=True))
     spans = list(map(tiling.span, tiling.over(whole_box((600, 512, 512)))))
-    assert 0.3 * lattice.TILE_VOXELS < max(np.prod(box_shape(span)) for span in spans) <= lattice.TILE_VOXELS
+    assert 0.3 * 10**6 < max(np.prod(box_shape(span)) for span in spans) <= 10**6
     assert all(side.start // 384 == (side.stop - 1) // 384 for span in spans for side in span)

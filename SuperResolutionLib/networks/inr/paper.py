@@ -35,13 +35,10 @@ LAYOUT = Layout(
 
 
 class PaperRecipe:
-    is_final = True
-
     def __init__(self, scans: Sequence[Scan], target: Grid, without: Collection[str], device: torch.device) -> None:
         self._scans, self._target, self._without = [scan.evened() for scan in scans], target, without
         # Scattered look-ups need `grid_sample`, whose 3D gradient Apple's GPUs lack.
         self._device = torch.device("cpu") if device.type == "mps" else device
-        self.notes: list[str] = []
 
     def block(self, box: Box, progress: Progress) -> np.ndarray:
         """One field is fitted to the samples in this box."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 from torch import nn
 
-from ...plan import TRAINED_RATIO
 from ..weights import any_config_of, info_of, is_unrolled
 
 _ONE_PASS_RATIO = 8
@@ -21,10 +20,9 @@ def caveats(model: nn.Module, ratios: np.ndarray) -> list[str]:
             f"These weights were trained to enlarge every axis {scale:g} times, and {effect} the spacing asked for. "
             "The built-in weights serve any spacing."
         ]
-    largest = TRAINED_RATIO if is_unrolled(model) else _ONE_PASS_RATIO
-    if ratios.max() > largest * (1 + 1e-3):
+    if not is_unrolled(model) and ratios.max() > _ONE_PASS_RATIO * (1 + 1e-3):
         return [
-            f"An axis is enlarged {ratios.max():.3g} times and the network was trained up to {largest}, "
+            f"An axis is enlarged {ratios.max():.3g} times and the network was trained up to {_ONE_PASS_RATIO}, "
             "so expect a smoother result than the spacing suggests."
         ]
     return []

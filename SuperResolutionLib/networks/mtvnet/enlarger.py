@@ -11,7 +11,7 @@ from torch import nn
 
 from ...errors import SuperResolutionError
 from ...physics.scan import Scan
-from ...runtime.fallback import is_device_failure
+from ...runtime.device import is_device_failure
 from ...runtime.progress import Progress, silent
 from ...runtime.transfers import download
 from ...volume.grid import Box, Grid, box_shape

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....volume.cell_lattice import CELL
+from .config import CELL
 
 
 class Cells:
@@ -20,10 +20,10 @@ class Cells:
     def of(self, volume: Tensor) -> Tensor:
         """[batch, 8, k, j, i]. With a cell's voxels first, this copy and the sums over them run along whole rows."""
         volume = volume.reshape(-1, *self._shape[-3:])
-        if any(self._padding):
-            volume = functional.pad(volume, self._padding, "replicate")
         if self._mirrored:
             volume = volume.flip(self._mirrored)
+        if any(self._padding):
+            volume = functional.pad(volume, self._padding, "replicate")
         batch, k, j, i = volume.shape
         split = volume.reshape(batch, k // 2, 2, j // 2, 2, i // 2, 2)
         return split.permute(0, *(2 + 2 * a for a in self._order), *(1 + 2 * a for a in self._order)).flatten(1, 3)
@@ -33,7 +33,8 @@ class Cells:
         split = cells.unflatten(1, (2, 2, 2)).permute(0, *(part + place for place in places for part in (4, 1)))
         k, j, i = self._shape[-3:]
         whole = split.reshape(len(cells), *(2 * cells.shape[2 + place] for place in places))
-        return (whole.flip(self._mirrored) if self._mirrored else whole)[:, :k, :j, :i].reshape(self._shape)
+        whole = whole[:, :k, :j, :i]
+        return (whole.flip(self._mirrored) if self._mirrored else whole).reshape(self._shape)
 
 
 def gathered(grid: Tensor, edge: int = 2) -> Tensor:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from ..config import require
 
+TRAINED_RATIO = 16
+CELL = 8
+"""The edge of the coarsest cells, in voxels."""
 LEVELS = 3
 """Their cells are 2, 4 and 8 voxels wide."""
 _MAX_CHANNELS, _MAX_COUNT = 1024, 16

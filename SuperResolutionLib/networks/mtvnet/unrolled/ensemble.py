@@ -30,6 +30,6 @@ class Ensemble(nn.Module):
         total = problem.noise.new_zeros(())
         for view, mirrored in enumerate(_MIRRORED_AXES[: self.views]):
             network = self.second if view % 2 else self.first
-            seen = replace(problem, mirrored=mirrored)
+            seen = replace(problem, mirrored=tuple({*mirrored} ^ {*problem.mirrored}))
             total = total + network(seen, dtype, lambda done, view=view: tick((view + done) / self.views))
         return total / self.views

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ....physics.operator import Operator, as_tensor
-from ....physics.profile import Profile
 from ....physics.scan import Scan
-from ....plan import TRAINED_RATIO
 from ....volume.grid import Grid
+from ....volume.orientation import anatomical_order, reversed_axes
+from .config import TRAINED_RATIO
 
 DESCRIPTION_LENGTH = 15
 
@@ -35,9 +35,9 @@ class Problem:
     @classmethod
     def of(cls, scans: Sequence[Scan], operators: Sequence[Operator], tile: Grid) -> Problem:
         noise = np.mean([scan.mismatch for scan in scans]) if len(scans) > 1 else scans[0].noise
-        description = describe_scans([_cautiously(scans[0])] if len(scans) == 1 else scans, tile)
+        description = describe_scans(scans, tile)
         numbers = as_tensor(np.append(description, noise), operators[0].samples.device)
-        return cls(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile))
+        return cls(operators, numbers[:-1], numbers[-1], coarsest_first(scans[0], tile), reversed_axes(tile))
 
     def start(self) -> Tensor:
         return self.operators[0].first_estimate()
@@ -56,8 +56,12 @@ class Problem:
 
 
 def coarsest_first(scan: Scan, tile: Grid) -> tuple[int, ...]:
-    """The order of the axes in which the network sees a tile, so that it learns one orientation instead of six."""
-    return tuple(np.argsort(-_ratios(scan, tile).round(2), kind="stable").tolist())
+    """The order of the axes in which the network sees a tile, so that it learns one orientation instead of six.
+
+    Axes that are enlarged alike come in their anatomical order.
+    """
+    ratios = _ratios(scan, tile).round(2)
+    return tuple(sorted(anatomical_order(tile), key=lambda axis: -ratios[axis]))
 
 
 def describe_scans(scans: Sequence[Scan], tile: Grid) -> np.ndarray:
@@ -75,21 +79,11 @@ def describe_scans(scans: Sequence[Scan], tile: Grid) -> np.ndarray:
         within.gaussian * is_enlarged,
         within.box * is_enlarged,
         first.profile_source == "user",
-        first.profile_source == "default",
-        first.thickness_source == first.profile_source == "default",
+        first.profile_uncertainty,
+        first.profile_uncertainty * (first.thickness_source == "default"),
         min(len(scans) - 1, 2),
     ]
     return np.array(numbers, np.float32)
-
-
-def _cautiously(scan: Scan) -> Scan:
-    """A scan that may have been truncated in k-space is described as if it was; its operator stays as assumed.
-
-    Left to guess, the network takes smooth anatomy for blur, and can then fall several dB below interpolation.
-    """
-    if scan.profile_source != "default" or scan.slice_profile.sinc <= 0.01:
-        return scan
-    return replace(scan, acquisition=replace(scan.acquisition, profiles=(Profile(),) * 3), profile_source="header")
 
 
 def _ratios(scan: Scan, tile: Grid) -> np.ndarray:

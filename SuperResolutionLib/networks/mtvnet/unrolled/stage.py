@@ -12,10 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ....volume.cell_lattice import CELL
 from ..fast.kernels import convolve
 from .cells import gathered, interleaved, scattered, spread
-from .config import UnrolledConfig
+from .config import CELL, UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
 
 _INPUTS, _OUTPUTS = 24, 24

@@ -27,6 +27,7 @@ set(SCRIPTS
   SuperResolutionLib/calibration/__init__.py
   SuperResolutionLib/calibration/alignment.py
   SuperResolutionLib/calibration/assumptions.py
+  SuperResolutionLib/calibration/band.py
   SuperResolutionLib/calibration/bias_field.py
   SuperResolutionLib/calibration/calibrate.py
   SuperResolutionLib/calibration/contrast.py
@@ -84,6 +85,7 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/slices.py
   SuperResolutionLib/evaluation/tile.py
   SuperResolutionLib/evaluation/visibility.py
+  SuperResolutionLib/forecast.py
   SuperResolutionLib/inputs.py
   SuperResolutionLib/io/__init__.py
   SuperResolutionLib/io/bids/__init__.py
@@ -131,7 +133,6 @@ set(SCRIPTS
   SuperResolutionLib/io/parts.py
   SuperResolutionLib/io/plain_arrays.py
   SuperResolutionLib/io/reading.py
-  SuperResolutionLib/io/regrid.py
   SuperResolutionLib/io/segmentation/__init__.py
   SuperResolutionLib/io/segmentation/dicom_seg.py
   SuperResolutionLib/io/segmentation/images.py
@@ -156,8 +157,6 @@ set(SCRIPTS
   SuperResolutionLib/io/zarr/ome.py
   SuperResolutionLib/io/zarr/sink.py
   SuperResolutionLib/io/zarr/workspace.py
-  SuperResolutionLib/io/zarr_blocks.py
-  SuperResolutionLib/io/zarr_sink.py
   SuperResolutionLib/job.py
   SuperResolutionLib/networks/__init__.py
   SuperResolutionLib/networks/inr/__init__.py
@@ -210,6 +209,7 @@ set(SCRIPTS
   SuperResolutionLib/networks/outline.py
   SuperResolutionLib/networks/weights.py
   SuperResolutionLib/networks/weights_file.py
+  SuperResolutionLib/output_grid.py
   SuperResolutionLib/physics/__init__.py
   SuperResolutionLib/physics/acquisition.py
   SuperResolutionLib/physics/displacement.py
@@ -228,6 +228,9 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/__init__.py
   SuperResolutionLib/reconstruction/agreement.py
   SuperResolutionLib/reconstruction/bounds.py
+  SuperResolutionLib/reconstruction/device_choice.py
+  SuperResolutionLib/reconstruction/device_trial.py
+  SuperResolutionLib/reconstruction/driver.py
   SuperResolutionLib/reconstruction/edge_prior.py
   SuperResolutionLib/reconstruction/guidance.py
   SuperResolutionLib/reconstruction/labels/__init__.py
@@ -236,13 +239,16 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/labels/drawing.py
   SuperResolutionLib/reconstruction/labels/edges.py
   SuperResolutionLib/reconstruction/labels/shapes.py
+  SuperResolutionLib/reconstruction/layout.py
   SuperResolutionLib/reconstruction/methods.py
   SuperResolutionLib/reconstruction/network_priors.py
   SuperResolutionLib/reconstruction/pyramid.py
+  SuperResolutionLib/reconstruction/refinement.py
   SuperResolutionLib/reconstruction/residuals.py
   SuperResolutionLib/reconstruction/settings.py
   SuperResolutionLib/reconstruction/solver.py
   SuperResolutionLib/reconstruction/terms.py
+  SuperResolutionLib/reconstruction/tiles.py
   SuperResolutionLib/reconstruction/unrolled.py
   SuperResolutionLib/request.py
   SuperResolutionLib/result.py
@@ -250,9 +256,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/atomic.py
   SuperResolutionLib/runtime/defaults.py
   SuperResolutionLib/runtime/device.py
-  SuperResolutionLib/runtime/device_trial.py
   SuperResolutionLib/runtime/executors.py
-  SuperResolutionLib/runtime/fallback.py
   SuperResolutionLib/runtime/graphs.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
@@ -299,18 +303,19 @@ set(SCRIPTS
   SuperResolutionLib/transforms/for_monai.py
   SuperResolutionLib/transforms/for_torchio.py
   SuperResolutionLib/volume/__init__.py
-  SuperResolutionLib/volume/cell_lattice.py
   SuperResolutionLib/volume/grid.py
   SuperResolutionLib/volume/header.py
   SuperResolutionLib/volume/intensity.py
   SuperResolutionLib/volume/labels.py
   SuperResolutionLib/volume/lattice.py
   SuperResolutionLib/volume/matrices.py
+  SuperResolutionLib/volume/orientation.py
   SuperResolutionLib/volume/regridding.py
   SuperResolutionLib/volume/resample.py
   SuperResolutionLib/volume/restoring.py
   SuperResolutionLib/volume/slices.py
   SuperResolutionLib/volume/tiling.py
+  SuperResolutionLib/volume/upright.py
   SuperResolutionLib/volume/volume.py
   SuperResolutionLib/volume/warp.py
   SuperResolutionLib/wording.py

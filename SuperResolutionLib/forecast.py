@@ -74,7 +74,7 @@ def regridding(computed: Grid, grid: Grid, itemsize: int, frame_count: int) -> F
 
 
 def carrying_labels(grid: Grid) -> Forecast:
-    return Forecast(0.45e-6 * grid.voxel_count, peak_bytes=40 * grid.voxel_count)
+    return Forecast(0.45e-6 * grid.voxel_count, peak_bytes=48 * grid.voxel_count)
 
 
 def guiding(grid: Grid, guide: Grid) -> Forecast:

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .calibration.contrast import check_headers
 from .errors import SuperResolutionError
+from .volume.labels import Segmentation
 from .volume.volume import Volume
 
 
@@ -20,7 +22,7 @@ class Inputs:
     """What drives the alignment of several scans: none, one for all, or one each."""
     guides: Sequence[Volume] = ()
     """Scans of the same person in any contrast, which lend their edges."""
-    labels: Sequence[Volume] = ()
+    labels: Sequence[Segmentation] = ()
     """Maps that were drawn on the first scan. The result has them on its own grid."""
 
     def __post_init__(self) -> None:
@@ -33,6 +35,7 @@ class Inputs:
             raise SuperResolutionError(
                 "the inputs belong to different patients and cannot be merged; enlarge each by itself"
             )
+        check_headers([frames[0] for frames in self.scans])
         if any(len({self.first.header.patient, guide.header.patient} - {""}) > 1 for guide in self.guides):
             raise SuperResolutionError("the guide belongs to another patient than the scan; leave it out")
         if len(self.masks) not in (0, 1, len(self.scans)):

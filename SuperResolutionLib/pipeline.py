@@ -119,6 +119,10 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
     calibration = calibrate([first, *others], plan, inputs.masks, part_of(progress, 0.01, begin))
     assert plan.algorithm
     notes, method = calibration.notes, plan.algorithm
+    if first.grid.is_sheared != volumes[0].grid.is_sheared:
+        notes.insert(
+            0, f"{first.name} was straightened: its slices were slid within their planes onto a rectangular grid."
+        )
     guides, about_guide = [], None
     for guide in inputs.guides:
         from .calibration.guide import calibrate_guide

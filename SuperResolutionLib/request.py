@@ -67,7 +67,8 @@ class Request:
             object.__setattr__(self, "weights", str(self.weights))
 
         _check_choices("method", [self.method], METHODS)
-        _check_choices("device", [re.sub(r"^cuda:\d+$", "cuda", str(self.device))], DEVICES)
+        if not is_device(self.device):
+            _check_choices("device", [self.device], DEVICES)
         _check_choices("profile", self.profile, PROFILES)
         _check_choices("content", [self.content], CONTENTS)
         _check_choices("INR preset", [self.inr_preset], INR_PRESETS)
@@ -119,6 +120,11 @@ class Request:
 
     def thicknesses_for(self, input_count: int) -> tuple[float | None, ...]:
         return _one_an_input("thickness", self.thickness or (None,), input_count)
+
+
+def is_device(name: str) -> bool:
+    """One of `DEVICES`, or 'cuda:N' for one of several cards."""
+    return name in DEVICES or bool(re.fullmatch("cuda:[0-9]+", str(name)))
 
 
 def _as_tuple(value: Any) -> tuple:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .volume.labels import Segmentation
 from .volume.volume import Volume
 
 _LEAST_KEPT = 0.25
@@ -88,7 +89,7 @@ class Result:
     """One for each input. Of a 4D series, these and the difference are of the frame that fits worst."""
     notes: list[str]
     guide: GuideReport | None = None
-    labels: tuple[Volume, ...] = ()
+    labels: tuple[Segmentation, ...] = ()
     """The label maps that were carried along, on the output's grid."""
     poses: tuple[Poses, ...] = ()
     """One for each input."""

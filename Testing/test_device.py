@@ -6,7 +6,7 @@ import torch
 
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.networks import loading
+from SuperResolutionLib.networks import weights_file
 from SuperResolutionLib.reconstruction import device_choice as device
 from SuperResolutionLib.runtime.device import is_out_of_memory
 
@@ -68,6 +68,6 @@ def test_running_out_of_memory_is_told_from_other_failures():
 
 
 def test_doctor_fails_when_the_built_in_weights_are_missing(capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr(loading, "SHIPPED_WEIGHTS", tmp_path / "gone.safetensors")
+    monkeypatch.setattr(weights_file, "SHIPPED_WEIGHTS", tmp_path / "gone.safetensors")
     assert main(["doctor", "--json"]) == 1
     assert "gone.safetensors" in json.loads(capsys.readouterr().out)["fault"]

@@ -19,7 +19,7 @@ _SLICES = Profile(gaussian=0.55, box=0.45)
 """No header tells a Gaussian from a box, and this loses little on either."""
 _UNKNOWN = Profile(gaussian=0.12, box=0.21)
 """Sharpening a scan that was truncated in k-space, and not blurred, costs more than leaving a blurred one soft."""
-_SLICED_IF_UNKNOWN = (1.6, 2.5)
+_SLICED_IF_UNKNOWN = (2.0, 2.5)
 """Slice spacing over pixel size: up to the first, a scan without a header may be a 3D MRI, and from the second not."""
 _SLICED = (1.3, ANISOTROPY)
 """The same, over which a CT's slices come to be means of thinner ones."""

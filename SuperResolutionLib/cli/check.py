@@ -6,7 +6,7 @@ import argparse
 from dataclasses import replace
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES, METHODS, PROFILES, Request
+from ..request import METHODS, PROFILES, Request
 from . import console, options
 
 
@@ -15,8 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("scan", metavar="SCAN")
     add("--mask", action=options.Once, metavar="FILE", help="score only where this volume is not zero")
     add = parser.add_argument_group("as for run").add_argument
-    for name, choices in (("method", METHODS), ("profile", PROFILES), ("device", DEVICES)):
+    for name, choices in (("method", METHODS), ("profile", PROFILES)):
         add(f"--{name}", choices=choices, default="auto")
+    options.add_device(add)
     add("--scale", type=options.numbers, metavar="N|I,J,K")
     add("--spacing", type=options.spacing, metavar="MM|I,J,K")
     add("--input-spacing", type=options.spacing, metavar="MM|I,J,K")

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -157,10 +158,10 @@ class Cohort:
 
     def _kind(self, name: Path, source: io.Source) -> str:
         """The output's extension, or 'dicom'."""
-        tilted = not holds_grid("any.nii", source.grid, source.forms)
-        # Release 0.1.0 chose NRRD for any shear, however slight.
-        tilted |= source.grid.is_sheared and self._record(name, "nrrd").exists()
-        return self.arguments.format or ("nrrd" if tilted and not self.arguments.straighten else "nii.gz")
+        tilted = self.request.keep_tilt and not holds_grid("any.nii", source.grid, source.forms)
+        # Earlier releases chose NRRD for a sheared scan, and their results count as finished.
+        tilted |= source.grid.is_sheared and self._record(name, "nrrd").exists() and not self.arguments.straighten
+        return self.arguments.format or ("nrrd" if tilted else "nii.gz")
 
     def _enlarge(self, scan: CohortScan, sources: list[io.Source]) -> tuple[str, str]:
         arguments, request = self.arguments, self.request
@@ -209,6 +210,6 @@ def _is_fine(grid: Grid, request: Request) -> bool:
 def _is_on_the_grid(output: str, source: io.Source, arguments: argparse.Namespace, request: Request) -> bool:
     """A record of format 1 cannot always vouch for the options, nor for how its release understood the input."""
     found = io.open_source(output).grid
-    wanted = output_grid(io.straightened_for(source, output, always=arguments.straighten).grid, request)
+    wanted = output_grid(source.grid, replace(request, keep_tilt=found.is_sheared))
     has_size = arguments.region is not None or found.voxel_count == wanted.voxel_count
     return has_size and np.allclose(found.spacing, wanted.spacing, rtol=1e-3, atol=0)

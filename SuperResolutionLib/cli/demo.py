@@ -6,7 +6,8 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..request import DEVICES, METHODS, Request
+from ..request import METHODS, Request
+from . import options
 from .console import progress_bar, say
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, default=Path("superres-demo"), help="a folder (default %(default)s)"
     )
     parser.add_argument("--method", choices=METHODS, default="auto")
-    parser.add_argument("--device", choices=DEVICES, default="auto")
+    options.add_device(parser.add_argument)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES, Request
+from ..request import Request
 from ..runtime.progress import part_of
 from ..training.run_folder import RECORD
 from ..training.stored import read_record
+from . import options
 from .console import printable, progress_bar, say
 from .degrade import add_scanner_arguments, degradation_from
 from .main import describe_error, is_users_error
@@ -44,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     methods.add_argument("--weights", type=Path, action="append", default=[], metavar="FILE", help="may be repeated")
     methods.add_argument("--told", action="store_true", help="tell the methods the scanner's profile")
-    methods.add_argument("--device", choices=DEVICES, default="auto")
+    options.add_device(methods.add_argument)
     add_scanner_arguments(parser)
 
 

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES, PROFILES, Request
+from ..request import PROFILES, Request
 from . import options
 from .console import progress_bar, say
 
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     enlarging.add_argument("--spacing", type=options.spacing, default=(), metavar="MM|I,J,K")
     enlarging.add_argument("--profile", choices=PROFILES, default="auto")
     enlarging.add_argument("--thickness", type=float, metavar="MM")
-    enlarging.add_argument("--device", choices=DEVICES, default="auto")
+    options.add_device(enlarging.add_argument)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,8 +7,10 @@ import glob
 import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+from ..request import is_device
 
 
 class Once(argparse.Action):
@@ -77,3 +79,18 @@ def region(text: str) -> str | tuple[tuple[int | None, int | None], ...]:
             f"give voxel ranges such as 100:200,80:160,: or a .mrk.json file, not {text!r}"
         )
     return tuple((int(ends[1]) if ends[1] else None, int(ends[2]) if ends[2] else None) for ends in ranges if ends)
+
+
+def add_device(add_argument: Callable[..., object]) -> None:
+    add_argument(
+        "--device",
+        type=_device,
+        default="auto",
+        help="auto, cpu, cuda, cuda:N or mps; auto takes a GPU where that pays",
+    )
+
+
+def _device(text: str) -> str:
+    if not is_device(text):
+        raise argparse.ArgumentTypeError(f"unknown device {text!r}; choose from auto, cpu, cuda, cuda:N, mps")
+    return text

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from ..request import CONTENTS, DEVICES, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
+from ..request import CONTENTS, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
 from . import options
 
 _COHORT_FORMATS = ("nii.gz", "nii", "nrrd", "mha", "tif", "ome.zarr", "dicom")
@@ -66,7 +66,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="auto is mtvnet for one CT or MRI, and the untrained edge prior for crossing series or with a guide",
     )
-    add("--device", choices=DEVICES, default="auto", help="auto takes a GPU if one works")
+    options.add_device(add)
     add("--weights", metavar="FILE", help="MTVNet weights in place of the built-in ones, which are 'shipped'")
     add("--adapt-minutes", type=float, default=0.0, metavar="N", help="first fine-tune MTVNet on the scan itself")
     add("--exact", action="store_true", help="run MTVNet without the shortcuts that change its result slightly")
@@ -101,7 +101,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--channel", metavar="N|grey", help="which value of a colour image, from 0", **each)
 
     add = parser.add_argument_group("output").add_argument
-    add("--straighten", action="store_true", help="resample a tilted scan to a rectangular grid in any format")
+    tilt = parser.add_mutually_exclusive_group().add_argument
+    tilt("--straighten", action="store_true", help="give a tilted scan's result a rectangular grid (the default)")
+    tilt("--keep-tilt", action="store_true", help="keep the scan's sheared grid; for .nrrd, .mha and DICOM")
     add("--modality", choices=("CT", "MR"), help="label for DICOM made from other formats")
     add("--transforms", action="store_true", help="also write the poses of merged series and slices as ITK transforms")
     add("--report", nargs="?", const=True, metavar="PAGE.html", help="also write a page that shows input and result")
@@ -142,8 +144,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError("--mask belongs to the merging of scans, and --each merges none")
     if arguments.each and (arguments.guide or arguments.labels):
         raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
-    if arguments.like and (arguments.scale is not None or arguments.spacing or arguments.straighten):
-        raise SuperResolutionError("--like sets the whole grid; give no --scale, --spacing or --straighten with it")
+    if arguments.like and (arguments.scale is not None or arguments.spacing):
+        raise SuperResolutionError("--like sets the whole grid; give no --scale or --spacing with it")
     for file in (request.weights, *arguments.mask, arguments.guide, arguments.like, *arguments.labels):
         if file and not Path(file).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)

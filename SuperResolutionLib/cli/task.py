@@ -17,7 +17,7 @@ from ..io.companions import Companions
 from ..io.destination import check_capacity, output_format
 from ..io.lazy import missing_package
 from ..io.segmentation import open_segmentation, segmentation_of, segments_in, write_segmentation
-from ..plan import Plan, is_label_map, on_grid, output_grid, plan_for
+from ..plan import Plan, on_grid, plan_for
 from ..request import Request
 from ..result import Result
 from ..runtime.progress import part_of
@@ -63,7 +63,6 @@ class Task:
         masks = [io.read_volume(file, beside=sources) for file in arguments.mask]
         guides = [_open_3d(arguments.guide, sources)] if arguments.guide else []
         labels = [open_segmentation(file, sources, *arguments.input_spacing[:1]) for file in arguments.labels]
-        # The result lies on the first input's axes, so no other input needs straightening.
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
         plan = plan_for(inputs, request)
@@ -122,7 +121,7 @@ class Task:
         )
 
     def _placed(self, first: io.Source) -> tuple[io.Source, Request]:
-        """The first input, straightened if need be, and the request with its region and its grid."""
+        """The first input, and the request with its region and its grid."""
         arguments, request = self.arguments, self.request
         if arguments.region:
             request = replace(request, region=tuple(region_corners(arguments.region, first.grid)))
@@ -130,10 +129,7 @@ class Task:
             reference = io.open_source(arguments.like, beside=[first])
             # With the reference's forms, a NIfTI result lies on it in every program.
             return replace(first, forms=reference.forms or first.forms), on_grid(request, reference.grid)
-        straight = io.straightened_for(first, self.output, always=arguments.straighten)
-        if straight is not first and is_label_map(first.frames[0], request):  # straightening would blend its labels
-            return first, on_grid(replace(request, scale=None, spacing=()), output_grid(straight.grid, request))
-        return straight, request
+        return first, request
 
     def _is_in_blocks(self, plan: Plan) -> bool:
         """Refuses a job that fits neither in blocks nor in memory."""

@@ -73,7 +73,7 @@ class Degradation:
         if self.noise:
             voxels += self.noise * np.random.default_rng(self.seed).standard_normal(grid.shape, np.float32)
         return Volume(
-            in_units_of(fine, replace(intensity, lowest=-math.inf), voxels, grid),
+            in_units_of(fine, replace(intensity, limits=(-math.inf, math.inf)), voxels, grid),
             grid,
             fine.name,
             Header(thickness=self.thickness),

@@ -4,7 +4,6 @@ from ..runtime.locks import claimed
 from .destination import check_destination
 from .finding import find_volumes
 from .reading import open_source, read_volume
-from .regrid import straightened_for
 from .source import MissingSpacingError, Source
 from .writing import write_source, write_volume
 
@@ -16,7 +15,6 @@ __all__ = [
     "find_volumes",
     "open_source",
     "read_volume",
-    "straightened_for",
     "write_source",
     "write_volume",
 ]

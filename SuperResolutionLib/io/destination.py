@@ -97,7 +97,7 @@ def check_capacity(
     if not holds_grid(path, grid, forms):
         raise SuperResolutionError(
             f"the grid is sheared, as by gantry tilt, and {kind} cannot hold that; write .nrrd, .mha or DICOM, "
-            "or resample it to a rectangular grid with --straighten"
+            "or leave --keep-tilt out"
         )
     if kind == "NIfTI" and max(grid.shape) > _NIFTI_AXIS_VOXELS:
         raise SuperResolutionError(f"NIfTI holds at most {_NIFTI_AXIS_VOXELS} voxels an axis; write .nrrd or .ome.zarr")

@@ -25,9 +25,9 @@ def reversed_axes(grid: Grid) -> tuple[int, ...]:
 
 
 def with_wider_voxels(grid: Grid, factors: ArrayLike) -> Grid:
-    """A grid that covers this one and shares its inferior, anterior, right corner, so it follows `factors` smoothly."""
+    """The voxels whose centres lie in this grid, from its inferior, anterior, right corner, so they move smoothly."""
     factors = np.broadcast_to(factors, 3)
-    shape = np.ceil(grid.shape / factors - 1e-3).clip(1)
+    shape = np.floor(grid.shape / factors + 0.5 - 1e-5).clip(1)
     overhang = np.isin(range(3), reversed_axes(grid)) * (shape * factors - grid.shape)
     new_to_old = np.diag([*factors, 1.0])
     new_to_old[:3, 3] = (factors - 1) / 2 - overhang
@@ -43,6 +43,7 @@ def upright_grid(grid: Grid) -> Grid:
     old_to_new = np.empty((3, 3))
     old_to_new[np.ix_(order, order)] = triangle / np.diag(triangle)[:, None]
     reach = (old_to_new * np.subtract(grid.shape, 1)).round(3)
+    reach[np.abs(reach) < 0.5] = 0  # a header's rounding adds no voxels
     first, last = np.floor(reach.clip(max=0).sum(1)), np.ceil(reach.clip(0).sum(1))
     new_to_old = np.eye(4)
     new_to_old[:3, :3] = np.linalg.inv(old_to_new)

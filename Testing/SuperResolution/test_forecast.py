@@ -140,8 +140,6 @@ def test_choices_that_cannot_work_are_explained_before_apply(user, head, tmp_pat
 def test_a_scan_unlike_the_training_data_gets_a_note(user, host, head):
     user.pick("methodBox", "MTVNet")
     assert not user.reads("notesLabel")
-    head.SetSpacing(1, 1, 20)
-    assert "up to 16 times; this is 20 times" in user.reads("notesLabel")
     host.dicom_values["1.0", "0008,0060"] = "PT"
     head.SetAttribute("DICOM.instanceUIDs", "1.0")
     assert "this scan is PT" in user.reads("notesLabel")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,11 +12,16 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation import attribution
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.evaluation.tile import tile_around
-from SuperResolutionLib.networks.loading import load_model
+from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.networks.mtvnet.config import Config
 from SuperResolutionLib.networks.mtvnet.network import central_cube
+from SuperResolutionLib.networks.outline import NetworkOutline
+from SuperResolutionLib.physics.acquisition import Acquisition
+from SuperResolutionLib.plan import plan_for
+from SuperResolutionLib.reconstruction import methods
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid, as_box
+from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.intensity import IntensityScale
 from SuperResolutionLib.volume.volume import Volume
 
@@ -37,7 +44,8 @@ class Convolutions(nn.Module):
 
 
 def explained(monkeypatch, depth, index):
-    monkeypatch.setattr(attribution, "load_model", lambda path: Convolutions(depth))
+    monkeypatch.setattr(methods, "outline_network", lambda *_: NetworkOutline("fixed-scale", 1, 2, 8, 16, 2))
+    monkeypatch.setattr(methods.NetworkMethod, "model", lambda _: Convolutions(depth))
     return attribution.attribution_map(NOISE, Request(device="cpu"), NOISE.grid.to_lps(index), region_edge=6, steps=8)
 
 
@@ -72,12 +80,25 @@ def test_the_diffusion_index_is_the_share_of_equally_influential_voxels(influent
     assert attribution.diffusion_index(np.arange(1000) < influential) == pytest.approx(index)
 
 
-def test_the_tile_that_is_explained_is_what_a_run_computes(small_weights):
-    scan, request = thick_slice_scan(make_phantom((32, 32, 32))), Request(weights=small_weights, device="cpu")
-    tile = tile_around(load_model(small_weights), scan, request, np.array([20.0, 9, 14]), 8, CPU)
+@pytest.mark.parametrize(("is_built_in", "ratio", "tilt"), [(False, 4, 0), (True, 4, 0), (True, 10, 0.3)])
+def test_the_tile_that_is_explained_is_what_a_run_computes(small_weights, is_built_in, ratio, tilt):
+    """The built-in network is tried on a mirrored scan, and on a tilted one that it solves on wider voxels."""
+    fine = make_phantom((40, 32, 32))
+    grid = fine.grid.with_spacing((ratio, 1, 1))
+    placing = np.array([[-1, 0, 0, 31], [0, 1, tilt, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    scan = Volume(Acquisition.named(grid, "box").forward(fine.voxels.astype("f4"), fine.grid), grid.moved(placing))
+    scan, point = (scan, (20, 16, 18)) if is_built_in else (thick_slice_scan(make_phantom((32, 32, 32))), (20, 9, 14))
+    request = Request(weights=None if is_built_in else small_weights, device="cpu", exact=True)
+    tile = tile_around(plan_for(Inputs.of(scan), request), scan, np.array(point), 8, CPU)
     result = pipeline.enlarge([scan], request).volume
     expected = IntensityScale.measure(scan).normalise(result.voxels[result.grid.box_around(tile.region.corners_lps())])
     np.testing.assert_allclose(tile.predict(torch.tensor(tile.voxels)).detach(), expected, atol=0.01)
+    assert attribution.attribution_map(scan, request, point, steps=2).volume.voxels.max() == 1
+
+
+def test_a_scan_that_a_run_gives_to_the_edge_prior_is_not_explained():
+    with pytest.raises(SuperResolutionError, match="the method edge"):
+        attribution.attribution_map(replace(NOISE, header=Header(modality="PT")), Request(), (9, 9, 9))
 
 
 def test_the_command_writes_an_overlay_and_a_picture(small_weights, tmp_path, capsys):

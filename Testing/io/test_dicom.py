@@ -11,8 +11,8 @@ from pydicom import uid
 from SuperResolutionLib import io
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.io.images import ijk_to_lps_of
-from SuperResolutionLib.io.regrid import straightened
 from SuperResolutionLib.volume.grid import whole_box
+from SuperResolutionLib.volume.upright import made_upright
 from Testing.io import samples
 from Testing.io.samples import IDENTIFIERS, assert_same_anatomy, axial_series, dicom_slice, random_volume, save_series
 
@@ -24,7 +24,7 @@ def test_tilted_uneven_sphere_is_round_and_in_place(tmp_path):
     volume = source.frames[0].cropped(whole_box(source.grid.shape))
     assert volume.grid.is_sheared
     assert "tilt of 20.0" in source.notes[0] and "taken where it lies" in source.notes[1]
-    straight = straightened(volume)
+    straight = made_upright(volume)
     assert not straight.grid.is_sheared
     for result in (volume, straight):
         samples.assert_round_and_in_place(result)

@@ -10,7 +10,6 @@ from SuperResolutionLib import io
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from Testing.io.samples import (
-    AXIAL,
     MR,
     assert_round_and_in_place,
     assert_same_anatomy,
@@ -216,21 +215,22 @@ def test_mosaics_are_named_and_their_unpacked_slices_are_read(tmp_path, label, h
         assert_same_anatomy(io.read_volume(path), VOXELS, np.diag([1, 1, 2, 1]))
 
 
-def test_a_tilted_series_is_straightened_only_for_formats_that_need_it(tmp_path):
-    tilt = (*AXIAL[:3], 0, np.cos(0.3), -np.sin(0.3))
-    source = io.open_source(axial_series(tmp_path / "ct", VOXELS, orientation=tilt))
-    for name in ("a.nrrd", "a.mha", "a/"):
-        assert io.straightened_for(source, name) is source
-    for name in ("a.nii.gz", "a.tif", "a.ome.zarr"):
-        straight = io.straightened_for(source, name)
-        assert not straight.grid.is_sheared and "was straightened" in straight.notes[-1]
+def test_a_tilt_is_kept_on_request_by_the_formats_that_can(tmp_path, capsys):
+    words = ["run", str(tilted_sphere_series(tmp_path / "ct")), "--keep-tilt", "-o"]
+    assert main([*words, str(tmp_path / "out.nrrd")]) == 0
+    result = io.read_volume(tmp_path / "out.nrrd")
+    assert result.grid.is_sheared
+    assert_round_and_in_place(result)
+    assert main([*words, str(tmp_path / "out.nii.gz")]) == 1 and "leave --keep-tilt out" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("name", ["out.nii.gz", "out.ome.zarr"])
+@pytest.mark.parametrize("name", ["out.nii.gz", "out.nrrd", "out.ome.zarr"])
 def test_a_tilted_ct_comes_out_straight_and_round_without_being_asked(tmp_path, capsys, name):
     assert main(["run", str(tilted_sphere_series(tmp_path / "ct")), "-o", str(tmp_path / name)]) == 0
     assert "was straightened" in capsys.readouterr().out
-    assert_round_and_in_place(io.read_volume(tmp_path / name))
+    result = io.read_volume(tmp_path / name)
+    assert not result.grid.is_sheared
+    assert_round_and_in_place(result)
 
 
 def test_a_mosaic_that_moved_by_a_slice_is_known_by_its_count_of_tiles(tmp_path):

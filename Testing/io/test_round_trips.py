@@ -43,7 +43,7 @@ def test_formats_that_hold_shear_keep_it(tmp_path_factory, suffix, volume):
 
 @pytest.mark.parametrize("suffix", [".nii.gz", ".tif", ".ome.zarr"])
 def test_other_formats_refuse_shear(tmp_path, suffix):
-    with pytest.raises(SuperResolutionError, match=r"sheared.*--straighten"):
+    with pytest.raises(SuperResolutionError, match=r"sheared.*--keep-tilt"):
         io.write_volume(random_volume(shear=0.8), tmp_path / f"scan{suffix}")
     assert not list(tmp_path.iterdir())
 

@@ -13,7 +13,8 @@ from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from SuperResolutionLib.inputs import Inputs
-from SuperResolutionLib.io import zarr_blocks, zarr_sink
+from SuperResolutionLib.io.zarr import blocks as zarr_blocks
+from SuperResolutionLib.io.zarr import sink as zarr_sink
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime import executors

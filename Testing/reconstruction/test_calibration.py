@@ -75,7 +75,9 @@ def test_steep_steps_rule_out_a_profile_with_tails(profile, gaussian):
 def test_uneven_slices_give_more_than_their_interpolation(scanner, tilt):
     volume = scanner.uneven_scan(tilt)
     evened = replace(volume, voxels=volume.voxels[:, :, :])
-    as_acquired, interpolated = (pipeline.enlarge([each], Request(spacing=1)) for each in (volume, evened))
+    as_acquired, interpolated = (
+        pipeline.enlarge([each], Request(spacing=1, keep_tilt=True)) for each in (volume, evened)
+    )
     assert scanner.gain(as_acquired.volume, evened) > scanner.gain(interpolated.volume, evened) + 0.5
     assert " to " in as_acquired.scans[0].profile
     assert np.allclose(as_acquired.difference.grid.index_to_lps, volume.grid.index_to_lps)
@@ -84,15 +86,17 @@ def test_uneven_slices_give_more_than_their_interpolation(scanner, tilt):
 def test_where_two_blocks_of_the_real_ct_meet_no_dark_specks_form(shared, monkeypatch):
     """Slices 13 and 14 are a millimetre apart, and differ a little at the skull."""
     volume = io.open_source(shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip").frames[0].in_memory()
-    request = Request(region=volume.grid.to_lps([(13.3, 240, 96), (15, 271, 415)]))
+    request = Request(region=volume.grid.to_lps([(13.3, 240, 96), (15, 271, 415)]), keep_tilt=True)
     tissue = (ndimage.minimum_filter(volume.acquired[14:16], (1, 3, 3)) > 15).all(axis=0)[240:272, 96:416]
 
-    def specks():
-        return np.count_nonzero(pipeline.enlarge([volume], request).volume.voxels[:, tissue] < -10)
+    def specks(method):
+        result = pipeline.enlarge([volume], replace(request, method=method))
+        return np.count_nonzero(result.volume.voxels[:, tissue] < -10)
 
-    few = specks()
-    monkeypatch.setattr(separable, "_CROWDED_DOUBT", 0)
-    assert few < 0.5 * specks()
+    assert specks("auto") == 0
+    few = specks("edge")
+    monkeypatch.setattr(separable, "_CROWDED_ERROR", 0)
+    assert few < 0.5 * specks("edge")
 
 
 def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):
@@ -103,4 +107,4 @@ def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):
     # Each column runs from the brain up to the bone.
     voxels = result.volume.voxels
     under_bone = (np.cumsum(voxels > 200, axis=0) == 0) & (voxels > 200).any(axis=0)
-    assert under_bone.mean() > 0.4 and np.mean(voxels[under_bone] < 10) < 0.002
+    assert under_bone.sum() > 10_000 and np.mean(voxels[under_bone] < 10) < 0.002

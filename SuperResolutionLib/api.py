@@ -20,7 +20,8 @@ from .inputs import Inputs
 from .io import objects
 from .io.source import Source
 from .io.spaces import in_space_of
-from .plan import on_grid, plan_for
+from .output_grid import on_grid
+from .plan import plan_for
 from .request import Request
 from .runtime.defaults import standard_defaults
 from .runtime.progress import Progress, part_of, silent
@@ -127,9 +128,13 @@ def super_resolve_named(
 
     Each scan is enlarged by itself. A label map goes with the first scan on its grid, or else with the first scan.
     """
-    named = {key: name for key in ("guide", "like") if isinstance(name := options.get(key), str) and name in images}
-    options |= {key: images[name] for key, name in named.items()}
-    scans, maps = ([name for name in names if name not in named.values()] for names in (scans, maps))
+    named = []
+    for key in {"guide", "like"} & set(options):
+        given = _several(options[key])
+        named += [each for each in given if isinstance(each, str) and each in images]
+        given = [images[each] if isinstance(each, str) and each in images else each for each in given]
+        options[key] = given if _is_list(options[key]) else next(iter(given), None)
+    scans, maps = ([name for name in names if name not in named] for names in (scans, maps))
     jobs: dict[Any, list[Any]] = {name: [] for name in scans or maps}
     for name in maps if scans else ():
         jobs[next((scan for scan in scans if _share_a_grid(images[scan], images[name])), scans[0])].append(name)

@@ -39,7 +39,9 @@ def test_every_kind_of_image_gives_the_same_voxels_in_the_same_place(scan):
     image, voxels = nib.load(path), expected.get_fdata(dtype=np.float32)
     array = np.asarray(image.dataobj)
     np.testing.assert_array_equal(sitk.GetArrayFromImage(super_resolve(path)).T, voxels)
-    np.testing.assert_array_equal(super_resolve(array, input_spacing=(1, 1, 4)), voxels, strict=True)
+    np.testing.assert_array_equal(super_resolve(array, affine=image.affine), voxels, strict=True)
+    in_ras = super_resolve(nib.Nifti1Image(array, np.diag([1, 1, 4, 1])))
+    np.testing.assert_array_equal(super_resolve(array, input_spacing=(1, 1, 4)), in_ras.dataobj, strict=True)
     tensor, report = super_resolve(torch.tensor(array[None]), affine=image.affine, return_report=True)
     assert torch.equal(tensor, torch.tensor(voxels[None])) and report["inputs"][0]["spacing_mm"] == [1, 1, 4]
     image.set_sform(image.affine, "mni")
@@ -106,7 +108,7 @@ def test_a_segmentation_keeps_its_layers_and_names_through_simpleitk(scan, tmp_p
     for number, name in enumerate(["head", "bone"]):
         drawn.SetMetaData(f"Segment{number}_Name", name)
     sitk.WriteImage(drawn, file := tmp_path / "drawn.seg.nrrd")
-    for made in super_resolve(scan[0], labels=[drawn, sitk.ReadImage(file)], **EDGE)[1]:
+    for made in super_resolve(scan[0], labels=[drawn, file], **EDGE)[1]:
         assert made.GetMetaData("Segment1_Name") == "bone" and sitk.GetArrayFromImage(made).all(axis=-1).any()
 
 
@@ -174,7 +176,7 @@ def test_a_torchio_subject_comes_back_with_its_label_maps():
 
 
 def test_the_torchio_transform_takes_a_guide_by_name_and_can_be_repeated():
-    given, transform = subject(), pickle.loads(pickle.dumps(SuperResolve(guide="t1", like="t1", exclude=["lesions"])))
+    given, transform = subject(), pickle.loads(pickle.dumps(SuperResolve(guide=["t1"], like="t1", exclude=["lesions"])))
     made = tio.Compose([transform, tio.Flip(0, include=["t1"])])(given)
     sharp, labels = super_resolve(given.t2, labels=given.seg, guide=given.t1, like=given.t1)
     assert torch.equal(made.t2.data, sharp.data) and torch.equal(made.seg.data, labels.data)

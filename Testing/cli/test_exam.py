@@ -48,7 +48,9 @@ def test_a_scan_its_guide_and_its_labels_come_out_on_one_grid(run):
     sharp, seg = io.read_volume("sharp.nii.gz"), io.read_volume("sharp_seg.nii.gz")
     for volume in (sharp, seg):
         np.testing.assert_allclose(volume.grid.corners_lps(), FINE.grid.corners_lps(), atol=1e-4)
-    assert np.bincount(seg.voxels.ravel()) == pytest.approx(3 * np.bincount(SEG.voxels.ravel()), rel=0.01)
+    truth, as_drawn = np.array([0, 2, 41])[np.digitize(FINE.voxels, [100, 450])], SEG.voxels.repeat(3, 0)
+    assert np.mean(seg.voxels != truth) < 0.8 * np.mean(as_drawn != truth)
+    assert (seg.voxels == as_drawn).reshape(8, 3, -1).sum(axis=1).min() == 2
     assert "guided" in record("sharp.json")["methods_sentence"]
 
 

@@ -82,8 +82,9 @@ def _roles(header: NrrdHeader, sizes: list[int], name: str) -> list[str]:
 
 
 def _is_labelled_as_series(header: NrrdHeader, axis: int) -> bool:
-    """Some versions of Slicer call the axis of a sequence or of diffusion gradients a vector."""
-    return f"axis {axis} index values" in header.pairs or header.pairs.get("modality") == "DWMRI"
+    """ITK and some versions of Slicer call the axis of a sequence, of diffusion gradients or of layers a vector."""
+    marks = {f"axis {axis} index values", "Segment0_Name"}
+    return not marks.isdisjoint(header.pairs) or header.pairs.get("modality") == "DWMRI"
 
 
 def _ijk_to_lps(header: NrrdHeader, axes: list[int], reading: Reading) -> np.ndarray | None:

@@ -42,11 +42,15 @@ def acquisition_of(volume: Any) -> Acquired:
     stated = dicom.header(volume, float(grid.spacing[0])) or bids.header(volume, grid) or Header()
     plain = Acquired(grid, volume.GetParentTransformNode(), stated)
     thicknesses = dicom.per_slice(volume, "SliceThickness", 1)
-    if planes := _moved_slices(grid, plain.parent):
-        return _laid_out(volume, replace(plain, parent=plain.parent.GetParentTransformNode()), planes, thicknesses)
-
     shown = _Planes(grid.to_lps(np.outer(range(grid.shape[0]), (1, 0, 0))), grid.ijk_to_lps[:3, :2].T)
     planes = _stated_slices(volume, shown) or shown
+    if moved := _moved_slices(grid, plain.parent):
+        # DICOM's own figures are free of the transform's rounding, and so give the command line's result to the digit.
+        is_as_stated = np.abs(moved.origins - planes.origins).max() < _SAME_PLACE * grid.spacing.min()
+        is_as_stated &= np.allclose(moved.steps, planes.steps, atol=1e-4)
+        unwarped = replace(plain, parent=plain.parent.GetParentTransformNode())
+        return _laid_out(volume, unwarped, planes if is_as_stated else moved, thicknesses)
+
     offsets = np.linalg.norm(planes.origins - shown.origins, axis=1)
     # A series that is even and upright is left as the node has it, since the user may have corrected its spacing.
     if offsets.max() > _SAME_PLACE * grid.spacing.min() and planes.form_grid() and not planes.are_regular():

@@ -77,7 +77,7 @@ def _filed_under(result: Any) -> dict[str, str]:
 
 
 def _source_of(result: Any, stated: Mapping[str, str]) -> tuple[Any, Any]:
-    """The header that the series derives from, and those of its slices by frame.
+    """The header that the series derives from, if any, and those of its slices by frame.
 
     They are the input's own only while the result is filed under the input's patient and study. A user who has given
     it another name must not find the birth date and the accession number in the files.
@@ -94,8 +94,10 @@ def _source_of(result: Any, stated: Mapping[str, str]) -> tuple[Any, Any]:
             return stack.header, lay_out(stack, result.GetName()).frames
     header: Any = pydicom.Dataset()
     header.update({key: value for key, value in stated.items() if value and key != "Modality"})
-    if len(header):
-        header.SpecificCharacterSet = "ISO_IR 192"  # UTF-8, since the user may have typed anything
+    if not len(header):
+        return None, ()
+    header.Modality = stated.get("Modality", "")
+    header.SpecificCharacterSet = "ISO_IR 192"  # UTF-8, since the user may have typed anything
     return header, ()
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,8 @@ import slicer
 from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.plan import Plan, output_grid
+from SuperResolutionLib.output_grid import output_grid
+from SuperResolutionLib.plan import Plan
 from SuperResolutionLib.reconstruction.methods import TRAINED_MODALITIES
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import describe_bytes
@@ -44,8 +44,6 @@ class Forecast:
             plan = selection.plan(selection.within_roi(request))
             self._show_plan(plan, selection)
             notes = [*_left_out(Settings.load(parameters), selection), *_cautions(plan, selection, request)]
-            if request.weights and not Path(request.weights).is_file():
-                raise SuperResolutionError(_("the weights file is not there; choose it again under Advanced"))
             self.can_try = True
             if not busy:  # the running job may be what fills the memory
                 plan.check_memory()
@@ -140,6 +138,8 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
         yield text.format(modality=modality) + " " + _("Use Check on this scan, or the method Edge prior.")
     if ratio < 1.001 and len(selection.volumes) == 1:
         yield _("No axis gets finer with these settings.")
+    if plan.grid.is_sheared:
+        yield _("The result's grid will be sheared, on which Segment Statistics and NIfTI files are wrong.")
     if geometry.is_warped(selection.parent):
         yield _("The input has a non-linear transform. The result will have it too.")
     for volume, acquired in zip(selection.scans, selection.acquisitions, strict=True):

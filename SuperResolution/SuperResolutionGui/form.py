@@ -35,6 +35,7 @@ _FIELDS = {
     "profile": ("profileBox", *_CHOICE),
     "thickness": ("thicknessBox", *_NUMBER),
     "slice_correction": ("sliceCorrectionBox", "checked", "toggled(bool)"),
+    "keep_tilt": ("keepTiltBox", "checked", "toggled(bool)"),
     "weights": ("weightsEdit", "currentPath", _PATH_SIGNAL),
     "adapt": ("adaptBox", "checked", "toggled(bool)"),
     "adapt_minutes": ("adaptMinutesBox", *_NUMBER),
@@ -184,7 +185,7 @@ class Form:
         ui.scaleBox.visible = settings.resolution == "scale"
         ui.isotropicBox.visible = settings.resolution == "isotropic"
         ui.spacingRow.visible = settings.resolution == "spacing"
-        for widget in (ui.resolutionBox, ui.scaleBox, ui.isotropicBox, ui.spacingRow):
+        for widget in (ui.resolutionBox, ui.scaleBox, ui.isotropicBox, ui.spacingRow, ui.keepTiltBox):
             widget.enabled = ui.likeSelector.currentNode() is None
 
         volumes = stored.chosen_volumes(self._parameters())

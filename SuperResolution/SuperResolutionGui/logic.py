@@ -13,7 +13,8 @@ from slicer.i18n import tr as _
 from slicer.ScriptedLoadableModule import ScriptedLoadableModuleLogic
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.plan import Plan, output_grid
+from SuperResolutionLib.output_grid import output_grid
+from SuperResolutionLib.plan import Plan
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import Progress, part_of
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
-from SuperResolutionLib.plan import output_grid
+from SuperResolutionLib.output_grid import output_grid
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.memory import available_bytes
 from SuperResolutionLib.volume.grid import Grid, as_box

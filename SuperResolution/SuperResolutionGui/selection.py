@@ -12,9 +12,11 @@ from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.inputs import Inputs
-from SuperResolutionLib.plan import Plan, on_grid, plan_for
+from SuperResolutionLib.output_grid import on_grid
+from SuperResolutionLib.plan import Plan, plan_for
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.labels import Segmentation
 from SuperResolutionLib.volume.volume import Volume
 
 from . import sequences
@@ -150,7 +152,8 @@ class Selection:
             acquired = self.acquisitions[-1]
             grid = placed_grid(acquired.grid, acquired.parent, self.parent)[0]
             guides.append(self._stand_in(self.guide, acquired, grid))
-        masks, labels = ([] if node is None else inputs[0][:1] for node in (self.mask, self.labels))
+        masks = [] if self.mask is None else inputs[0][:1]
+        labels = [] if self.labels is None else [Segmentation(tuple(inputs[0][:1]))]
         return plan_for(Inputs(inputs, masks, guides, labels), request)
 
     def _stand_in(self, volume: Any, acquired: Acquired, grid: Grid) -> Volume:

@@ -43,6 +43,7 @@ class Settings:
     thickness: float = 0.0
     """0 takes it from the header, or else from the spacing."""
     slice_correction: bool = True
+    keep_tilt: bool = False
     weights: str = ""
     adapt: bool = False
     adapt_minutes: float = 2.0
@@ -90,6 +91,7 @@ class Settings:
             thickness=(self.thickness,) if self.thickness else (),
             weights=(self.weights.strip() or None) if self.takes_weights(*job) else None,
             device=self.device,
+            keep_tilt=self.keep_tilt,
             slice_correction=self.slice_correction,
             adapt_minutes=self.adapt_minutes if self.adapt and self.can_adapt(*job) else 0,
         )

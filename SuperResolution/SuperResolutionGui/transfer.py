@@ -13,7 +13,7 @@ from slicer.i18n import tr as _
 from vtk.util import numpy_support
 
 from SuperResolutionLib.errors import SuperResolutionError
-from SuperResolutionLib.volume.grid import Grid, as_box
+from SuperResolutionLib.volume.grid import Grid
 from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.worker import voxel_files
 
@@ -23,8 +23,6 @@ from .selection import SEGMENTATION, Selection
 from .task import AGAIN, Steps
 
 _CHUNK_BYTES = 4 * 2**20
-_LABEL_MARGIN = 3
-"""In voxels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,12 +97,6 @@ def send_labels(image: Image, selection: Selection, path: Path) -> Steps[dict[st
     if acquired.is_shown_wrongly:
         message = _("the views misplace the input's slices, so {name} can follow them only on the input's own voxels")
         raise SuperResolutionError(message.format(name=node.GetName()))
-    if node.IsA(SEGMENTATION):  # a boundary at the edge of the crop would not be smoothed
-        voxels, data = np.pad(voxels, _LABEL_MARGIN), vtk.vtkImageData()
-        data.SetDimensions(voxels.shape[::-1])
-        data.GetPointData().SetScalars(numpy_support.numpy_to_vtk(voxels.ravel()))
-        start = np.full(3, -_LABEL_MARGIN)
-        image = Image(data, image.grid.cropped(as_box(start, start + voxels.shape)))
     return (yield from _send_as_shown(image, node, selection.parent, path, Header(), labels=True))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..plan import plan_for
 from ..request import Request
 from ..runtime.progress import Progress
 from ..volume.grid import whole_box
+from ..volume.labels import Segmentation
 from ..volume.volume import Volume
 from ..volume.warp import warp
 from .voxel_files import open_volume, save_volume
@@ -38,16 +39,11 @@ def enlarge(
     started = time.monotonic()
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
-    given = Inputs(volumes, [open_volume(mask)] if mask else (), [open_volume(guide)] if guide else ())
-    layers = list(map(open_volume, labels))
-    plan = plan_for(replace(given, labels=layers), Request(**request))
-    # One layer may miss a region. If all do, the driver refuses them.
-    within = [layer for layer in layers if layer.grid.box_around(plan.grid.corners_lps())] or layers
-    result = pipeline.run(plan, replace(given, labels=within), progress=progress, keep_difference=True)
-    made = {id(layer): volume for layer, volume in zip(within, result.labels, strict=True)}
-    carried = [
-        made.get(id(layer)) or Volume(np.zeros(plan.grid.shape, layer.voxels.dtype), plan.grid) for layer in layers
-    ]
+    masks, guides = ([open_volume(each)] if each else [] for each in (mask, guide))
+    given = Inputs(volumes, masks, guides, [Segmentation(tuple(map(open_volume, labels)))] if labels else [])
+    plan = plan_for(given, Request(**request))
+    result = pipeline.run(plan, given, progress=progress, keep_difference=True)
+    carried = result.labels[0].layers if labels else ()
     missed = result.difference or _relabelled(volumes[0][0], result.volume)
     difference = np.abs(missed.voxels, out=missed.voxels)
     first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))

@@ -76,6 +76,15 @@ def test_the_result_is_the_command_lines_and_lies_where_the_anatomy_is(user, hos
     np.testing.assert_allclose(voxels, expected.voxels, atol=1)
 
 
+def test_a_tilted_scans_result_is_upright_so_that_slicer_measures_it_rightly(user, host, gui, tmp_path):
+    user.pick("input1Selector", load_series(host, write_series(tmp_path, range(0, 50, 2), tilt_degrees=30)))
+    assert not user.reads("notesLabel")
+    result = user.run("applyButton")
+    assert not gui.geometry.own_grid(result).is_sheared
+    measured = arrayFromVolume(result).sum() / 1000 * np.prod(result.GetSpacing())  # Slicer's volume of a voxel
+    assert measured == pytest.approx(4 / 3 * np.pi * 8**3, rel=0.03)
+
+
 def test_an_enhanced_file_brings_the_thickness_that_the_database_does_not_see(host, add_volume, sent, shared):
     read = as_acquired(path := shared / "volumes/formats/mr_enhanced_multiframe.dcm")
     host.dicom_files["1.0"], host.dicom_values["1.0", "0028,0008"] = str(path), "8"

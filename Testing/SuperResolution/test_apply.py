@@ -65,10 +65,12 @@ def test_result_takes_its_inputs_place_look_and_folder_and_is_shown(user, head):
     assert "would differ from the input by" in user.reads("reportLabel")
 
 
-def test_a_sheared_mirrored_scan_keeps_its_corners(user, gui, add_volume, truth):
+def test_a_sheared_mirrored_scan_keeps_its_corners_if_the_tilt_is_kept(user, gui, add_volume, truth):
     scan = thick_slice_scan(truth)
     skew = np.array([[-1, 0, 0, 3], [0, 1, 0.3, -4], [0, 0, 1, 9], [0, 0, 0, 1.0]])
     user.pick("input1Selector", add_volume(replace(scan, grid=scan.grid.moved(skew)), "Tilted"))
+    user.click("keepTiltBox")
+    assert "grid will be sheared" in user.reads("notesLabel")
     user.pick("resolutionBox", "Enlarge by")
     user.type("scaleBox", 1.5)
     made = gui.geometry.own_grid(user.run("applyButton"))
@@ -84,19 +86,20 @@ def test_a_second_apply_keeps_the_first_result_and_the_worker(user, head, worker
     assert worker.greeting["pid"] == process
 
 
-def test_an_existing_output_is_replaced_only_on_success(user, head, add_volume, tmp_path):
+def test_an_existing_output_is_replaced_only_on_success(user, head, add_volume):
     output = add_volume(Volume(np.full((2, 2, 2), 7, np.uint8), Grid.axis_aligned((2, 2, 2))), "Old")
     output.SetAttribute("DICOM.instanceUIDs", "1.2 1.3")
     user.pick("outputSelector", output)
     assert "Old will be replaced" in user.reads("notesLabel")
-    (tmp_path / "notes.safetensors").write_text("These are not weights.")
-    user.type("weightsEdit", tmp_path / "notes.safetensors")
+    astray = scene.add_segmentation(head, {"All": arrayFromVolume(head) > 100}, "Astray")
+    scene.move(astray, 0, (0, 0, 900))
+    user.pick("labelsSelector", astray)  # which only the worker refuses
     user.click("applyButton")
     user.wait()
-    assert "notes.safetensors" in user.reads("failureLabel")
+    assert "Astray" in user.reads("failureLabel")
     assert (arrayFromVolume(output) == 7).all()
 
-    user.type("weightsEdit", "")
+    user.pick("labelsSelector", None)
     assert user.run("applyButton") is output
     assert arrayFromVolume(output).shape == (32, 36, 28)
     assert output.GetAttribute("DICOM.instanceUIDs") is None

@@ -129,7 +129,7 @@ def test_choices_that_cannot_work_are_explained_before_apply(user, head, tmp_pat
     assert refused("has no voxels")
     user.pick("input2Selector", None)
     user.type("weightsEdit", tmp_path / "gone.safetensors")
-    assert refused("weights file is not there")
+    assert refused("gone.safetensors: there is no such file")
     user.type("weightsEdit", "")
     user.pick("regionSelector", scene.add_roi((500, 0, 0), (5, 5, 5)))
     assert refused("outside the volume")
@@ -163,7 +163,7 @@ def test_an_automatic_merge_says_that_it_leaves_the_users_weights_out(user, head
     user.pick("input2Selector", add_volume(truth, "Second"))
     assert "weights are left out" in user.reads("notesLabel") and user.can_use("applyButton")
     user.pick("methodBox", "MTVNet")
-    assert "weights file is not there" in user.reads("problemLabel") and not user.reads("notesLabel")
+    assert "no such file" in user.reads("problemLabel") and not user.reads("notesLabel")
 
 
 def test_settings_and_results_survive_saving_the_scene(user, head, tmp_path):

@@ -7,6 +7,7 @@ from slicer.util import arrayFromVolume
 
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation.phantom import thick_slice_scan
+from SuperResolutionLib.request import SHIPPED_WEIGHTS
 from Testing.host import scene
 
 
@@ -45,7 +46,7 @@ def test_the_preview_is_guided_and_the_check_says_that_it_is_not(user, guide):
     assert "without the guide" in user.reads("statusLabel")
 
 
-@pytest.mark.parametrize("setting", [{"adapt": True}, {"weights": "gone.safetensors"}], ids=["adapting", "weights"])
+@pytest.mark.parametrize("setting", [{"adapt": True}, {"weights": str(SHIPPED_WEIGHTS)}], ids=["adapting", "weights"])
 def test_under_automatic_a_guide_displaces_weights_and_adapting_and_the_panel_says_so(user, guide, setting):
     user.panel.form.change(**setting)
     assert "MTVNet" in user.reads("needsLabel") and not user.reads("notesLabel")

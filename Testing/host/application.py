@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import sys
 import time
 import traceback
@@ -28,6 +29,9 @@ if sys.platform != "win32":
 os.environ.update(STARTED_BY_LAUNCHER="1", PYTHONNOUSERSITE="1")
 sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]) != 0)
 """
+
+# MRML caches hierarchy items by their node's address. It says this, and recovers, when a new node gets a freed one's.
+_STALE_CACHE = re.compile(r"ERROR: In vtkMRMLSubjectHierarchyNode.cxx.*\n.*DataNodeCache inconsistency found")
 
 
 class Host:
@@ -115,7 +119,7 @@ class Host:
     def take_complaints(self):
         """Exceptions, and VTK's errors and warnings, since the last call."""
         output = self._vtk_output.GetOutput()
-        complaints = [*self.exceptions, *filter(None, [output[self._vtk_output_read :].strip()])]
+        complaints = [*self.exceptions, *filter(None, [_STALE_CACHE.sub("", output[self._vtk_output_read :]).strip()])]
         self.exceptions, self._vtk_output_read = [], len(output)
         return complaints
 
@@ -143,7 +147,6 @@ class Host:
             application.SetModuleLogic(name, logic)
         scene.AddObserver(scene.NodeAddedEvent, _add_to_hierarchy)
         scene.AddObserver(scene.NodeAboutToBeRemovedEvent, _remove_from_hierarchy)
-        scene.AddObserver(scene.StartCloseEvent, _empty_hierarchy)
 
     def _make_modules(self):
         def module(name, **members):
@@ -186,12 +189,6 @@ def _remove_from_hierarchy(scene, event, node):
         for hierarchy in slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode"):
             if item := hierarchy.GetItemByDataNode(node):
                 hierarchy.RemoveItem(item, False, False)
-
-
-def _empty_hierarchy(scene, event):
-    """Items that outlive their nodes stay in a cache by address, and VTK complains when a new node gets that one."""
-    for hierarchy in slicer.util.getNodesByClass("vtkMRMLSubjectHierarchyNode"):
-        hierarchy.RemoveAllItems()
 
 
 class _Application:

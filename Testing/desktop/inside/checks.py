@@ -80,7 +80,7 @@ def an_open_list_stays_open_while_the_panel_refreshes(folder):
 def emptied_weights_are_no_longer_used(folder):
     person, _ = Person(), scans.small_head()
     person.type("weightsEdit", f"{folder}/gone.safetensors")
-    assert "weights file is not there" in person.reads("problemLabel")
+    assert "no such file" in person.reads("problemLabel")
     person.type("weightsEdit", "")
     person.leave_and_return()
     assert person.ui.weightsEdit.currentPath == "" and person.ui.applyButton.enabled
@@ -327,6 +327,24 @@ def the_result_exports_as_a_derived_series_of_the_same_study(folder):
     for loaded in map(slicer.mrmlScene.GetNodeByID, DICOMUtils.loadSeriesByUID(list(added))):
         np.testing.assert_array_equal(arrayFromVolume(loaded), arrayFromVolume(result))
         np.testing.assert_allclose(scene.world_bounds(loaded), scene.world_bounds(result), atol=0.01)
+
+
+def a_tilted_scans_result_measures_rightly_and_survives_nifti(folder):
+    from SegmentStatistics import SegmentStatisticsLogic
+
+    person = Person()
+    series.write_series(Path(folder, "series"), range(0, 50, 2), tilt_degrees=30)
+    scans.dicom_series(Path(folder, "series"))
+    result, statistics = person.run(), SegmentStatisticsLogic()
+    ball = scene.add_segmentation(result, {"Ball": arrayFromVolume(result) > 500})
+    statistics.getParameterNode().SetParameter("Segmentation", ball.GetID())
+    statistics.computeStatistics()
+    measured = statistics.getStatistics()["id0", "LabelmapSegmentStatisticsPlugin.volume_mm3"]
+    voxel_mm3 = abs(np.linalg.det(geometry.own_grid(result).index_to_lps))
+    np.testing.assert_allclose(measured, (arrayFromVolume(result) > 500).sum() * voxel_mm3, rtol=1e-6)
+    assert slicer.util.saveNode(result, f"{folder}/sharp.nii.gz")
+    saved = geometry.own_grid(slicer.util.loadVolume(f"{folder}/sharp.nii.gz"))
+    np.testing.assert_allclose(saved.corners_lps(), geometry.own_grid(result).corners_lps(), atol=0.01)
 
 
 def the_first_tilted_series_is_described_as_it_is(folder):

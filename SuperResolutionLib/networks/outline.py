@@ -39,7 +39,7 @@ class NetworkOutline:
 
 
 def outline_network(weights: str | os.PathLike | None = None, exact: bool = False) -> NetworkOutline:
-    """Of the file that `load_model` would load. A file that cannot be outlined is refused as it would be there."""
+    """It takes what `load_model` takes, and refuses a missing or damaged file in the same words."""
     path = weights_path(weights)
     with naming_weights(path):
         is_guess = stored_format(path) == "pickle"

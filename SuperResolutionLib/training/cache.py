@@ -108,7 +108,7 @@ def store_entry(folder: Path, key: str, entry: Entry) -> dict[str, Any]:
 
 
 def _digest(folder: Path, record: dict[str, Any]) -> str:
-    """Of the stored voxels and their place. It is added to a record that lacks it, as those of release 0.1.0 do."""
+    """A hash of the stored voxels and their place. It is added to a record that lacks it, as 0.1.0's do."""
     if "digest" not in record:
         digest = hashlib.sha256()
         for volume in filter(None, (record["fine"], record["coarse"])):

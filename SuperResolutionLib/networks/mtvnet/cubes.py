@@ -67,5 +67,5 @@ class Cubes:
 
 
 def _flat_value(core: np.ndarray) -> float | None:
-    # The sample settles it for nearly every tile that holds anatomy.
+    # The sample decides for nearly every tile that holds anatomy.
     return float(core[0, 0, 0]) if np.ptp(core[::8, ::8, ::8]) <= _FLAT and np.ptp(core) <= _FLAT else None

@@ -16,7 +16,7 @@ class Tokens(NamedTuple):
 
     image: Tensor
     carriers: Tensor
-    """Of length 0 in a network without carriers."""
+    """Their number is 0 in a network without carriers."""
 
 
 def to_list(grid: Tensor) -> Tensor:

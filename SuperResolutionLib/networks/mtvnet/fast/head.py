@@ -17,7 +17,7 @@ from ..upsampling import NearestStage, ShuffleStage, TokenDeconvolution
 from .kernels import Convolution, Dense
 
 _SLAB_VALUES = {"cpu": 2**21, "gpu": 2**27}
-"""Of the widest tensor. A CPU wants it in its cache, and a GPU wants few launches."""
+"""The size of the widest tensor. A CPU wants it in its cache, and a GPU wants few launches."""
 
 
 class Subvoxel(nn.Module):

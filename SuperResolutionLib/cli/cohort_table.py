@@ -9,15 +9,18 @@ from itertools import count
 from pathlib import Path
 
 from ..io.tables import as_text
-from ..runtime.atomic import atomic_path
+from ..runtime.atomic import atomic_path, is_held
 
 HEADINGS = ("scan", "status", "seconds", "output or cause")
 
 
 def save_table(rows: Sequence[Sequence[str]], folder: Path, *, keep_others: bool = False) -> Path:
-    """It replaces an earlier run's table, or only its rows of the same scans, and steps aside for any other file."""
+    """It replaces an earlier run's table, or only its rows of the same scans, and steps aside for any other file.
+
+    On Windows it also steps aside for a table that a spreadsheet program has open.
+    """
     names = (folder / f"superres{f'-{number}' * (number > 1)}.csv" for number in count(1))
-    path = next(name for name in names if not os.path.lexists(name) or _is_table(name))
+    path = next(name for name in names if not os.path.lexists(name) or (not is_held(name) and _is_table(name)))
     by_scan = {}
     if keep_others and path.exists():
         with path.open(encoding="utf-8", errors="replace", newline="") as file:

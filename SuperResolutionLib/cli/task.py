@@ -20,6 +20,7 @@ from ..io.segmentation import open_segmentation, segmentation_of, segments_in, w
 from ..plan import Plan, on_grid, plan_for
 from ..request import Request
 from ..result import Result
+from ..runtime.atomic import check_not_held
 from ..runtime.progress import part_of
 from ..volume.grid import Grid
 from ..volume.volume import Volume
@@ -69,6 +70,8 @@ class Task:
         companions = Companions(self.output, self.inputs[0], first, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
         transforms = transforms_output(self.output, arguments.overwrite) if arguments.transforms else None
+        for written in filter(None, (self.output, *label_paths, companions.record, page, transforms)):
+            check_not_held(written)
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
         notes = check_capacity(

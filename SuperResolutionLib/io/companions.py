@@ -5,14 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
 from ..provenance import FORMAT_VERSION
-from ..runtime.atomic import atomic_path
+from ..runtime.atomic import atomic_path, remove
 from ..volume.grid import Grid
 from .bids.derivative import derivative_fields
 from .bids.fields import carried_over
@@ -51,7 +50,7 @@ class Companions:
         earlier = self._own_record(self.record) or {}
         for ending, digest in earlier.get("tables_sha256", {}).items():
             if (path := self._table_path(ending)).is_file() and _digest(path) == digest:
-                path.unlink()
+                remove(path)
         if spared is not None:
             self._remove_stale(earlier.get("further_outputs", ()), [*further, *map(Path, spared)])
         hashes = {}
@@ -74,7 +73,7 @@ class Companions:
             for path in siblings:
                 is_earlier = _name_mark(path, digest) == mark and not path.is_symlink() and _digest(path) == digest
                 if is_earlier and not any(other.resolve().is_relative_to(path.resolve()) for other in kept):
-                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+                    remove(path)
                     self.notes.append(f"Removed {path.name}, which belonged to the result that was replaced.")
 
     def _table_path(self, ending: str) -> Path:

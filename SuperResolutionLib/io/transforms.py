@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ..result import Poses
+from ..runtime.atomic import remove
 
 _NAME = re.compile(r"input\d+(_slice\d+)?\.tfm")
 
@@ -17,7 +18,7 @@ def write_poses(poses: Sequence[Poses], folder: Path) -> None:
     """Inputs count from 1, and slices from 0. An earlier run's transforms go; other files stay."""
     folder.mkdir(exist_ok=True)
     for earlier in [file for file in folder.iterdir() if _NAME.fullmatch(file.name)]:
-        earlier.unlink()
+        remove(earlier)
     for number, pose in enumerate(poses, 1):
         _write(pose.series, folder / f"input{number}.tfm")
         for index, motion in enumerate(pose.slices):

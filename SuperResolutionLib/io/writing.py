@@ -22,7 +22,7 @@ def write_source(source: Source, path: PathLike, *, overwrite: bool = False, mod
     check_capacity(path, source.grid, source.dtype, len(source.frames), forms=source.forms)
     kind = output_format(path)
     try:
-        with claimed(path), atomic_path(path) as partial:
+        with claimed(path), atomic_path(path, rescue=True) as partial:
             if kind == "DICOM":
                 from .dicom.writing import write_dicom
 

@@ -111,6 +111,8 @@ def test_sharing_out_a_batch_changes_nothing(learn, cache, untrained, distance, 
     frugal = learn(tmp_path / "frugal", steps=3, batch_size=5, accumulate=2, gradient_checkpointing=True)
     assert distance(alone, frugal) < tolerance
 
+    if sys.platform == "win32":
+        pytest.skip("torchrun asks for libuv, which torch's build for Windows lacks")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     options = ["--steps=3", "--batch-size=5", "--accumulate=2", "--precision=float32", "--learning-rate=2e-3"]
     options += ["--device=cpu"]

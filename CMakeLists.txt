@@ -244,6 +244,7 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/network_priors.py
   SuperResolutionLib/reconstruction/pyramid.py
   SuperResolutionLib/reconstruction/refinement.py
+  SuperResolutionLib/reconstruction/resident.py
   SuperResolutionLib/reconstruction/residuals.py
   SuperResolutionLib/reconstruction/settings.py
   SuperResolutionLib/reconstruction/solver.py

@@ -7,11 +7,11 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .reconstruction.layout import TileSize, lattices_for, working_grid
 from .reconstruction.methods import Method, Refinement, Tiled
+from .runtime.threads import thread_count
 from .volume.grid import Box, Grid, box_shape, whole_box, widened
 
 _START_SECONDS = 1.15
@@ -19,7 +19,6 @@ _ALIGNING_SECONDS = 0.6
 """Whether slices moved is not known before the job, and takes far longer."""
 _RUNTIME_BYTES = 2**30
 _INPUT_BYTES = 12
-_MOST_TILES_AT_ONCE = 8
 _GPU_SPEED_IN_CORES = 10
 
 
@@ -88,7 +87,7 @@ def _in_tiles(method: Tiled, grids: Sequence[Grid], grid: Grid, box: Box) -> For
         sides = zip(lattices_for(method, grids, grid, TileSize()), box, strict=True)
         lengths = [[axis.length_with_context(tile) for tile in axis.tiles_over(side)] for axis, side in sides]
     cost, count = method.cost(grids, grid), math.prod(map(len, lengths))
-    at_once = np.clip(count // method.tiles_a_thread, 1, min(os.cpu_count() or 1, _MOST_TILES_AT_ONCE))
+    at_once = thread_count(os.cpu_count() or 1, count, method.tiles_a_thread)
     # The runtime's own memory has room for two of a CPU's tiles.
     counted = at_once if method.solves_any_box else max(at_once - 2, 0)
     tile_bytes = counted * cost.tile_bytes * math.prod(map(max, lengths))

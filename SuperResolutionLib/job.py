@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -20,15 +20,24 @@ from .reconstruction.layout import TileSize
 from .reconstruction.methods import Method
 from .runtime.progress import Progress
 from .volume.grid import Box, as_box, relative_box, shifted_box
-from .volume.restoring import in_units_of
+from .volume.restoring import as_voxels, restored
 from .volume.volume import Volume
 
 if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
     from .reconstruction.driver import Reconstruction
 
 _ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU, that its process has
-_FINISHED_VOXELS = 2**22
-"""At a time, so that restoring the units needs no second copy of a slab."""
+_FINISHED_VOXELS = (2**25, 2**20)
+"""Restored at a time on a card, where one part crosses while the next is made, and on a CPU, within its cache."""
+_TILE_SHARE = 0.5
+"""Of a card's free memory. The rest is for the scans, the slabs and the libraries' workspaces."""
+_LEAST_TILE_BYTES = 2**28
+"""About a CPU's tile. A card that has no room for that is of no use."""
+
+Write = Callable[[Box, np.ndarray], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,62 +64,86 @@ class Job:
     in_blocks: bool = False
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    def compute(self, box: Box, write: Callable[[Box, np.ndarray], object], progress: Progress) -> BlockReport:
+    def compute(self, box: Box, write: Write, progress: Progress) -> BlockReport:
         """A box of the output. `write` gets it in parts, each with its place in the box, and may get a part twice."""
         with _no_garbage_collection():
             import torch  # the process that only hands out blocks to a cluster needs none
 
-        from .reconstruction.residuals import Residuals
         from .runtime.device import first_line, is_device_failure, is_out_of_memory
-        from .runtime.transfers import download
 
-        wanted = shifted_box(box, self.plan.kept)
         with _ONE_AT_A_TIME, torch.inference_mode(False), torch.no_grad():
             while True:
-                method, notes = self._prepared()
-                residuals = Residuals(self.scans, self.plan.domain, wanted, self.keep_difference)
+                prepared = _prepared.get(self.token) or self._prepare(*device_for(self.plan))
                 try:
-                    for place, slab in download(method.slabs(wanted, progress, residuals)):
-                        self._finish(place, slab, lambda part, voxels: write(relative_box(part, wanted), voxels))
-                    if not np.isfinite(residuals.sums()).all():
-                        raise SuperResolutionError("the method gives values that are not finite on this scan")
-                    notes = notes + method.notes
-                    return BlockReport(str(method.device), notes, residuals.sums(), residuals.difference())
+                    return self._computed(prepared, shifted_box(box, self.plan.kept), write, progress)
                 except RuntimeError as error:
-                    if not is_device_failure(error, method.device):
+                    if not is_device_failure(error, prepared.reconstruction.device):
                         raise
-                    trouble = "ran out of memory" if is_out_of_memory(error) else f"failed ({first_line(error)})"
+                    is_full, failure = is_out_of_memory(error), first_line(error)
                 # Only here, where the exception no longer holds the tensors that filled the memory.
-                if method.device.type == "cpu":
+                device, tile_bytes, notes = prepared.reconstruction.device, prepared.tile_bytes, prepared.notes
+                del prepared
+                if device.type == "cpu":
                     raise TooLargeError("there is too little free memory for this job; close other programs")
-                self._prepare("cpu", f"The graphics card {trouble}, so the CPU was used instead.")
+                if is_full and tile_bytes and tile_bytes > _LEAST_TILE_BYTES:
+                    self._prepare(device, notes, tile_bytes / 3)
+                else:
+                    trouble = "ran out of memory" if is_full else f"failed ({failure})"
+                    self._prepare(torch.device("cpu"), [f"The graphics card {trouble}, so the CPU was used instead."])
                 with suppress(RuntimeError):  # a card that has failed can fail at this too
                     torch.cuda.empty_cache()
 
     def release(self) -> None:
         _prepared.pop(self.token, None)
 
-    def _finish(self, place: Box, slab: np.ndarray, write: Callable[[Box, np.ndarray], object]) -> None:
-        planes = max(_FINISHED_VOXELS // slab[0].size, 1)
-        for start in range(0, len(slab), planes):
-            part = slab[start : start + planes]
-            box = shifted_box(as_box((start, 0, 0), np.add((start, 0, 0), part.shape)), place)
-            write(box, in_units_of(self.source, self.scans[0].intensity, part, self.plan.domain.cropped(box)))
+    def _computed(self, prepared: _Prepared, box: Box, write: Write, progress: Progress) -> BlockReport:
+        from .reconstruction.residuals import Residuals
+        from .runtime.transfers import download
 
-    def _prepared(self) -> tuple[Reconstruction, list[str]]:
-        if self.token not in _prepared:
-            self._prepare(self.plan.request.device)
+        reconstruction = prepared.reconstruction
+        residuals = Residuals(self.scans, self.plan.domain, box, self.keep_difference)
+        for place, part in download(self._finished(reconstruction.slabs(box, progress, residuals))):
+            write(relative_box(place, box), as_voxels(part, self.source))
+        if not np.isfinite(sums := residuals.sums()).all():
+            raise SuperResolutionError("the method gives values that are not finite on this scan")
+        notes = prepared.notes + reconstruction.notes
+        return BlockReport(str(reconstruction.device), notes, sums, residuals.difference())
+
+    def _finished(self, slabs: Iterable[tuple[Box, Tensor]]) -> Iterator[tuple[Box, Tensor]]:
+        """In the source's units and type, on the device."""
+        for place, slab in slabs:
+            planes = max(_FINISHED_VOXELS[slab.is_cpu] // (slab.shape[1] * slab.shape[2]), 1)
+            for start in range(0, len(slab), planes):
+                part = slab[start : start + planes]
+                box = shifted_box(as_box((start, 0, 0), np.add((start, 0, 0), part.shape)), place)
+                yield box, restored(self.source, self.scans[0].intensity, part, self.plan.domain.cropped(box))
+
+    def _prepare(self, device: torch.device, notes: list[str], tile_bytes: float | None = None) -> _Prepared:
+        from .reconstruction.driver import Reconstruction
+        from .runtime.device import free_bytes
+
+        _prepared.clear()
+        if device.type != "cpu":
+            tile_bytes = tile_bytes or _TILE_SHARE * free_bytes(device)
+        size = TileSize(tile_bytes, self.in_blocks)
+        reconstruction = Reconstruction(self.method, self.scans, self.plan.domain, device, self.guides, size)
+        _prepared[self.token] = _Prepared(reconstruction, tile_bytes, notes)
         return _prepared[self.token]
 
-    def _prepare(self, device_name: str, *notes: str) -> None:
-        from .reconstruction.device_choice import choose_device
-        from .reconstruction.driver import Reconstruction
 
-        device, about_device = choose_device(device_name, self.plan.seconds() - self.plan.fixed_seconds)
-        _prepared.clear()
-        size = TileSize(in_blocks=self.in_blocks)
-        method = Reconstruction(self.method, self.scans, self.plan.domain, device, self.guides, size)
-        _prepared[self.token] = method, [*about_device, *notes]
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    reconstruction: Reconstruction
+    tile_bytes: float | None
+    notes: list[str]
+
+
+def device_for(plan: Plan) -> tuple[torch.device, list[str]]:
+    """Where a plan's work is done in this process, and sentences for the user about that."""
+    with _no_garbage_collection():
+        from .reconstruction.device_choice import choose_device
+
+    return choose_device(plan.request.device, plan.seconds() - plan.fixed_seconds)
 
 
 @contextmanager
@@ -125,5 +158,5 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-_prepared: dict[uuid.UUID, tuple[Reconstruction, list[str]]] = {}
+_prepared: dict[uuid.UUID, _Prepared] = {}
 """The latest job of this process. Copies of a job share its token, so a worker prepares a network once."""

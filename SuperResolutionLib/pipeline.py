@@ -11,7 +11,7 @@ import numpy as np
 
 from .calibration.calibrate import calibrate
 from .inputs import Inputs
-from .job import BlockReport, Job
+from .job import BlockReport, Job, device_for
 from .plan import Plan, plan_for
 from .request import SHIPPED_WEIGHTS, Request
 from .result import Poses, Result
@@ -116,7 +116,9 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
     first = sink.open(plan, on_axes_of(plan.domain, volumes[0]), part_of(progress, 0.0, 0.01))
     begin = 0.15 if len(volumes) > 1 else 0.02
     others = [_readable(volume, plan) for volume in volumes[1:]]
-    calibration = calibrate([first, *others], plan, inputs.masks, part_of(progress, 0.01, begin))
+    calibration = calibrate(
+        [first, *others], plan, inputs.masks, part_of(progress, 0.01, begin), *_calibrating_device(plan, len(volumes))
+    )
     assert plan.algorithm
     notes, method = calibration.notes, plan.algorithm
     if first.grid.is_sheared != volumes[0].grid.is_sheared:
@@ -154,6 +156,11 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
         about_guide,
         poses=calibration.poses,
     )
+
+
+def _calibrating_device(plan: Plan, scan_count: int) -> list[Any]:
+    """The card, if it is to be used. Only a merge has heavy work there, some of which Apple's GPUs cannot do."""
+    return [device] if scan_count > 1 and (device := device_for(plan)[0]).type == "cuda" else []
 
 
 def on_axes_of(domain: Grid, volume: Volume) -> Volume:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
@@ -14,7 +15,7 @@ from ..physics.guide import Guide
 from ..physics.scan import Scan
 from ..runtime.parallel import side_by_side
 from ..runtime.progress import Progress, part_of
-from ..volume.grid import Box, Grid, as_box, box_shape, intersection, relative_box
+from ..volume.grid import Box, Grid, as_box, box_shape, intersection, relative_box, widened
 from ..volume.lattice import one_tile
 from ..volume.orientation import reversed_axes
 from ..volume.resample import AxisSampling
@@ -22,8 +23,12 @@ from ..volume.tiling import Index, Tiling
 from .layout import TileSize, lattices_for, working_grid
 from .methods import Method, Refinement, Tiled, Unchanged
 from .refinement import RefiningSolver
+from .resident import ResidentVoxels
 from .residuals import Residuals
 from .tiles import STAGE, TileSolver
+
+_HELD_MARGIN = 128
+"""Voxels around the tiles whose samples are uploaded with theirs, for the wider context of coarser levels."""
 
 
 class Reconstruction:
@@ -38,16 +43,26 @@ class Reconstruction:
         guides: Sequence[Guide] = (),
         size: TileSize = TileSize(),  # noqa: B008
         context: int | None = None,
+        *,
+        is_working: bool = False,
     ) -> None:
-        """With a `context` in voxels, each box that is asked for is solved as one tile, with that much around it."""
+        """With a `context` in voxels, each box that is asked for is solved as one tile, with that much around it.
+
+        One that `is_working` serves another, which has put the scans on the device.
+        """
         if len(scans) == 1 and _lies_on(scans[0], grid):
             method = Unchanged()
         self.device, self.notes, self._grid = device, method.notes(scans, grid), grid
+        if device.type != "cpu" and method.reads_tensors and not is_working:
+            scans = [replace(scan, voxels=ResidentVoxels(scan.voxels, device)) for scan in scans]
+        self._scans = scans
         self._solver: TileSolver
         self._work: Tiled = method
         if len(scans) == 1 and (wider := working_grid_of(method, scans[0], grid)) is not grid:
             reduced = scans[0].as_sampled_for(wider)
-            block = Reconstruction(method, [reduced], wider, device, guides, TileSize(size.free_bytes), context).block
+            block = Reconstruction(
+                method, [reduced], wider, device, guides, TileSize(size.free_bytes), context, is_working=True
+            ).block
             self._solver, self._work = RefiningSolver(scans[0], reduced, grid, wider, block), Refinement()
         else:
             self._solver = method.solver(scans, guides, grid, device)
@@ -77,6 +92,9 @@ class Reconstruction:
     ) -> Generator[tuple[Index, Tensor]]:
         tiles, share = list(map(tiling.with_context, indices)), self._solver.preparing_share
         around = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1]))
+        for scan in self._scans:
+            if isinstance(scan.voxels, ResidentVoxels):
+                scan.voxels.hold(scan.samples_near(self._grid.cropped(widened(around, _HELD_MARGIN, self._grid.shape))))
         self._solver.prepare(around, part_of(progress, 0, share))
         progress = part_of(progress, share, 1)
         solved = side_by_side(self._solver.solve, tiles, self.device, progress, STAGE, self._work.tiles_a_thread)

@@ -87,6 +87,8 @@ class Method(Tiled):
     """Of the slice spacing to the voxels that it works on. Where the output's are finer, it works on wider ones."""
     is_local: ClassVar[bool] = True
     """Whether a box comes out as it would within the whole, so that the result can be written block by block."""
+    reads_tensors: ClassVar[bool] = True
+    """Whether its scans' voxels may be tensors on the device."""
     takes_guides: ClassVar[bool] = False
     merges: ClassVar[bool] = True
 
@@ -139,6 +141,7 @@ class PaperFieldMethod(Method):
     name = "inr"
     solves_any_box = True
     is_local = False
+    reads_tensors = False
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(1e-6 + 1e-3 * sum(grid.spacing.prod() / each.spacing.prod() for each in grids), 8, 1.0)
@@ -212,6 +215,7 @@ class OnePassMethod(NetworkMethod):
     """Release 0.1.0's network, whose estimate the edge prior makes consistent with the scan."""
 
     merges = False
+    reads_tensors = False
 
     def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
         return EdgeMethod().context(grids, grid)
@@ -233,6 +237,7 @@ class FixedScaleMethod(NetworkMethod):
 
     solves_any_box = True
     merges = False
+    reads_tensors = False
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(self._seconds_a_voxel() * self._voxels_in_cubes(grids[0]) / grid.voxel_count, 8, 1.5)
@@ -248,6 +253,7 @@ class Unchanged(Method):
     """Stands in for any method where a scan already lies on the output's grid."""
 
     name = "unchanged"
+    reads_tensors = False
     solves_any_box = True
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:

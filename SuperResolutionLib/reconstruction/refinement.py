@@ -11,6 +11,7 @@ from ..physics.operator import as_tensor
 from ..physics.scan import Scan
 from ..runtime.products import product
 from ..runtime.progress import Progress
+from ..runtime.transfers import constant
 from ..volume.grid import Box, Grid, relative_box
 from ..volume.matrices import along_axes
 from ..volume.resample import SINC, SINC_LOBES, narrowed, resampling_matrices
@@ -49,4 +50,4 @@ class RefiningSolver(TileSolver):
 
 
 def _on(device: torch.device, matrices: list) -> list[Tensor | None]:
-    return [None if matrix is None else as_tensor(matrix, device) for matrix in matrices]
+    return [None if matrix is None else constant(matrix, device) for matrix in matrices]

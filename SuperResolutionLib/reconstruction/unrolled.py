@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 
 import torch
@@ -12,6 +11,7 @@ from ..networks.mtvnet.unrolled.problem import Problem
 from ..physics.scan import Scan
 from ..runtime.device import fast_dtype
 from ..runtime.progress import Progress
+from ..runtime.transfers import uploaded_model
 from ..volume.grid import Box, Grid
 from .agreement import agreement
 from .bounds import local_bounds
@@ -22,7 +22,7 @@ from .tiles import STAGE, Solved, TileSolver, parts_near
 
 class UnrolledSolver(TileSolver):
     def __init__(self, model: nn.Module, scans: Sequence[Scan], grid: Grid, device: torch.device, exact: bool) -> None:
-        self._model = model if device.type == "cpu" else copy.deepcopy(model).to(device)
+        self._model = uploaded_model(model, device)
         self._scans, self._grid, self._device = scans, grid, device
         # Variances span more than float16's range.
         self._dtype = torch.bfloat16 if not exact and fast_dtype(device) == torch.bfloat16 else torch.float32

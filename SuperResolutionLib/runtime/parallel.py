@@ -16,12 +16,11 @@ from typing import TypeVar
 import torch
 
 from .progress import Progress, part_of
+from .threads import thread_count
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-MOST_THREADS = 8
-"""Each holds a tile in memory, and beyond this they wait for Python's lock."""
 _POLL_SECONDS = 0.1
 
 
@@ -35,10 +34,10 @@ def side_by_side(
 ) -> Iterator[Outcome]:
     """In the items' order. `progress` is called on the caller's thread only, and raising from it stops them all.
 
-    With fewer than `least_each` items a core, fewer threads take several cores each.
+    See `thread_count` for `least_each`.
     """
     cores = torch.get_num_threads()
-    count = min(cores, MOST_THREADS, max(len(items) // least_each, 1)) if device.type == "cpu" else 1
+    count = thread_count(cores, len(items), least_each) if device.type == "cpu" else 1
     if count == 1:
         for number, item in enumerate(items):
             yield work(item, part_of(progress, number / len(items), (number + 1) / len(items)))

@@ -18,6 +18,8 @@ _BRIEF_SPIN = {
     "GOMP_SPINCOUNT": "3000",  # GNU's runtime, on Linux; in turns of its loop
     "KMP_BLOCKTIME": "0",  # Intel's and LLVM's, on Windows and macOS; in milliseconds
 }
+_MOST_TILES_AT_ONCE = 32
+"""Each is held in memory, and holds Python's lock for a few hundredths of its time."""
 _SAMPLE_SECONDS = 0.1
 
 
@@ -100,3 +102,8 @@ def _unclaimed_seconds() -> float:
     rows = map(str.split, Path("/proc/stat").read_text().splitlines())
     idle = sum(int(row[4]) + int(row[5]) for row in rows if row and row[0] in ours)
     return idle / os.sysconf("SC_CLK_TCK") + time.process_time()
+
+
+def thread_count(cores: int, tiles: int, least_each: int) -> int:
+    """How many tiles are solved at once. With fewer than `least_each` tiles a core, two cores share a tile."""
+    return max(min(cores if tiles >= least_each * cores else cores // 2, tiles, _MOST_TILES_AT_ONCE), 1)

@@ -114,9 +114,12 @@ class NormalisedView:
         return tuple(self.source.shape)
 
     def __getitem__(self, box: Box) -> np.ndarray:
+        return self.scale.normalise(self.read(box))
+
+    def read(self, box: Box) -> np.ndarray:
+        """In the scanner's units."""
         with _READING:
-            voxels = np.asarray(self.source[box])
-        return self.scale.normalise(voxels)
+            return np.asarray(self.source[box])
 
 
 def _even_sample(voxels: Any) -> np.ndarray:

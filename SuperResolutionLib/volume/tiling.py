@@ -7,7 +7,7 @@ from itertools import groupby, product
 
 from torch import Tensor
 
-from ..runtime.transfers import upload
+from ..runtime.transfers import constant
 from .grid import Box, Shape, as_shape, box_shape, intersection, relative_box
 from .lattice import AxisLattice
 
@@ -37,6 +37,9 @@ class Tiling:
 
     def slabs(self, results: Iterable[tuple[Index, Tensor]], box: Box) -> Iterator[tuple[Box, Tensor]]:
         """Blend the results of the tiles `over` a box. Each slab is given as soon as it is finished."""
+        if len(self.over(box)) == 1:  # within the box its weights are all 1
+            yield from ((box, result[relative_box(box, self.span(index))]) for index, result in results)
+            return
         layers = self.axes[0]
         last_layer = layers.tiles_over(box[0])[-1]
         unfinished = None
@@ -62,6 +65,6 @@ class Tiling:
         shared = intersection(self.span(index), slab)
         part = relative_box(shared, self.span(index))
         depth, height, width = (
-            upload(axis.weights[n][side], result.device) for axis, n, side in zip(self.axes, index, part, strict=True)
+            constant(axis.weights[n][side], result.device) for axis, n, side in zip(self.axes, index, part, strict=True)
         )
         sums[relative_box(shared, slab)].addcmul_(result[part], depth[:, None, None] * (height[:, None] * width))

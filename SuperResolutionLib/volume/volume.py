@@ -50,9 +50,14 @@ def to_voxel_type(values: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Floats as `dtype`, rounded and clamped for integers. `values` is used as scratch space."""
     native = np.dtype(dtype).newbyteorder("=")
     if native.kind in "iu":
-        limits = np.iinfo(native.name)
-        highest = values.dtype.type(limits.max)
-        if int(highest) > limits.max:  # the float nearest to a wide integer's limit lies beyond it
-            highest = np.nextafter(highest, values.dtype.type(0))
-        np.rint(values, out=values).clip(limits.min, highest, out=values)
+        np.rint(values, out=values).clip(*integer_limits(native, values.dtype), out=values)
     return values.astype(native, copy=False)
+
+
+def integer_limits(integer: np.dtype, floating: np.dtype) -> tuple[float, float]:
+    """The least and the greatest float that the integer type holds."""
+    limits = np.iinfo(integer.name)
+    highest = floating.type(limits.max)
+    if int(highest) > limits.max:  # the float nearest to a wide integer's limit lies beyond it
+        highest = np.nextafter(highest, floating.type(0))
+    return float(limits.min), float(highest)

@@ -210,7 +210,7 @@ def test_a_cohort_goes_on_skips_and_tells_the_truth(superres, tmp_path, capsys, 
     assert summary() == (1, "1 failed, 4 done")
     assert len(loads) == 1
     written = [path.relative_to("study/sharp").as_posix() for path in io.find_volumes("study/sharp")]
-    assert written == ["s1/t1.nii.gz", "s2/t1.mha.nii.gz", "s2/t1.nii.gz.nii.gz", "s3/ct.nrrd"]
+    assert written == ["s1/t1.nii.gz", "s2/t1.mha.nii.gz", "s2/t1.nii.gz.nii.gz", "s3/ct.nii.gz"]
     (tmp_path / "study/s0.nii").unlink()
     (tmp_path / "study/sharp/s1/t1.nii.gz").unlink()
     assert summary() == (0, "1 done, 3 skipped")

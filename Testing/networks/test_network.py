@@ -6,12 +6,13 @@ import torch
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.loading import build_model
 from SuperResolutionLib.networks.mtvnet.baseline import unfused
-from SuperResolutionLib.networks.mtvnet.config import Config, preset
+from SuperResolutionLib.networks.mtvnet.config import preset
+from SuperResolutionLib.networks.mtvnet.one_pass.config import OnePassConfig
 from SuperResolutionLib.networks.mtvnet.svhat import StochasticDepth
 from SuperResolutionLib.networks.mtvnet.transformer import DCHATBlock, TokenLevels
 from SuperResolutionLib.networks.mtvnet.upsampling import ShuffleStage
 
-ANY_RATIO = Config(
+ANY_RATIO = OnePassConfig(
     (24, 16), (6, 4), (0, 8), (1, 2), (2, 2), 1, 8, 4, 2, 4, 2, (), True, False, False, trunk_blocks=(1, 1)
 )
 

@@ -38,7 +38,7 @@ class Workspace:
         self._image, self._markers, self._record = (self.folder / name for name in ("image", "done", "job.json"))
         self.notes: list[str] = []
         """Sentences for the user, complete after `open`."""
-        self._is_from_0_1_0 = False
+        self._is_from_0_1_0 = self._is_in_format_1 = False
         with ExitStack() as stack:
             stack.enter_context(claimed(output))
             self._is_same_job, self._resumes = self._earlier_run()
@@ -62,7 +62,8 @@ class Workspace:
         if edge != str(self._block_edge) or not self._job.is_in(replace(earlier, job=job)):
             self._refuse_to_lose_results()
             return False, False
-        self._is_from_0_1_0 = earlier.algorithm is None and _has_fixed_scale(self._job.weights)
+        self._is_in_format_1 = earlier.algorithm is None
+        self._is_from_0_1_0 = self._is_in_format_1 and _has_fixed_scale(self._job.weights)
         same_algorithm = earlier.algorithm == self._job.algorithm or self._is_from_0_1_0
         return True, same_algorithm and self._image.is_dir() and self._markers.is_dir()
 
@@ -86,7 +87,12 @@ class Workspace:
     def open(self, grid: Grid, source: Volume) -> int:
         """For a result on `grid`. Start afresh unless this job was begun here before. Returns the number of levels."""
         dtype, chunk_edge = np.dtype(source.voxels.dtype), math.gcd(self._block_edge, CHUNK_EDGE)
-        if self._is_same_job and self._image.is_dir() and not pyramid_holds(self._image, grid, dtype):
+        # Another version may have given the same job another grid. Only a record of format 1 cannot vouch for the job.
+        if (
+            (self._resumes or self._is_in_format_1)
+            and self._image.is_dir()
+            and not pyramid_holds(self._image, grid, dtype)
+        ):
             self._refuse_to_lose_results()
             self._is_same_job = self._resumes = False
         if self._resumes and self._is_from_0_1_0:

@@ -112,6 +112,11 @@ def test_each_process_tries_its_own_card_and_none_falls_back_alone(torchrun, mon
         pass
 
 
+def test_several_processes_are_not_sent_to_one_card(torchrun, capsys, tmp_path):
+    assert main(["train", str(tmp_path), "-o", str(tmp_path / "run"), "--device", "cuda:1"]) == 1
+    assert "CUDA_VISIBLE_DEVICES" in capsys.readouterr().err and not torchrun
+
+
 def test_several_processes_on_a_mac_use_the_cpu(torchrun, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", bool)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)

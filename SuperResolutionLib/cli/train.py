@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from ..request import DEVICES, SHIPPED
+from ..request import SHIPPED
 from ..training.recipe import CHOICES, Recipe, overridden, read_recipe
 from ..training.run_folder import RunFolder
 from .console import progress_bar, say
-from .options import spacing
+from .options import add_device, spacing
 
 _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
     "preset": (str, "the network: compact (the default) learns in minutes; L1, L2 and L3 are the paper's"),
@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a folder of fine volumes, or a cache")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="RUN", help="the folder for this run")
     parser.add_argument("--resume", action="store_true", help="continue the run in RUN, or start it if there is none")
-    parser.add_argument("--device", choices=DEVICES, default="auto")
+    add_device(parser.add_argument)
 
     data = parser.add_argument_group("data")
     data.add_argument("--coarse", type=Path, metavar="FOLDER", help="real coarse scans, named as their fine ones are")

@@ -97,6 +97,8 @@ def _own_device(name: str) -> tuple[torch.device, list[str]]:
     """No process falls back by itself, since those on the CPU and those on cards would wait for each other."""
     if name == "mps":
         raise SuperResolutionError("several processes cannot share an Apple GPU; train without torchrun")
+    if name.startswith("cuda:"):
+        raise SuperResolutionError("under torchrun each process takes its own GPU; choose with CUDA_VISIBLE_DEVICES")
     if name == "cpu" or not torch.cuda.is_available():
         device, notes = choose_device(name)
         return torch.device("cpu"), notes if device.type == "cpu" else ["Only a single process can use an Apple GPU."]

@@ -70,6 +70,7 @@ set(SCRIPTS
   SuperResolutionLib/cli/run.py
   SuperResolutionLib/cli/task.py
   SuperResolutionLib/cli/train.py
+  SuperResolutionLib/contrasts.py
   SuperResolutionLib/errors.py
   SuperResolutionLib/evaluation/__init__.py
   SuperResolutionLib/evaluation/attribution.py

@@ -44,6 +44,7 @@ def super_resolve(
     spacing: float | Sequence[float] | None = None,
     like: Any = None,
     guide: Any = None,
+    sharpen_guides: bool = False,
     labels: Any = None,
     input_spacing: Any = None,
     affine: Any = None,
@@ -76,7 +77,8 @@ def super_resolve(
         scale: How many times finer the axes become; one value or three.
         spacing: The result's, in mm; one value or three.
         like: An image whose grid the result takes.
-        guide: A sharper image of the same person, of any contrast, that lends its edges.
+        guide: Another contrast of the same person, fine or thick in another plane, that lends its edges; or a list.
+        sharpen_guides: Give a list in place of the image: the result, then each guide's own, aligned on its grid.
         labels: A label map, or a list of them, to carry onto the result. It may be a .seg.nrrd, SEG or RTSTRUCT file.
         input_spacing: Of an array, a tensor or a file, in mm: one value or three, or a list of three an image.
         affine: Of an array or tensor: 4 x 4, from (i, j, k) to RAS in mm. One, or one an image.
@@ -106,6 +108,7 @@ def super_resolve(
     options |= {"weights": weights, "device": device, "region": region, "adapt_minutes": adapt_minutes, **more}
     options |= {"like": like, "guide": guide, "mask": mask, "thickness": thickness, "progress": progress}
     options |= {"input_spacing": input_spacing, "affine": affine, "series": series, "channel": channel}
+    options["sharpen_guides"] = sharpen_guides
     if objects.is_torchio(images, "Subject"):
         if labels is not None:
             raise SuperResolutionError("a subject's own label maps are carried along; add this one to it")
@@ -128,7 +131,7 @@ def super_resolve_named(
 
     Each scan is enlarged by itself. A label map goes with the first scan on its grid, or else with the first scan.
     """
-    named = []
+    named, guides = [], _several(options.get("guide"))
     for key in {"guide", "like"} & set(options):
         given = _several(options[key])
         named += [each for each in given if isinstance(each, str) and each in images]
@@ -138,6 +141,10 @@ def super_resolve_named(
     jobs: dict[Any, list[Any]] = {name: [] for name in scans or maps}
     for name in maps if scans else ():
         jobs[next((scan for scan in scans if _share_a_grid(images[scan], images[name])), scans[0])].append(name)
+    if options.get("sharpen_guides") and not (
+        len(jobs) == 1 and all(isinstance(g, str) and g in images for g in guides)
+    ):
+        raise SuperResolutionError("to sharpen a subject's guides, give as guide the names of all its images but one")
     made, reports = {}, {}
     options["content"] = options.get("content", "scan" if scans else "labels")
     for number, (name, carried) in enumerate(jobs.items()):
@@ -145,6 +152,9 @@ def super_resolve_named(
         given = [images[each] for each in carried]
         made[name], labels, reports[name] = _job(images[name], given, progress=step, may_be_empty=True, **options)
         made.update(zip(carried, labels, strict=True))
+        if options.get("sharpen_guides"):
+            made[name], *sharp = made[name]
+            made.update(zip(guides, sharp, strict=True))
     return made, reports
 
 
@@ -195,7 +205,11 @@ def _job(
             objects.as_source_beside(each, "the mask", sources[n:] + sources[:n] if len(marked) > 1 else sources)
             for n, each in enumerate(marked)
         ]
-        guides = [objects.as_source_beside(each, "the guide", sources, may_be_finer=True) for each in _several(guide)]
+        others = _several(guide)
+        guides = [
+            objects.as_source_beside(each, _numbered("guide", n, others), sources, may_be_finer=True)
+            for n, each in enumerate(others)
+        ]
         maps = [
             objects.as_segmentation(each, _numbered("label map", n, labels), sources, spacing)
             for n, each in enumerate(labels)
@@ -215,6 +229,12 @@ def _job(
                 made[segmentation] = replace(segmentation, layers=tuple(Volume(layer, plan.grid) for layer in zeros))
             carried.append(objects.labels_as_kind_of(each, made[segmentation], forms))
         image = objects.as_kind_of(given[0], replace(sources[0], frames=result.frames, notes=()))
+        if request.sharpen_guides:
+            aligned = (
+                replace(source, frames=(sharp,), notes=(), forms=sources[0].forms)
+                for source, sharp in zip(guides, result.sharp_guides, strict=True)
+            )
+            image = [image, *map(objects.as_kind_of, others, aligned)]
         roles = {each.name: f"label map {number}" for number, (each, _) in enumerate(maps, 1)}
         report = provenance.describe(result, plan, inputs, roles | {each.name: "the mask" for each in masks})
     for line in (*result.notes, *result.scans):

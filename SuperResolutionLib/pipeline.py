@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from .calibration.calibrate import calibrate
+from .contrasts import Contrast, aligned_contrasts, guides_for, sharpened
 from .inputs import Inputs
 from .job import BlockReport, Job, device_for
 from .plan import Plan, plan_for
 from .request import SHIPPED_WEIGHTS, Request
-from .result import Poses, Result
+from .result import GuideReport, Poses, Result
 from .runtime.progress import Progress, part_of, silent
 from .volume.grid import Grid, whole_box
 from .volume.labels import Segmentation
@@ -110,7 +111,17 @@ def _run_scans(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
     return replace(worst, frames=tuple(sink.frames), device=device, notes=notes + sink.notes, poses=poses)
 
 
-def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_difference: bool) -> Result:
+def _run_frame(
+    plan: Plan,
+    inputs: Inputs,
+    sink: Sink,
+    progress: Progress,
+    keep_difference: bool,
+    contrasts: Sequence[Contrast] = (),
+) -> Result:
+    """`contrasts` stand for the guides if those are aligned already."""
+    end = 1 / (1 + len(inputs.guides) * plan.request.sharpen_guides)
+    progress, for_guides = part_of(progress, 0, end), part_of(progress, end, 1)
     progress(0.0, "Preparing")
     volumes = [frames[0] for frames in inputs.scans]
     first = sink.open(plan, on_axes_of(plan.domain, volumes[0]), part_of(progress, 0.0, 0.01))
@@ -125,13 +136,15 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
         notes.insert(
             0, f"{first.name} was straightened: its slices were slid within their planes onto a rectangular grid."
         )
-    guides, about_guide = [], None
-    for guide in inputs.guides:
-        from .calibration.guide import calibrate_guide
-
-        progress(begin, "Aligning the guide")
-        aligned, about_guide = calibrate_guide(guide, calibration.scans[0], plan.domain)
-        guides.append(aligned)
+    about_guides: tuple[GuideReport, ...] = ()
+    if inputs.guides:
+        step, begin = part_of(progress, begin, begin + 0.3), begin + 0.3
+        contrasts, about_guides = aligned_contrasts(inputs.guides, calibration.scans[0], plan, _enlarge_one, step)
+        idle = (guide.name for number, guide in enumerate(inputs.guides) if number not in plan.lending)
+        notes += [
+            f"{name} is no finer than {first.name} along any enlarged axis, so it lent no edges." for name in idle
+        ]
+    guides = guides_for(plan, contrasts)
     if plan.request.adapt_minutes:
         from .training.adapting import adapt
 
@@ -142,6 +155,10 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
         blocks = sink.fill(job, part_of(progress, begin, 0.99))
     finally:
         job.release()
+    sharp_guides: tuple[Volume, ...] = ()
+    if plan.request.sharpen_guides:
+        guiding = Contrast(first, calibration.scans[0], sink.frames[0])
+        sharp_guides = sharpened(contrasts, guiding, plan, _enlarge_one, for_guides)
 
     squares, counts = sum((block.residual_sums for block in blocks), np.zeros((len(volumes), 2))).T
     residuals = np.sqrt(squares / counts.clip(1)) / [scan.gain for scan in calibration.scans]
@@ -153,7 +170,8 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
         " and ".join({block.device for block in blocks}) or "cpu",
         [replace(report, residual=float(each)) for report, each in zip(calibration.reports, residuals, strict=True)],
         notes + [note for block in blocks for note in block.notes],
-        about_guide,
+        about_guides,
+        sharp_guides=sharp_guides,
         poses=calibration.poses,
     )
 
@@ -161,6 +179,12 @@ def _run_frame(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
 def _calibrating_device(plan: Plan, scan_count: int) -> list[Any]:
     """The card, if it is to be used. Only a merge has heavy work there, some of which Apple's GPUs cannot do."""
     return [device] if scan_count > 1 and (device := device_for(plan)[0]).type == "cuda" else []
+
+
+def _enlarge_one(plan: Plan, volume: Volume, contrasts: Sequence[Contrast], progress: Progress) -> Volume:
+    sink = MemorySink()
+    _run_frame(plan, Inputs.of(volume), sink, progress, False, contrasts)
+    return sink.frames[0]
 
 
 def on_axes_of(domain: Grid, volume: Volume) -> Volume:

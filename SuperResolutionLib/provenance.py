@@ -29,26 +29,30 @@ _NOT_OPTIONS = ("weights", "grid", "device")
 def describe(result: Result, plan: Plan, inputs: Inputs, roles: Mapping[str, str]) -> dict[str, Any]:
     """Files are often named after patients, so each name in `roles`, or of an input, gives way to its role."""
     roles = {**roles, **{frames[0].name: f"input {number}" for number, frames in enumerate(inputs.scans, 1)}}
-    if result.guide:
-        roles.setdefault(result.guide.name, "the guide")
+    called = ["the guide"] if len(result.guides) == 1 else [f"guide {n + 1}" for n in range(len(result.guides))]
+    for guide, role in zip(result.guides, called, strict=True):
+        roles.setdefault(guide.name, role)
     facts, weights = result.to_json(), Path(plan.request.weights or SHIPPED_WEIGHTS)
     if plan.request.weights:
         roles |= {str(weights): "the weights", weights.name: "the weights"}
     scans = facts["scans"] or [{}]
+    guides = [{**guide, "name": role} for guide, role in zip(facts["guides"], called, strict=True)]
+    used_network = "mtvnet" in (result.method, *(guide.enlarged_by for guide in result.guides))
     defaults = asdict(Request())
     options = {name: value for name, value in asdict(plan.request).items() if value not in (defaults[name], ())}
     return {
         "format_version": FORMAT_VERSION,
         "version": __version__,
         "method": result.method,
-        "weights_sha256": hashlib.sha256(weights.read_bytes()).hexdigest() if result.method == "mtvnet" else None,
+        "weights_sha256": hashlib.sha256(weights.read_bytes()).hexdigest() if used_network else None,
         "device": result.device,
         "options": {name: value for name, value in options.items() if name not in _NOT_OPTIONS},
         "inputs": [
             {**scan, "name": f"input {number}", **_geometry(frames[0].grid)}
             for number, (scan, frames) in enumerate(zip(scans, inputs.scans, strict=True), 1)
         ],
-        "guide": facts["guide"] and {**facts["guide"], "name": "the guide"},
+        "guide": guides[0] if guides else None,
+        "guides": guides,
         "output": _geometry(plan.grid),
         "notes": [_without_names(note, roles) for note in result.notes],
         "methods_sentence": _methods_sentence(result, plan, inputs),
@@ -79,5 +83,9 @@ def _methods_sentence(result: Result, plan: Plan, inputs: Inputs) -> str:
             else f"The scan ({sizes}) was super-resolved to"
         )
     method = "an implicit neural representation" if plan.request.inr_preset == "paper" else _METHODS[result.method]
-    guided = ", guided by a rigidly aligned higher-resolution scan of the same subject" if result.guide else ""
+    lending = [result.guides[number] for number in plan.lending]
+    others = "a rigidly aligned scan" if len(lending) == 1 else f"{len(lending)} rigidly aligned scans"
+    guided = f", guided by {others} of the same subject" if lending else ""
+    if first_pass := sorted({_METHODS[guide.enlarged_by] for guide in lending if guide.enlarged_by}):
+        guided += f", whose thick slices were first super-resolved by {' or '.join(first_pass)}"
     return f"{done} {size(plan.grid)} with SuperResolution {__version__}, by {method}{guided}."

@@ -55,6 +55,8 @@ class Request:
     """Whether a sheared input, such as a CT with gantry tilt, gives a sheared result and not an upright one."""
     slice_correction: bool = True
     """Whether each slice's pose and gain are estimated. If not, only whole series are aligned."""
+    sharpen_guides: bool = False
+    """Whether each guide gets a sharp result of its own, aligned and on the output's grid."""
 
     def __post_init__(self) -> None:
         for name in ("spacing", "profile", "thickness", "inr_without", "grid"):
@@ -104,6 +106,11 @@ class Request:
     @property
     def needs_inr(self) -> bool:
         return self.inr_preset != "default" or bool(self.inr_without)
+
+    @property
+    def guide_profile(self) -> str:
+        """A profile that is given once holds for the guides too."""
+        return self.profile[0] if len(self.profile) == 1 else "auto"
 
     def method_for(self, input_count: int) -> str:
         """The method's name, or 'auto' if the choice is open. It refuses options that do not suit that many inputs."""

@@ -72,6 +72,8 @@ class GuideReport:
     translation_mm: float
     explained: float
     """The share of the scan's fine detail that is locally a multiple of the guide's, where both were scanned."""
+    enlarged_by: str | None = None
+    """The method that made a thick guide sharp by itself, before it lent its edges."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +90,17 @@ class Result:
     scans: list[ScanReport]
     """One for each input. Of a 4D series, these and the difference are of the frame that fits worst."""
     notes: list[str]
-    guide: GuideReport | None = None
+    guides: tuple[GuideReport, ...] = ()
     labels: tuple[Segmentation, ...] = ()
     """The label maps that were carried along, on the output's grid."""
     poses: tuple[Poses, ...] = ()
     """One for each input."""
+    sharp_guides: tuple[Volume, ...] = ()
+    """Each guide's own result on the output's grid, in its own units, if that was asked for."""
+
+    @property
+    def guide(self) -> GuideReport | None:
+        return self.guides[0] if self.guides else None
 
     @property
     def volume(self) -> Volume:
@@ -107,5 +115,6 @@ class Result:
             "device": self.device,
             "scans": scans,
             "guide": asdict(self.guide) if self.guide else None,
+            "guides": [asdict(guide) for guide in self.guides],
             "notes": self.notes,
         }

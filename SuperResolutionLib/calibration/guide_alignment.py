@@ -45,8 +45,11 @@ def align_guide(scan: Volume, guide: Volume, start: np.ndarray) -> tuple[np.ndar
         return start, 0.0
     scan = _shrunk(scan.cropped(shared), _FIT_SAMPLES, guide.grid.spacing.min())
     region = Region(scan.grid)
-    widths = np.sqrt((voxel_extent(scan.grid, guide.grid.moved(start)) ** 2 - 1).clip(0))
-    guide = Volume(ndimage.gaussian_filter(guide.voxels, 0.85 * widths / FWHM_PER_SIGMA, truncate=3), guide.grid)
+    # Only the detail that both could see is compared: slices that cross share none across either's thickness.
+    scan, guide = _blurred(scan, guide.grid.moved(start)), _blurred(guide, scan.grid.moved(np.linalg.inv(start)))
+    # Linear interpolation between thick slices would favour the poses at which samples fall on them.
+    grid = guide.grid.with_spacing(np.minimum(guide.grid.spacing, 2 * guide.grid.spacing.min()))
+    guide = Volume(resample(guide.voxels, guide.grid, grid), grid)
     motion, explained = _fitted(scan, guide, _searched(scan, guide, start, region), region)
     if explained < CONVINCING:  # a search can stray, above all in a thin slab or a round head
         return max((motion, explained), _fitted(scan, guide, start, region), key=lambda found: found[1])
@@ -93,8 +96,11 @@ def _fitted(scan: Volume, guide: Volume, motion: np.ndarray, region: Region) -> 
             return motion, 0.0
         detail = seen(motion)
         if step % 4 == 0:
-            shifts = (region.motion(nudge * np.eye(6)[axis]) for axis in (3, 4, 5))
-            gradients = np.stack([(seen(shift @ motion) - detail).ravel() / nudge for shift in shifts], axis=1)
+            ahead, behind = (
+                np.stack([seen(region.motion(shift) @ motion).ravel() for shift in way * np.eye(6)[3:]], axis=1)
+                for way in (nudge, -nudge)
+            )
+            gradients = (ahead - behind) / (2 * nudge)
             slopes = region.motion_slopes(points, gradients).astype(np.float32)
         covariance = _local(wanted * detail)
         gain = covariance / (_local(detail * detail) + _FAINT)
@@ -109,6 +115,12 @@ def _fitted(scan: Volume, guide: Volume, motion: np.ndarray, region: Region) -> 
         if region.displacement(change) < _SETTLED * grid.spacing.min():
             break
     return motion, explained
+
+
+def _blurred(volume: Volume, other: Grid) -> Volume:
+    """Along each axis on which the other grid's voxels are the wider ones, to their width."""
+    widths = np.sqrt((voxel_extent(other, volume.grid) ** 2 - 1).clip(0))
+    return Volume(ndimage.gaussian_filter(volume.voxels, 0.85 * widths / FWHM_PER_SIGMA, truncate=3), volume.grid)
 
 
 def _local(values: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import SuperResolutionError
+from ..io.destination import check_destination, output_format
 from ..io.formats import suffix_of
 from ..io.segmentation import check_labels_destination, output_ending
 
@@ -19,6 +20,21 @@ def label_outputs(output: str, labels: Sequence[str], inputs: Sequence[str], ove
     for path in paths:
         check_labels_destination(path, inputs=inputs, overwrite=overwrite)
     return paths
+
+
+def guide_outputs(
+    output: str, guides: Sequence[str], inputs: Sequence[str], overwrite: bool, taken: list[Path]
+) -> list[str]:
+    """`sharp.nii.gz` and `t1.nrrd` give `sharp_t1.nii.gz`. `taken` are the job's other outputs."""
+    ending = "/" if output_format(output) == "DICOM" else ""
+    paths = [_beside(output, f"_{_stem(file)}{suffix_of(Path(output))}") for file in guides]
+    if len({path.name.casefold() for path in (*paths, *taken)}) < len(paths) + len(taken):
+        raise SuperResolutionError(
+            "two guides or label maps have the same name, and so would their outputs; rename one"
+        )
+    for path in paths:
+        check_destination(f"{path}{ending}", inputs=inputs, overwrite=overwrite)
+    return [f"{path}{ending}" for path in paths]
 
 
 def page_output(output: str, chosen: str | bool, overwrite: bool) -> Path:

@@ -52,10 +52,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the rest of the exam").add_argument
     add(
         "--guide",
-        action=options.Once,
+        action="append",
+        default=[],
         metavar="FILE",
-        help="a sharper scan of the same person, of any contrast, that lends its edges",
+        help="another contrast of the same person, fine or thick in another plane, that lends its edges; repeatable",
     )
+    add("--sharpen-guides", action="store_true", help="also write each guide's own sharp result, on the same grid")
     add("--labels", metavar="FILE", action="append", default=[], help="a label map to carry along; repeatable")
     add("--content", choices=CONTENTS, default="auto", help="what the input is; auto goes by its voxels")
 
@@ -146,7 +148,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise SuperResolutionError("--guide and --labels belong to one scan, and cannot be given with --each")
     if arguments.like and (arguments.scale is not None or arguments.spacing):
         raise SuperResolutionError("--like sets the whole grid; give no --scale or --spacing with it")
-    for file in (request.weights, *arguments.mask, arguments.guide, arguments.like, *arguments.labels):
+    for file in (request.weights, *arguments.mask, *arguments.guide, arguments.like, *arguments.labels):
         if file and not Path(file).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), file)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import copy
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -26,7 +27,7 @@ from ..volume.grid import Grid
 from ..volume.volume import Volume
 from . import console
 from .fingerprint import fingerprint
-from .outputs import label_outputs, page_output, transforms_output
+from .outputs import guide_outputs, label_outputs, page_output, transforms_output
 from .region import region_corners
 
 _METHOD_NAMES = {"edge": "the edge prior", "inr": "inr", "labels": "shape-based interpolation"}
@@ -56,13 +57,16 @@ class Task:
 
     def _input_files(self) -> list[str]:
         arguments = self.arguments
-        others = (*arguments.mask, self.request.weights, arguments.guide, arguments.like, *arguments.labels)
+        others = (*arguments.mask, self.request.weights, *arguments.guide, arguments.like, *arguments.labels)
         return [file for file in (*self.inputs, *others) if file]
 
     def _run(self, sources: list[io.Source], label_paths: list[Path], label: str) -> None:
         started, arguments = time.monotonic(), self.arguments
         masks = [io.read_volume(file, beside=sources) for file in arguments.mask]
-        guides = [_open_3d(arguments.guide, sources)] if arguments.guide else []
+        guide_sources = [_open_3d(file, sources) for file in arguments.guide]
+        guides = [source.frames[0] for source in guide_sources]
+        sharpened = arguments.guide if self.request.sharpen_guides else []
+        guide_paths = guide_outputs(self.output, sharpened, self._input_files(), arguments.overwrite, label_paths)
         labels = [open_segmentation(file, sources, *arguments.input_spacing[:1]) for file in arguments.labels]
         sources[0], request = self._placed(sources[0])
         first, inputs = sources[0], Inputs([source.frames for source in sources], masks, guides, labels)
@@ -77,6 +81,9 @@ class Task:
         notes = check_capacity(
             self.output, plan.grid, first.dtype, len(first.frames), share=not in_blocks, forms=first.forms
         )
+
+        for source, name in zip(guide_sources, guide_paths, strict=False):
+            notes += check_capacity(name, plan.grid, source.dtype, forms=first.forms)
 
         for source in sources:
             self._say(f"{source.name}: {_describe(source.grid, len(source.frames))}", *source.notes)
@@ -96,6 +103,9 @@ class Task:
                     write_segmentation(named, Path(self.output), self.output, overwrite=arguments.overwrite)
                 else:
                     io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
+            for source, sharp, name in zip(guide_sources, result.sharp_guides, guide_paths, strict=False):
+                made = _aligned_to(first, source, sharp)
+                io.write_source(made, name, overwrite=arguments.overwrite, modality=arguments.modality)
             for carried, path in zip(result.labels, label_paths, strict=True):
                 write_segmentation(carried, path, self.output, forms=first.forms, overwrite=arguments.overwrite)
         roles = {each.name: f"label map {number}" for number, each in enumerate(labels, 1)}
@@ -111,7 +121,7 @@ class Task:
             from ..evaluation.result_page import write_result_page
 
             write_result_page(first.frames[0], result, record, page)
-        further = [path for path in (*label_paths, transforms, page) if path]
+        further = [path for path in (*map(Path, guide_paths), *label_paths, transforms, page) if path]
         companions.write(record, further, spared=self._input_files() if arguments.overwrite else None)
 
         self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
@@ -141,7 +151,8 @@ class Task:
         if self.arguments.workers or self.arguments.scheduler or self.arguments.block_size:
             raise SuperResolutionError(
                 "--workers, --scheduler and --block-size are for a 3D result in .ome.zarr, "
-                "without label maps, --report, --like on other axes, adapting or the paper's INR recipe"
+                "without label maps, --report, --sharpen-guides, --like on other axes, "
+                "adapting or the paper's INR recipe"
             )
         try:
             plan.check_memory()
@@ -186,11 +197,20 @@ def input_choices(arguments: argparse.Namespace, count: int) -> list[dict[str, A
     return [{name: each[n] for name, each in given.items()} for n in range(count)]
 
 
-def _open_3d(path: str, scans: Sequence[io.Source]) -> Volume:
+def _open_3d(path: str, scans: Sequence[io.Source]) -> io.Source:
     source = io.open_source(path, beside=scans)
     if len(source.frames) > 1:
         raise SuperResolutionError(f"{source.name} is 4D; a guide is a single 3D volume")
-    return source.frames[0]
+    return source
+
+
+def _aligned_to(first: io.Source, guide: io.Source, sharp: Volume) -> io.Source:
+    """A guide's result keeps its own description, and lies in the first input's space."""
+    dicom = copy.deepcopy(guide.dicom)
+    if dicom is not None:
+        dicom.FrameOfReferenceUID = first.dicom.get("FrameOfReferenceUID", "") if first.dicom is not None else ""
+    frames = (replace(sharp, header=guide.frames[0].header),)
+    return replace(guide, frames=frames, notes=(), forms=first.forms, dicom=dicom)
 
 
 def _one_each(name: str, values: list[Any], count: int) -> list[Any]:
@@ -206,11 +226,10 @@ def _describe(grid: Grid, frame_count: int) -> str:
 
 
 def _guide_lines(result: Result) -> list[str]:
-    if not (guide := result.guide):
-        return []
     return [
-        f"The guide was rotated by {guide.rotation_degrees:.1f} degrees and moved by {guide.translation_mm:.1f} mm; "
-        f"it explains {guide.explained:.0%} of the scan's detail."
+        f"The guide {guide.name} was rotated by {guide.rotation_degrees:.1f} degrees and moved by "
+        f"{guide.translation_mm:.1f} mm; it explains {guide.explained:.0%} of the scan's detail."
+        for guide in result.guides
     ]
 
 

@@ -1,19 +1,16 @@
-"""A sharper scan of the same anatomy, in any contrast, ready to lend its edges."""
+"""Another scan of the same anatomy, in any contrast, aligned and ready to lend its edges."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..volume.grid import Grid
+from ..volume.volume import Volume
+from .scan import Scan
 
 
 @dataclass(frozen=True, eq=False)
 class Guide:
-    voxels: np.ndarray
-    """float32, mostly within 0..1."""
-    grid: Grid
-    """Of `voxels`; parallel to the output."""
-    field_of_view: Grid
-    """The guide's own grid, aligned. Beyond it, `voxels` mean nothing."""
+    scan: Scan
+    """As it was acquired, on its own intensity scale. Beyond its grid the guide means nothing."""
+    picture: Volume | None
+    """Sharp, parallel to the output, and mostly within 0..1. A method that fits the guide's samples needs none."""

@@ -6,7 +6,7 @@ of the current estimate and is held fixed between updates, so a step on the pena
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -110,12 +110,12 @@ class EdgePrior:
         products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
         return [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
 
-    def _differentiate(self, flat: Tensor, less: tuple[Tensor, list[Tensor]] | None = None) -> None:
-        """Fill the steps, and the slopes with twice the central differences. `less` is a factor and other steps."""
+    def _differentiate(self, flat: Tensor, less: Sequence[tuple[Tensor, list[Tensor]]] = ()) -> None:
+        """Fill the steps, and the slopes with twice the central differences. `less` are factors and other steps."""
         for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
             torch.sub(flat[stride:], flat[:-stride], out=steps[stride:-stride])
-            if less:
-                steps[stride:].addcmul_(less[0], less[1][axis][stride:], value=-1)
+            for factor, others in less:
+                steps[stride:].addcmul_(factor, others[axis][stride:], value=-1)
             self._close_far_face(axis)
             torch.add(steps[:-stride], steps[stride:], out=self._slopes[axis])
 

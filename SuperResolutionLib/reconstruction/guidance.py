@@ -1,4 +1,4 @@
-"""The edge prior with a guide: a sharper scan of the same anatomy, in any contrast.
+"""The edge prior with guides: sharp pictures of the same anatomy, in any contrast.
 
 The volume's gradient is modelled by two factors, a smooth coefficient times the guide's gradient, and only what that
 leaves unexplained is penalised. The coefficient is a local regression of the estimate on the guide, and counts only
@@ -8,7 +8,10 @@ to the plain edge prior.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..physics.guide import Guide
@@ -18,6 +21,7 @@ from ..runtime.products import along_all_axes
 from ..volume.grid import Grid, as_shape, whole_box
 from ..volume.matrices import along_axes, box_matrix
 from ..volume.resample import narrowed, resampling_matrices
+from ..volume.volume import Volume
 from ..volume.warp import depth_within
 from .bounds import neighbourhood_maximum
 from .edge_prior import STRIDE, EdgePrior, EdgeSettings, window_matrices
@@ -40,32 +44,50 @@ _VETO_BLUR, _VETO_REACH = 0.14, 3
 """A neighbour's share in that ratio, and how many samples around a refuted claim lose theirs too."""
 
 
+class _Lender:
+    """One guide on one tile. The coefficient is linear in the guide's value.
+
+    From T1 to FLAIR, a cortex's two faces need opposite signs.
+    """
+
+    def __init__(self, prior: GuidedEdgePrior, guide: Guide, tile: Grid, like: Tensor) -> None:
+        assert guide.picture
+        self.values = _on_tile(guide.picture, tile, like).view(-1)
+        self.steps, self.slopes, self.structure = prior.edges_of(self.values)
+        self._local = local = prior.local
+        squares = _inner(self.slopes, self.slopes)
+        self.energy = local(squares) + _FAINT_SLOPE**2
+        self._edge_value = local(squares.mul_(self.values)) / self.energy
+        spread = local(squares.mul_(self.values)) - self._edge_value.square() * self.energy
+        self._value_energy = spread.clamp_(min=0) + _RIDGE * self.energy
+        points = Grid(as_shape(spread.shape), tile.index_to_lps @ np.diag([STRIDE, STRIDE, STRIDE, 1]))
+        self.covered = as_tensor(depth_within(points, guide.scan.grid).clip(0, 1), like.device)
+
+    def regression(self, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The coefficient's constant part, its part for each unit of the guide's value, and the energy explained."""
+        products = _inner(slopes, self.slopes)
+        # The two bases, the guide's slopes and those times its value less `_edge_value`, are orthogonal.
+        plain = self._local(products)
+        by_value = self._local(products.mul_(self.values)) - self._edge_value * plain
+        mean, trend = plain / self.energy, by_value / self._value_energy
+        return mean - trend * self._edge_value, trend, mean * plain + trend * by_value
+
+
 class GuidedEdgePrior(EdgePrior):
-    """The coefficient is linear in the guide's value: from T1 to FLAIR, a cortex's two faces need opposite signs."""
+    """Several guides share their say at each place by how much of the estimate each explains there."""
 
     def __init__(
         self,
         like: Tensor,
         settings: EdgeSettings,
         bounds: tuple[Tensor, Tensor] | None,
-        guide: Guide,
+        guides: Sequence[Guide],
         scan: SeparableOperator,
     ) -> None:
-        self._scan, tile = scan, scan.tile
+        self._scan = scan
         super().__init__(like, settings, bounds)
         self._window = [as_tensor(window_matrices(size, _WINDOW)[0], like.device) for size in like.shape]
-        self._guide = _on_tile(guide, tile, like).view(-1)
-        self._differentiate(self._guide)
-        self._guide_steps, self._guide_slopes = [steps.clone() for steps in self._steps], self._slopes.clone()
-        self._guide_structure = self._structure()
-
-        squares = self._slopes_times(self._slopes)
-        self._guide_energy = self._local(squares) + _FAINT_SLOPE**2
-        self._edge_value = self._local(squares.mul_(self._guide)) / self._guide_energy
-        spread = self._local(squares.mul_(self._guide)) - self._edge_value.square() * self._guide_energy
-        self._value_energy = spread.clamp_(min=0) + _RIDGE * self._guide_energy
-        points = Grid(as_shape(spread.shape), tile.index_to_lps @ np.diag([STRIDE, STRIDE, STRIDE, 1]))
-        self._covered = as_tensor(depth_within(points, guide.field_of_view).clip(0, 1), like.device)
+        self._lenders = [_Lender(self, guide, scan.tile, like) for guide in guides]
         self._sharp_axes = [axis for axis in range(3) if scan.ratios[axis] < 2 * scan.ratios.min()]
         self._blur = [
             as_tensor(box_matrix(np.arange(size), size, 1 + 2 * _VETO_BLUR), like.device)
@@ -73,33 +95,41 @@ class GuidedEdgePrior(EdgePrior):
             else None
             for axis, size in enumerate(scan.samples.shape)
         ]
-        self._coefficient = self._guide.new_zeros(())
+        self._claims: list[tuple[Tensor, list[Tensor]]] = []
+
+    def edges_of(self, flat: Tensor) -> tuple[list[Tensor], Tensor, list[Tensor]]:
+        """The steps, the slopes and the structure tensor of a volume."""
+        self._differentiate(flat)
+        return [steps.clone() for steps in self._steps], self._slopes.clone(), self._structure()
+
+    def local(self, product: Tensor) -> Tensor:
+        return along_all_axes(self._window, product.view(self._shape)) / 4
 
     def _edges(self, volume: Tensor) -> list[Tensor]:
         self._differentiate(volume.view(-1))
-        energy = self._local(self._slopes_times(self._slopes)) + 1e-10
-        products = self._slopes_times(self._guide_slopes)
-        # The two bases, the guide's slopes and those times its value less `_edge_value`, are orthogonal.
-        plain = self._local(products)
-        by_value = self._local(products.mul_(self._guide)) - self._edge_value * plain
-        mean, trend = plain / self._guide_energy, by_value / self._value_energy
-        explained = ((mean * plain + trend * by_value) / energy).square_()
-        confidence = explained / (explained + _HALF_CONFIDENCE**2) * self._covered
-
-        constant, linear = (
-            along_all_axes(self._grow, _SHRINKAGE * confidence * part).view(-1)
-            for part in (mean - trend * self._edge_value, trend)
-        )
-        self._coefficient = constant.addcmul_(linear, self._guide)
-        self._coefficient *= self._borne_out().view(-1)
-        self._slopes.addcmul_(self._coefficient, self._guide_slopes, value=-1)
-        lent = _LENT * confidence * energy / self._guide_energy
-        return [own.addcmul_(lent, its) for own, its in zip(self._structure(), self._guide_structure, strict=True)]
+        energy = self.local(_inner(self._slopes, self._slopes)) + 1e-10
+        fits = [lender.regression(self._slopes) for lender in self._lenders]
+        explained = [(fit[2] / energy).square_() for fit in fits]
+        total = (torch.stack(explained) * torch.stack([lender.covered for lender in self._lenders])).sum(0)
+        self._claims, lent = [], []
+        for lender, fit, own in zip(self._lenders, fits, explained, strict=True):
+            confidence = own * lender.covered / (torch.maximum(own, total) + _HALF_CONFIDENCE**2)
+            constant, linear = (along_all_axes(self._grow, _SHRINKAGE * confidence * part).view(-1) for part in fit[:2])
+            coefficient = constant.addcmul_(linear, lender.values)
+            self._claims.append((coefficient.mul_(self._borne_out(coefficient, lender.slopes)), lender.steps))
+            lent.append(_LENT * confidence * energy / lender.energy)
+        for (coefficient, _), lender in zip(self._claims, self._lenders, strict=True):
+            self._slopes.addcmul_(coefficient, lender.slopes, value=-1)
+        structure = self._structure()
+        for weight, lender in zip(lent, self._lenders, strict=True):
+            for entry, its in zip(structure, lender.structure, strict=True):
+                entry.addcmul_(weight, its)
+        return structure
 
     def _penalised(self, volume: Tensor) -> None:
-        self._differentiate(volume.view(-1), less=(self._coefficient, self._guide_steps))
+        self._differentiate(volume.view(-1), less=self._claims)
 
-    def _borne_out(self) -> Tensor:
+    def _borne_out(self, coefficient: Tensor, slopes: Tensor) -> Tensor:
         """For each voxel, from 0 to 1: how far the scan itself shows the edges that the coefficient would draw nearby.
 
         A regression spans true edges and a lesion of the guide's alike, and would copy the lesion faintly. The estimate
@@ -107,25 +137,22 @@ class GuidedEdgePrior(EdgePrior):
         """
         scanned = self._scan.forward
         agreed = claimed = self._scan.samples.new_full((), _FAINT_SLOPE**2 / 4)
-        for own, its in zip(self._slopes, self._guide_slopes, strict=True):
-            claim = scanned((self._coefficient * its).view(self._shape))
+        for own, its in zip(self._slopes, slopes, strict=True):
+            claim = scanned((coefficient * its).view(self._shape))
             agreed, claimed = agreed.addcmul(claim, scanned(own.view(self._shape))), claimed.addcmul(claim, claim)
         shown = along_axes(self._blur, agreed) / along_axes(self._blur, claimed)
         share = ((shown - _SHOWN[0]) / (_SHOWN[1] - _SHOWN[0])).clamp_(0, 1)
         for _ in range(_VETO_REACH):
             share = -neighbourhood_maximum(-share, self._sharp_axes)
-        return self._scan.interpolate(share).contiguous()
-
-    def _slopes_times(self, slopes: Tensor) -> Tensor:
-        """The inner product at each voxel, in scratch space."""
-        product = self._flux.copy_(self._slopes[0]).mul_(slopes[0])
-        return product.addcmul_(self._slopes[1], slopes[1]).addcmul_(self._slopes[2], slopes[2])
-
-    def _local(self, product: Tensor) -> Tensor:
-        return along_all_axes(self._window, product.view(self._shape)) / 4
+        return self._scan.interpolate(share).reshape(-1)
 
 
-def _on_tile(guide: Guide, tile: Grid, like: Tensor) -> Tensor:
-    order = 3 if (guide.grid.spacing >= 0.999 * tile.spacing).all() else 1
-    read, matrices = narrowed(resampling_matrices(guide.grid, tile, order), whole_box(tile.shape))
-    return along_axes(matrices, as_tensor(guide.voxels[read], like.device)).contiguous()
+def _inner(first: Tensor, second: Tensor) -> Tensor:
+    """Of two fields of slopes, at each voxel."""
+    return (first[0] * second[0]).addcmul_(first[1], second[1]).addcmul_(first[2], second[2])
+
+
+def _on_tile(picture: Volume, tile: Grid, like: Tensor) -> Tensor:
+    order = 3 if (picture.grid.spacing >= 0.999 * tile.spacing).all() else 1
+    read, matrices = narrowed(resampling_matrices(picture.grid, tile, order), whole_box(tile.shape))
+    return along_axes(matrices, as_tensor(picture.voxels[read], like.device)).contiguous()

@@ -90,6 +90,8 @@ class Method(Tiled):
     reads_tensors: ClassVar[bool] = True
     """Whether its scans' voxels may be tensors on the device."""
     takes_guides: ClassVar[bool] = False
+    fits_guides: ClassVar[bool] = False
+    """Whether it fits the guides' own samples with the scan's, and so needs no sharp picture of them."""
     merges: ClassVar[bool] = True
 
     @abstractmethod

@@ -40,10 +40,10 @@ FinestPrior = Callable[[EdgePrior, Tensor], Prior]
 
 class PyramidSolver(TileSolver):
     def __init__(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: torch.device) -> None:
-        self._scans, self._guide, self._grid, self._device = scans, guides[0] if guides else None, grid, device
+        self._scans, self._guides, self._grid, self._device = scans, guides, grid, device
 
     def solve(self, tile: Box, progress: Progress) -> Solved:
-        return solve_tile(self._scans, self._grid, tile, self._device, self.finest_prior(tile), progress, self._guide)
+        return solve_tile(self._scans, self._grid, tile, self._device, self.finest_prior(tile), progress, self._guides)
 
     def finest_prior(self, tile: Box) -> FinestPrior | None:
         return None
@@ -56,7 +56,7 @@ def solve_tile(
     device: torch.device,
     finest: FinestPrior | None,
     progress: Progress,
-    guide: Guide | None = None,
+    guides: Sequence[Guide] = (),
 ) -> Solved:
     """A box of `whole`."""
     ratios = [
@@ -86,10 +86,12 @@ def solve_tile(
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
         bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
         about_edges = volume, settings.edges(uncertainty(parts[0]), level), bounds
-        if guide and guide.grid.box_around(tile.corners_lps()):
+        if lending := [
+            guide for guide in guides if guide.picture and guide.picture.grid.box_around(tile.corners_lps())
+        ]:
             # Where slices moved, their nominal places are near enough to judge what the scan shows.
             plain = first if isinstance(first, SeparableOperator) else SeparableOperator(parts[0], tile, device)
-            edges: EdgePrior = GuidedEdgePrior(*about_edges, guide, plain)
+            edges: EdgePrior = GuidedEdgePrior(*about_edges, lending, plain)
         else:
             edges = EdgePrior(*about_edges)
         prior = finest(edges, volume) if finest and not level else edges

@@ -227,12 +227,13 @@ set(SCRIPTS
   SuperResolutionLib/plan.py
   SuperResolutionLib/provenance.py
   SuperResolutionLib/reconstruction/__init__.py
-  SuperResolutionLib/reconstruction/agreement.py
+  SuperResolutionLib/reconstruction/bands.py
   SuperResolutionLib/reconstruction/bounds.py
   SuperResolutionLib/reconstruction/device_choice.py
   SuperResolutionLib/reconstruction/device_trial.py
   SuperResolutionLib/reconstruction/driver.py
   SuperResolutionLib/reconstruction/edge_prior.py
+  SuperResolutionLib/reconstruction/error_model.py
   SuperResolutionLib/reconstruction/guidance.py
   SuperResolutionLib/reconstruction/labels/__init__.py
   SuperResolutionLib/reconstruction/labels/carrying.py

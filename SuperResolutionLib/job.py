@@ -45,7 +45,7 @@ class BlockReport:
     device: str
     notes: list[str]
     residual_sums: np.ndarray
-    """[scan, 2]: the sum of squared residuals, and the number of samples in it."""
+    """See `Residuals.sums`."""
     difference: Volume | None
 
 

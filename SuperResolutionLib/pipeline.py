@@ -160,15 +160,13 @@ def _run_frame(
         guiding = Contrast(first, calibration.scans[0], sink.frames[0])
         sharp_guides = sharpened(contrasts, guiding, plan, _enlarge_one, for_guides)
 
-    squares, counts = sum((block.residual_sums for block in blocks), np.zeros((len(volumes), 2))).T
-    residuals = np.sqrt(squares / counts.clip(1)) / [scan.gain for scan in calibration.scans]
     return Result(
         (),
         blocks[0].difference if blocks else None,
         plan.method,
         Path(plan.request.weights or SHIPPED_WEIGHTS).name if plan.method == "mtvnet" else None,
         " and ".join({block.device for block in blocks}) or "cpu",
-        [replace(report, residual=float(each)) for report, each in zip(calibration.reports, residuals, strict=True)],
+        calibration.reports_after([block.residual_sums for block in blocks]),
         notes + [note for block in blocks for note in block.notes],
         about_guides,
         sharp_guides=sharp_guides,

@@ -35,7 +35,6 @@ _STILL = 0.06
 """A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
 _MOTION_SPREAD = 2.0
 """In output voxels, for one round."""
-_NOTED_MISMATCH = 0.04
 _STILL_MISMATCH = 0.008
 """Of the intensity range. Scans that agree this well once rigidly aligned are not searched for further motion."""
 _PROFILE_MISMATCH = 0.04
@@ -60,7 +59,7 @@ def align(
     priors: Sequence[SlicePrior],
     target: Grid,
     region: Region,
-    device: torch.device,
+    device: torch.device | str,
     progress: Progress,
 ) -> Alignment:
     from .registration import register  # SimpleITK is needed for nothing else
@@ -70,7 +69,7 @@ def align(
         progress(0.3 * index / len(scans), "Aligning")
         scans[index] = scans[index].with_motion(register(scans[0], scans[index], region, region.shift_in(index)))
 
-    comparison = _Comparison(scans, float(target.spacing.min()), region, device)
+    comparison = _Comparison(scans, float(target.spacing.min()), region, torch.device(device))
     comparison.settle(part_of(progress, 0.3, 0.5))
     if max(comparison.mismatch()) > _STILL_MISMATCH and not any(scan.acquisition.uneven for scan in given):
         steps = count()
@@ -94,15 +93,15 @@ def align(
         nearest = even.acquisition.nearest(scan.slice_axis, scan.acquisition.positions(scan.slice_axis))
         weights = slice_weighting[number][nearest]
         scan = _without_gains(scan, comparison.slice_gains[number][nearest])
-        scan = replace(scan, doubtful_slices=int(np.count_nonzero(weights < 0.5)))
+        scan = replace(scan, slices_down_weighted=int(np.count_nonzero(weights < 0.5)))
         aligned.append(_without_faulty(comparison.bias_fields[number].corrected(scan), weights))
         if left_out := np.count_nonzero(weights == 0):
             notes.append(f"{left_out} slice(s) of {scan.name} contradict the other inputs and were left out.")
-    for scan in aligned[1:]:
-        if scan.mismatch > _NOTED_MISMATCH and not aligned[0].displacement:
+        if (moved := scan.displacement) and moved.poses.any():
+            degrees, shift = moved.slice_motion
             notes.append(
-                f"Even aligned, {scan.name} differs from the other inputs by {scan.mismatch:.0%} of their range, so "
-                f"the result follows {aligned[0].name} and takes only faint detail from it."
+                f"The slices of {scan.name} were moved onto the other inputs, typically by {shift:.2g} mm and "
+                f"{degrees:.2g} degrees; give --no-slice-correction to take them as they are."
             )
     return Alignment([aligned[0], *(_faded(scan, target) for scan in aligned[1:])], comparison.slice_gains, notes)
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from ..errors import SuperResolutionError
 from ..physics.scan import Scan
@@ -20,7 +20,11 @@ from .description import describe
 from .slices.correction import SliceCorrection, correct_slices
 from .slices.prior import SlicePrior, Spread
 
-_CPU = torch.device("cpu")
+if TYPE_CHECKING:
+    import torch
+
+_NO_DETAIL = 1e-4
+"""Of the intensity range."""
 _MOTION_MARGIN = 4
 """In slice spacings: what a further scan keeps beyond the output, since aligning it may bring that inside."""
 
@@ -34,11 +38,27 @@ class Calibration:
     notes: list[str]
     poses: tuple[Poses, ...]
 
+    def reports_after(self, residual_sums: Sequence[np.ndarray]) -> list[ScanReport]:
+        """Complete, given `Residuals.sums` for each block of the result."""
+        totals = sum(residual_sums, np.zeros((len(self.scans), 4))).tolist()
+        return [
+            replace(
+                report,
+                residual=(squares / max(count, 1)) ** 0.5 / scan.gain,
+                kept=max(1 - missed / shown, 0.0) if shown > _NO_DETAIL**2 * count else None,
+            )
+            for report, scan, (squares, count, missed, shown) in zip(self.reports, self.scans, totals, strict=True)
+        ]
+
 
 def calibrate(
-    volumes: Sequence[Volume], plan: Plan, masks: Sequence[Volume], progress: Progress, device: torch.device = _CPU
+    volumes: Sequence[Volume],
+    plan: Plan,
+    masks: Sequence[Volume],
+    progress: Progress,
+    device: torch.device | str = "cpu",
 ) -> Calibration:
-    """Several series are compared on `device`."""
+    """Several series are compared on `device`. One scan needs no torch."""
     options = zip(plan.request.profiles_for(len(volumes)), plan.request.thicknesses_for(len(volumes)), strict=True)
     described = [describe(volume, *option) for volume, option in zip(volumes, options, strict=True)]
     given, notes = [scan for scan, _, _ in described], [note for _, _, some in described for note in some]
@@ -87,7 +107,7 @@ def _report(
         slice_rotation_degrees=rotation,
         slice_translation_mm=translation,
         deformation_mm=moved.deformation_mm if moved else 0.0,
-        slices_down_weighted=scan.doubtful_slices,
+        slices_down_weighted=scan.slices_down_weighted,
         slice_gain=float(gain),
         slice_correction=correction.change,
     )

@@ -18,13 +18,11 @@ from torch.nn import functional
 
 from ..physics.operator import as_tensor
 from ..physics.profile import Profile, profile_matrix
-from ..physics.scan import Scan
+from ..physics.scan import LEAST_CROSSING_SINE, Scan
 from ..runtime.products import along_all_axes
 from ..volume.matrices import mirrored
 from .region import Region, is_within
 
-_LEAST_SINE = 0.35
-"""Slices that meet at a smaller angle than this (20 degrees) count as parallel."""
 _RUN_THICKNESSES = 1.3
 """How far a run reaches on either side of a crossing."""
 _MOST_TAPS = 33
@@ -77,7 +75,7 @@ class Crossings:
     @property
     def is_crossing(self) -> bool:
         """False for scans that are about parallel, which can be compared only by interpolating between slices."""
-        return self.sine > _LEAST_SINE
+        return self.sine > LEAST_CROSSING_SINE
 
     def blurred(self, scans: list[Scan]) -> tuple[np.ndarray, np.ndarray]:
         """[2, crossing]: each scan seen through the other's profile; and [2, crossing, 3], its gradient."""
@@ -103,11 +101,11 @@ def partners(scans: Sequence[Scan]) -> list[tuple[int, int]]:
 
     All pairs would take time in the square of the scans' number.
     """
-    sines = np.array([[_sine(first, second) for second in scans] for first in scans]).round(2)
+    sines = np.array([[first.sine_to(second) for second in scans] for first in scans]).round(2)
     paired = np.zeros(sines.shape, bool)
     paired[0, 1:] = paired[1:, 0] = True
     for number, own in enumerate(sines):
-        crossing = own > _LEAST_SINE
+        crossing = own > LEAST_CROSSING_SINE
         while (crossing & paired[number]).sum() < _PARTNERS and (free := crossing & ~paired[number]).any():
             novelty = sines[crossing & paired[number]].min(axis=0, initial=1)
             best = np.where(free, own * (1 + novelty) - 0.1 * paired.sum(axis=0), -np.inf).argmax()
@@ -115,21 +113,17 @@ def partners(scans: Sequence[Scan]) -> list[tuple[int, int]]:
     return [(a, b) for a, b in np.argwhere(np.triu(paired)).tolist()]
 
 
-def are_crossing(first: Scan, second: Scan) -> bool:
-    return _sine(first, second) > _LEAST_SINE
-
-
 def find_crossings(
     pair: tuple[int, int], scans: list[Scan], splines: list[Tensor], region: Region, voxel: float, count: int
 ) -> Crossings:
     """Up to `count` crossings within the region. `voxel` is the output's spacing in mm."""
     first, second = both = [scans[index] for index in pair]
-    sine, points = _sine(first, second), region.draw(4 * count)
+    sine, points = first.sine_to(second), region.draw(4 * count)
     along = np.linalg.svd([first.normal, second.normal])[2][2]  # within both slices
     apart = max(first.slice_spacing, second.slice_spacing, 3 * voxel)
     slices = [scan.slice_at(points).repeat(2) for scan in both]
     points = (points[:, None] + np.outer([-0.5, 0.5], apart * along)).reshape(-1, 3)
-    if sine > _LEAST_SINE:
+    if sine > LEAST_CROSSING_SINE:
         points = on_slices(points, both, slices)
     else:
         points = on_slices(points, both[1:], slices[1:])
@@ -138,7 +132,7 @@ def find_crossings(
     usable = region.contains(points)
     for index, scan, numbers, (direction, _, ratio) in zip(pair, both, slices, lines, strict=True):
         usable &= region.marked_in(index, scan.motion, points)
-        for end in (-1, 1) if sine > _LEAST_SINE else (-0.49, 0.49):
+        for end in (-1, 1) if sine > LEAST_CROSSING_SINE else (-0.49, 0.49):
             usable &= is_within(scan.grid, scan.to_index(points + end * ratio * direction, numbers))
     kept = np.flatnonzero(usable.reshape(-1, 2).all(axis=1).repeat(2))[: count // 2 * 2]
     a, b = (
@@ -160,7 +154,7 @@ def on_slices(points: np.ndarray, scans: Sequence[Scan], slices: Sequence[np.nda
 def kernel_across(scan: Scan, other: Scan) -> np.ndarray:
     """[row, column]: within the scan's slices, the profile of the other's slices, which cross them."""
     pixel = float(np.delete(scan.grid.spacing, scan.slice_axis).min())
-    step, offsets, ratio = _line(scan, other, _sine(scan, other), pixel)
+    step, offsets, ratio = _line(scan, other, scan.sine_to(other), pixel)
     weights = _tap_weights(round(-offsets[0], 6), len(offsets), round(ratio, 6), other.slice_profile)
     taps = np.outer(np.delete(np.linalg.solve(scan.grid.index_to_lps[:3, :3], step), scan.slice_axis), offsets).round(2)
     reach = np.ceil(np.abs(taps).max(axis=1)).astype(int)
@@ -170,14 +164,10 @@ def kernel_across(scan: Scan, other: Scan) -> np.ndarray:
     return (rows.T * weights) @ columns
 
 
-def _sine(first: Scan, second: Scan) -> float:
-    return float(np.linalg.norm(np.cross(first.normal, second.normal)))
-
-
 def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarray, np.ndarray, float]:
     """The step between taps in LPS, their offsets, and the other scan's slice spacing in taps."""
     direction = other.normal
-    if sine > _LEAST_SINE and abs(np.log(scan.slice_spacing / other.slice_spacing)) < np.log(1.5):
+    if sine > LEAST_CROSSING_SINE and abs(np.log(scan.slice_spacing / other.slice_spacing)) < np.log(1.5):
         # At any angle, a slice blurred within its plane by about its own thickness has a round blur, as has the other.
         direction = (direction - (direction @ scan.normal) * scan.normal) / sine
     reach = _RUN_THICKNESSES * other.slice_spacing * max(other.slice_profile.fill, 1.0)
@@ -220,7 +210,8 @@ def _spline_at(coefficients: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
     k, j, i = (2 * torch.stack([low, high], dim=1) + 1) / sizes - 1
     places = torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), dim=-1)
     found = functional.grid_sample(coefficients[None, None], places.view(1, 8, 1, -1, 3), "bilinear", "border", False)
-    values, slopes = found.view(2, 2, 2, -1), []
+    values = found.view(2, 2, 2, -1)
+    slopes: list[Tensor] = []
     for share in upper:
         slopes = [torch.lerp(each[0], each[1], share) for each in slopes] + [values[1] - values[0]]
         values = torch.lerp(values[0], values[1], share)

@@ -25,7 +25,7 @@ def first_guesses(scans: list[Scan]) -> list[Scan]:
     """Marks the profiles to be measured. They start as Gaussians: a bias field would make up for too little blur."""
 
     def guessed(scan: Scan) -> Scan:
-        is_crossed = any(np.linalg.norm(np.cross(scan.normal, other.normal)) > _LEAST_SINE for other in scans)
+        is_crossed = any(scan.sine_to(other) > _LEAST_SINE for other in scans)
         if scan.profile_source == "user" or not is_crossed:
             return scan
         thickness_source = "estimated" if scan.thickness_source == "default" else scan.thickness_source

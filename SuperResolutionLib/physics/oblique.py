@@ -98,6 +98,9 @@ class ObliqueOperator(Operator):
             self._profile[:, alike] = _blur(at, len(to_voxels), abs(rise) * stretch, profile, device) @ to_voxels
         between = np.interp(((levels + 0.5) * pitch - 0.5 - lift_x[:, None]) / rise, slices, np.arange(len(slices)))
         self._between = matrix_rows(lambda at: spline_matrix(at, len(slices), order=1), between, device).transpose(1, 2)
+        sideways = tile.index_to_lps[:3, [x, y]] * steps[::-1]
+        self.column_steps = sideways - np.outer(scan.normal, scan.normal @ sideways)
+        """[3, 2]: from a sample to the next in its slice along the first two axes, in LPS mm."""
         self._voxels_per_level = steps[0] * steps[1] * pitch
         self.voxels_per_sample = float(steps[0] * steps[1] * abs(rise))
 

@@ -26,6 +26,8 @@ class Operator(ABC):
     voxels_per_sample: float
     model_error: Tensor | float = 0.0
     """Each sample's model error variance, over the variance of the edges that it crosses."""
+    weigh_bands: Callable[[Tensor], Tensor] = staticmethod(lambda residual: residual)
+    """A symmetric filter that weakens the bands of a residual in which the samples err systematically."""
 
     @abstractmethod
     def forward(self, volume: Tensor) -> Tensor:
@@ -45,10 +47,6 @@ class Operator(ABC):
 
     def residual(self, volume: Tensor) -> Tensor:
         return self.samples - self.forward(volume)
-
-    def texture(self, volume: Tensor) -> Tensor:
-        """On the tile: what the samples show and `volume` lacks."""
-        return self.interpolate(self.residual(volume) * (self.weights > 0))
 
     def first_estimate(self) -> Tensor:
         """A new tensor, with the samples' mean where there are none."""

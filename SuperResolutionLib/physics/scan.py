@@ -18,6 +18,8 @@ from .displacement import Displacement
 from .profile import Profile
 
 ProfileSource = Literal["user", "header", "estimated", "default"]
+LEAST_CROSSING_SINE = 0.35
+"""Slices that meet at a smaller angle than this (20 degrees) count as parallel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Scan:
     """What the voxels were multiplied by to match the first scan."""
     mismatch: float = 0.0
     """The typical difference from other scans where they cross, on the voxels' scale."""
-    doubtful_slices: int = 0
+    slices_down_weighted: int = 0
     """How many count less than half, since they contradict the other scans."""
     displacement: Displacement | None = None
     """What moved besides, if anything did. Only even slices have one."""
@@ -73,6 +75,13 @@ class Scan:
         """The slices' unit normal, in LPS."""
         normal = np.linalg.inv(self.grid.index_to_lps)[self.slice_axis, :3]
         return normal / np.linalg.norm(normal)
+
+    def sine_to(self, other: Scan) -> float:
+        """Of the angle between the two scans' slices."""
+        return float(np.linalg.norm(np.cross(self.normal, other.normal)))
+
+    def crosses(self, other: Scan) -> bool:
+        return self.sine_to(other) > LEAST_CROSSING_SINE
 
     def slice_step(self, other: Grid) -> np.ndarray:
         """From one slice to the next along their normal, in another grid's indices."""

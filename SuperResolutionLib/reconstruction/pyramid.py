@@ -24,8 +24,9 @@ from ..volume.orientation import reversed_axes, with_wider_voxels
 from ..volume.resample import resample
 from .bounds import local_bounds
 from .edge_prior import STRIDE, EdgePrior
+from .error_model import believed_deepening, faintest_edge
 from .guidance import GuidedEdgePrior
-from .settings import Settings, restored_share, uncertainty
+from .settings import Settings
 from .solver import Prior, solve
 from .terms import data_terms, operator_for
 from .tiles import STAGE, Solved, TileSolver, parts_near
@@ -65,7 +66,8 @@ def solve_tile(
     tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
     near = parts_near(scans, tiles[-1])
     fineness = max(float(np.min(ratios)), 1.0)
-    settings, restored = Settings.for_fineness(fineness), restored_share(scans[0])
+    settings = Settings.for_fineness(fineness)
+    deepening = believed_deepening(scans[0], settings.deepening)
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
 
     def tick(voxel_count: int) -> None:
@@ -84,8 +86,8 @@ def solve_tile(
         first, *others = operators.values()
         volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
-        bounds = None if level else local_bounds(first, others, scans[0].intensity, settings.deepening)
-        about_edges = volume, settings.edges(uncertainty(parts[0]), level), bounds
+        bounds = None if level else local_bounds(first, others, scans[0].intensity, deepening)
+        about_edges = volume, settings.edges(faintest_edge(parts[0]), level), bounds
         if lending := [
             guide for guide in guides if guide.picture and guide.picture.grid.box_around(tile.corners_lps())
         ]:
@@ -97,8 +99,6 @@ def solve_tile(
         prior = finest(edges, volume) if finest and not level else edges
         volume = solve(volume, terms, prior, settings.steps_at(level), partial(tick, tile.voxel_count))
     assert volume is not None
-    if restored:
-        volume = edges.project(volume.add_(first.texture(volume), alpha=restored))
     return volume, operators
 
 

@@ -12,6 +12,7 @@ from ..physics.operator import Operator
 from ..physics.scan import Scan
 from ..volume.grid import Box, Grid, box_shape, intersection, relative_box, widened
 from ..volume.volume import Volume
+from .bands import own_detail, squarest_partner
 
 
 class Residuals:
@@ -21,20 +22,22 @@ class Residuals:
         # A thin box may hold no slice's centre, so the samples that reach into it count.
         self._reach = (self._first.grid.spacing / domain.spacing * self._first.acquisition.widest_gaps - 1) / 2 - 1e-3
         self._sums: list[Tensor] = []
-        self._scan_count = len(scans)
+        self._scans, self._partners = scans, [squarest_partner(scan, scans) for scan in scans]
         self._samples = self._samples_in(box)
         self._difference = np.zeros(box_shape(self._samples), np.float32) if keep_difference else None
 
     def add(self, volume: Tensor, operators: Mapping[int, Operator], tile: Box, own: Box) -> None:
         """`volume` is the box `tile` of the domain, and answers for its part `own`."""
-        sums = volume.new_zeros(self._scan_count, 2)
+        sums = volume.new_zeros(len(self._scans), 4)
         counted = relative_box(widened(own, self._reach, self._domain.shape), tile)
         for number, operator in operators.items():
             residual, used = operator.residual(volume), operator.within(counted)
             if number or self._first.displacement:
                 residual *= operator.weights > 0
                 used = used * (operator.weights > 0)
-            sums[number] = torch.stack([(residual * used).square().sum(), used.sum()])
+            sums[number, :2] = torch.stack([(residual * used).square().sum(), used.sum()])
+            if partner := self._partners[number]:
+                sums[number, 2:] = own_detail(self._scans[number], partner, operator, residual, used)
             if not number and self._difference is not None:
                 held = self._first.samples_near(self._domain.cropped(tile))
                 shared = intersection(intersection(self._samples_in(own), held), self._samples)
@@ -42,7 +45,7 @@ class Residuals:
         self._sums.append(sums)
 
     def sums(self) -> np.ndarray:
-        """[scan, 2]: the sum of squared residuals, and the number of samples in it."""
+        """[scan, 4]: the sum of squared residuals, the number of samples in it, and the two sums of `own_detail`."""
         return torch.stack(self._sums).cpu().double().sum(0).numpy()
 
     def difference(self) -> Volume | None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
 from ..physics.scan import Scan
 from .edge_prior import EdgeSettings
+from .error_model import merged_regularisation
 
 _FLAT_SLOPE_PER_NOISE = 0.7
 _REGULARISATION = 0.015
@@ -16,15 +17,6 @@ _NOISE_REGULARISATION = 0.36
 _HALF_NOISE = 0.013
 _COARSE_SHARE = 0.07
 """Of the regularisation of the next finer level."""
-
-_MERGED_REGULARISATION = 0.02
-_OBLIQUE_REGULARISATION = 0.1
-"""An oblique scan's slices are resampled within their planes."""
-_MISMATCH_REGULARISATION = 2.0
-"""The most that it adds, for slices four pixels thick. With more voxels to a sample, each is less certain."""
-_HALF_MISMATCH = 0.004
-_MOST_DOUBT = 25.0
-_HALF_DOUBT_MISMATCH = 0.045
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,9 @@ class Settings:
     @staticmethod
     def for_fineness(fineness: float) -> Settings:
         """`fineness` is how many output voxels the closest samples are apart."""
-        return SLICES if fineness < 1.5 else DOUBLED if fineness < 2.5 else FAR_APART
+        table = np.array([astuple(each) for each in (SLICES, DOUBLED, FAR_APART)])
+        steps, coarse_steps, *others = (float(np.interp(fineness, (1, 2, 4), column)) for column in table.T)
+        return Settings(round(steps), round(coarse_steps), *others)
 
     def steps_at(self, level: int) -> int:
         return self.coarse_steps if level else self.steps
@@ -57,31 +51,10 @@ FAR_APART = Settings(20, 32, flat_slope=0.007, deepening=0.1)
 """Slopes a voxel are gentler, an edge has farther to settle, and no sharp axis shows how deep a valley is."""
 
 
-def uncertainty(first: Scan) -> float:
-    """The size of what is too faint to be taken for an edge and steepened: noise, or what other scans dispute."""
-    return first.noise if first.displacement else max(first.noise, first.mismatch)
-
-
-def restored_share(first: Scan) -> float:
-    """Of the first scan's residual, that goes back into the result.
-
-    Scans that disagree are smoothed hard, to keep their conflict from showing as a weave. That also wipes out the first
-    scan's texture, of which only the share that noise accounts for should go.
-    """
-    return 1 - (first.noise / doubted) ** 2 if (doubted := uncertainty(first)) > first.noise else 0.0
-
-
-def doubt(scan: Scan) -> float:
-    """Of a further scan. One that still differs from the first may fill in what that misses, but only faintly."""
-    return _MOST_DOUBT * _saturating((scan.mismatch / _HALF_DOUBT_MISMATCH) ** 2)
-
-
-def regularisation(scan: Scan, level: int, *, merged: bool, oblique: bool) -> float:
+def regularisation(scan: Scan, first: Scan, level: int, *, merged: bool, oblique: bool) -> float:
     """The prior's weight against a scan."""
-    if merged:  # what series share is anatomy, however much it looks like noise
-        thickness = min(scan.slice_spacing / scan.grid.spacing.min() / 4, 2)
-        weight = _MERGED_REGULARISATION + _OBLIQUE_REGULARISATION * oblique
-        weight += _MISMATCH_REGULARISATION * _saturating(scan.mismatch / _HALF_MISMATCH) * (1 if level else thickness)
+    if merged:
+        weight = merged_regularisation(scan, first, coarse=level > 0, oblique=oblique)
     else:
         weight = _REGULARISATION + _NOISE_REGULARISATION * _saturating(scan.noise / _HALF_NOISE)
     return weight * _COARSE_SHARE**level

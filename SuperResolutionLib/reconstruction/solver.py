@@ -1,8 +1,8 @@
 """Minimise  sum_i |W_i (A_i x - y_i)|^2 + R(x)  by turns of a prior step and a data step, with momentum.
 
 The data step is  x += C A' (A C A' + s)^-1 (y - A x),  where C is the prior's local variance: large at edges and small
-in quiet tissue, so that a correction lands where the doubt is. Each turn takes one iteration on that inverse and
-carries its multipliers on to the next. Nothing here waits for the device.
+in quiet tissue, so that a correction lands where the estimate is least sure. Each turn takes one iteration on that
+inverse and carries its multipliers on to the next. Nothing here waits for the device.
 """
 
 from __future__ import annotations
@@ -40,22 +40,16 @@ class Prior(Protocol):
 
 
 class DataTerm:
-    def __init__(self, operator: Operator, samples: Tensor, regularisation: float, doubt: float = 0.0) -> None:
-        """`regularisation` is the prior's weight against samples of full weight.
-
-        `doubt` adds to it in proportion to the prior's variance, as a misplaced edge errs in proportion to its height.
-        """
-        self.operator, self._samples = operator, samples
-        self._regularisation, self._doubt = regularisation, doubt
+    def __init__(self, operator: Operator, samples: Tensor, regularisation: float) -> None:
+        """`regularisation` is the prior's weight against samples of full weight."""
+        self.operator, self._samples, self._regularisation = operator, samples, regularisation
         self._multipliers = torch.zeros_like(operator.samples)
         self._scale = self._tolerance = self._multipliers
 
     def precondition(self, variance: Tensor) -> None:
         response = self.operator.response(variance)
         at_edges = self.operator.model_error * (response - _QUIET_RESPONSE).clamp_(min=0)
-        self._tolerance = (self._regularisation + self._doubt * response + at_edges) / self.operator.weights.clamp(
-            min=1e-6
-        )
+        self._tolerance = (self._regularisation + at_edges) / self.operator.weights.clamp(min=1e-6)
         self._scale = (response + self._tolerance).rsqrt_()
 
     def step(self, volume: Tensor, variance: Tensor, back_projection: Tensor, scratch: Tensor) -> None:
@@ -64,7 +58,7 @@ class DataTerm:
         residual = (self._samples - operator.forward(volume)).addcmul_(
             self._tolerance, self._multipliers.mul_(_MEMORY), value=-1
         )
-        change = operator.sharpen(self._scale * residual).mul_(self._scale).mul_(_RELAXATION)
+        change = operator.sharpen(operator.weigh_bands(self._scale * residual)).mul_(self._scale).mul_(_RELAXATION)
         force = operator.adjoint(change * density).contiguous()
         move = torch.mul(force, variance, out=scratch)
         curvature = _dot(force, move) / density + _dot(change, self._tolerance * change)

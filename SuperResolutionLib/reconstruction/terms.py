@@ -15,13 +15,13 @@ from ..physics.scattered import ScatteredOperator
 from ..physics.separable import SeparableOperator
 from ..physics.tilted import LEAST_DRIFT, TiltedOperator, drifts
 from ..volume.grid import Grid
-from .agreement import agreement
-from .settings import doubt, regularisation
+from .error_model import weigh
+from .settings import regularisation
 from .solver import DataTerm
 
 _QUIET_DIFFERENCE = 0.003
 """Of the intensity range; about 8 HU in a head CT."""
-_SPARED_SHARE = 1.2
+_ALTERNATION_GAIN = 1.2
 
 
 def operator_for(scan: Scan, tile: Grid, device: torch.device) -> Operator:
@@ -42,23 +42,19 @@ def data_terms(
     *,
     merged: bool,
 ) -> list[DataTerm]:
-    """Both mappings are by the scans' numbers. Further scans' operators lose weight where they contradict the first."""
+    """Both mappings are by the scans' numbers. Further scans' operators get their weights by band and by place."""
+    weigh(scans, operators, estimate)
     terms = []
     for number, operator in operators.items():
-        if number:
-            operator.weights = operator.weights * agreement(operator, operators[0], estimate, scans[number].mismatch)
-        samples = operator.samples if merged or fineness > 1.2 else _spared(operator)
-        weight = regularisation(
-            scans[number], level, merged=merged, oblique=not isinstance(operator, SeparableOperator)
-        )
-        terms.append(
-            DataTerm(operator, samples, weight, doubt(scans[number]) if number and not scans[0].displacement else 0.0)
-        )
+        samples = operator.samples if merged or fineness >= 2 else _without_alternation(operator, 2 - fineness)
+        oblique = not isinstance(operator, SeparableOperator)
+        weight = regularisation(scans[number], scans[0], level, merged=merged, oblique=oblique)
+        terms.append(DataTerm(operator, samples, weight))
     return terms
 
 
-def _spared(operator: Operator) -> Tensor:
-    """The samples, less what alternates faintly from one to the next.
+def _without_alternation(operator: Operator, share: float) -> Tensor:
+    """The samples, less a share of what alternates faintly from one to the next.
 
     That is noise and drift more than anatomy, and undoing the blur would double it into blotches and bands. What
     interpolation loses of the samples, and loses again of that loss, is that alternation and little else.
@@ -66,4 +62,6 @@ def _spared(operator: Operator) -> Tensor:
     alternation = operator.samples
     for _ in range(2):
         alternation = alternation - operator.forward(operator.interpolate(alternation))
-    return operator.samples - _SPARED_SHARE * alternation / (1 + (alternation / _QUIET_DIFFERENCE).square_())
+    return operator.samples - share * _ALTERNATION_GAIN * alternation / (
+        1 + (alternation / _QUIET_DIFFERENCE).square_()
+    )

@@ -13,9 +13,8 @@ from ..runtime.device import fast_dtype
 from ..runtime.progress import Progress
 from ..runtime.transfers import uploaded_model
 from ..volume.grid import Box, Grid
-from .agreement import agreement
-from .bounds import local_bounds
-from .settings import doubt, restored_share
+from .bounds import DEEPENING, local_bounds
+from .error_model import believed_deepening, weigh
 from .terms import operator_for
 from .tiles import STAGE, Solved, TileSolver, parts_near
 
@@ -32,13 +31,9 @@ class UnrolledSolver(TileSolver):
         near = parts_near(scans, grid)
         operators = {n: operator_for(scan, grid, self._device) for n, scan in near.items()}
         first, *others = operators.values()
-        for number, operator in operators.items():
-            if number:
-                trusted = agreement(operator, first, first.first_estimate(), scans[number].mismatch)
-                operator.weights = operator.weights * trusted
-                operator.model_error = operator.model_error + (0.0 if scans[0].displacement else doubt(scans[number]))
+        if others:
+            weigh(near, operators, first.first_estimate())
         problem = Problem.of(list(near.values()), [first, *others], grid)
         volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))
-        if restored := restored_share(scans[0]):
-            volume.add_(first.texture(volume), alpha=restored)
-        return volume.clamp_(*local_bounds(first, others, scans[0].intensity)), operators
+        bounds = local_bounds(first, others, scans[0].intensity, believed_deepening(scans[0], DEEPENING))
+        return volume.clamp_(*bounds), operators

@@ -103,7 +103,7 @@ def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):
     volume = io.open_source(shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip").frames[0].in_memory()
     region = volume.grid.to_lps([(26, 250, 190), (33, 262, 320)])
     result = pipeline.enlarge([volume], Request(region=region))
-    assert "box profile" in result.scans[0].profile and "shifted sideways" in result.notes[0]
+    assert "box profile" in result.scans[0].profile and any("shifted sideways" in note for note in result.notes)
     # Each column runs from the brain up to the bone.
     voxels = result.volume.voxels
     under_bone = (np.cumsum(voxels > 200, axis=0) == 0) & (voxels > 200).any(axis=0)

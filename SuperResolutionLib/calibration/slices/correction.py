@@ -35,11 +35,11 @@ class SliceCorrection:
     @property
     def notes(self) -> list[str]:
         done = []
-        if self.shifts.any():
-            sizes = np.linalg.norm(self.shifts, axis=1)
+        sizes = np.linalg.norm(self.shifts, axis=1)
+        if sizes.max() > _LEAST_SHIFT * self.scan.grid.spacing.min():
             count = np.count_nonzero(sizes > sizes.max() / 4)
             done.append(f"{count} of {len(sizes)} were shifted sideways, by up to {sizes.max():.2g} mm")
-        if self.gains.any():
+        if np.abs(self.gains).max() > _LEAST_GAIN:
             done.append(f"their brightness was evened out, by up to {np.abs(self.gains).max():.1%}")
         if not done:
             return []

@@ -140,8 +140,8 @@ class Lines:
         to_nodes = np.linalg.inv(nodes.index_to_lps[:3, :3]).T * scale
         affine = as_tensor(np.vstack([to_nodes, nodes.to_index(moved[0].centre) * scale - 1])[:, ::-1], device)
         places = (points.movedim(0, -1) @ affine[:3] + affine[3])[:, None, None]
-        fields = np.array([[moved[n].field for n in pair] for pair in self._crossed.sides.T])
-        fields = as_tensor(np.moveaxis(fields, -1, 1), device).flatten(1, 2)
+        by_pair = np.array([[moved[n].field for n in pair] for pair in self._crossed.sides.T])
+        fields = as_tensor(np.moveaxis(by_pair, -1, 1), device).flatten(1, 2)
         found = functional.grid_sample(fields, places, "bilinear", "border", True)
         return found.view(len(found), 3, 2, -1).permute(1, 2, 0, 3)
 

@@ -19,7 +19,7 @@ from ...physics.displacement import Displacement
 from ...physics.operator import as_tensor
 from ...physics.scan import Scan
 from ...volume.grid import Grid, as_box, whole_box
-from ..crossings import are_crossing, partners
+from ..crossings import partners
 from ..least_squares import LeastSquares, Prior
 from ..region import Region, is_within
 from .lines import Comparison, CrossedSlices, Lines
@@ -108,12 +108,12 @@ def find_motion(
 
 
 def _has_three_directions(scans: Sequence[Scan]) -> bool:
-    return any(all(are_crossing(*two) for two in combinations(three, 2)) for three in combinations(scans, 3))
+    return any(all(a.crosses(b) for a, b in combinations(three, 2)) for three in combinations(scans, 3))
 
 
 def _drawn_points(scans: Sequence[Scan], region: Region) -> dict[tuple[int, int], np.ndarray]:
     """For each pair of series that cross: points, in LPS, that both cover."""
-    pairs, drawn = [pair for pair in partners(scans) if are_crossing(*(scans[n] for n in pair))], {}
+    pairs, drawn = [(a, b) for a, b in partners(scans) if scans[a].crosses(scans[b])], {}
     count = _POINTS * max(len(scans), 3) // max(len(pairs), 1)
     pool = region.draw(min(len(pairs), 3) * count)
     for number, pair in enumerate(pairs):

@@ -22,8 +22,6 @@ _TAILS = 3.0
 _ENVELOPE_SLICES = 12.0
 """Over this many slices, an alternation keeps about its size."""
 _LEAST_ANISOTROPY = 1.2
-_SINE_OF_TILT = 0.1
-"""From this gantry tilt on, slices that alternate sideways are no surprise."""
 _DARKEST_MRI = -500.0
 """A scan with much below this value is in Hounsfield units."""
 _BREATHING_PARTS = ("HEART", "CARD", "CHEST", "THORAX", "ABDOMEN", "LIVER", "KIDNEY", "PANCREAS", "FET")
@@ -60,9 +58,7 @@ class SlicePrior:
         anisotropy = scan.slice_spacing / np.delete(scan.grid.spacing, scan.slice_axis).max()
         sliced = float(np.interp(anisotropy, [_LEAST_ANISOTROPY, ANISOTROPY], [0, 1]))
         if not is_mri or (header.modality != "MR" and scan.intensity.offset < _DARKEST_MRI):
-            travel = scan.grid.index_to_lps[:3, scan.slice_axis] / scan.slice_spacing
-            odds = float(np.interp(np.linalg.norm(np.cross(scan.normal, travel)), [0, _SINE_OF_TILT], [0.01, 1]))
-            return cls(Spread(0.0, 0.8, odds * sliced), pose=1.5 if is_mri else 0.5)
+            return cls(Spread(0.0, 1.2, 0.3 * sliced), pose=1.5 if is_mri else 0.5)
         sliced = 1.0 if header.acquisition_type == "2D" else sliced
         breathes = any(part in header.body_part for part in _BREATHING_PARTS)
         shift = Spread(3.0, 1.5, sliced) if breathes else Spread(1.5, 1.5, 0.01 * sliced)

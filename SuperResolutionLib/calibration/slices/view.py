@@ -54,6 +54,6 @@ def shifted(slices: np.ndarray, shifts: np.ndarray) -> np.ndarray:
         for first, kernel in zip(whole[number] + taps[0], weights[number], strict=True):
             size = len(plane)
             padded = plane[mirrored(first + np.arange(size + len(taps) - 1), size)]
-            plane = sum(weight * padded[tap : tap + size] for tap, weight in enumerate(kernel)).T
+            plane = np.transpose(sum(weight * padded[tap : tap + size] for tap, weight in enumerate(kernel)))
         moved[number] = plane
     return moved

@@ -26,7 +26,7 @@ def data_step(
         total = torch.addcmul(tolerance, weights, response)
         scale = weights.sqrt() * total.rsqrt()
         residual = scale * operator.residual(volume)
-        change = operator.sharpen(residual)
+        change = operator.sharpen(operator.weigh_bands(residual))
         force = operator.adjoint(change * scale * density)
         move = force * variance
         with torch.no_grad():

@@ -36,6 +36,7 @@ _RECIPE_OPTIONS: dict[str, tuple[type, str]] = {
     "clip": (float, "the largest gradient norm"),
     "precision": (str, "of the network's arithmetic (default: the fastest that the device has)"),
     "synthetic_share": (float, "the share of examples cut from generated phantoms, for compact"),
+    "head_share": (float, "the share of single scans that are generated head CT in thick slices, for compact"),
     "held_out": (float, "the share of subjects kept for validation (default 0.1)"),
     "checkpoint_steps": (int, "validate and save this often (default: as often as is cheap)"),
     "seed": (int, "of the initial weights, the examples and the split"),

@@ -19,7 +19,7 @@ CHOICES = {
     "preset": PRESETS,
     "profile": tuple(name for name in PROFILES if name != "auto"),
     "schedule": ("halving", "cosine"),
-    "loss": ("l1", "relative", "local"),
+    "loss": ("l1", "relative", "local", "bounded"),
     "optimiser": ("adam", "muon"),
     "precision": ("auto", "float32", "bfloat16", "float16"),
 }
@@ -46,6 +46,8 @@ class Recipe:
     """None: drawn at random for each example."""
     synthetic_share: float = 0.0
     """The share of examples cut from generated phantoms."""
+    head_share: float = 0.0
+    """The share of single scans that are generated head CT in thick slices."""
     held_out: float = 0.1
     """The share of subjects kept for validation."""
     steps: int | None = None
@@ -83,8 +85,9 @@ class Recipe:
             raise SuperResolutionError(f"patch must be a multiple of 8 from 32 to 128, not {self.patch}")
         if not 0 <= self.held_out < 1:
             raise SuperResolutionError(f"held_out must be at least 0 and below 1, not {self.held_out:g}")
-        if not 0 <= self.synthetic_share <= 1:
-            raise SuperResolutionError(f"synthetic_share must lie between 0 and 1, not {self.synthetic_share:g}")
+        for name in ("synthetic_share", "head_share"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise SuperResolutionError(f"{name} must lie between 0 and 1, not {getattr(self, name):g}")
         if not 0 <= self.seed < 2**31:
             raise SuperResolutionError(f"seed must lie between 0 and {2**31 - 1}, not {self.seed}")
 

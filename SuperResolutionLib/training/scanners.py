@@ -102,7 +102,7 @@ def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> l
             header, within = Header(modality="MR", acquisition_type="2D"), _near(Profile(), rng)
         elif is_sliced or name == "gaussian" or rng.random() < 0.15:
             header, within = Header(modality="CT"), random_profile(rng, 0) if is_sliced else across
-    grid = _placed(rng, ratios, tile)
+    grid = placed(rng, ratios, tile)
     uneven = (
         _uneven(rng, grid, fill) if is_sliced and name != "sinc" and ratios[0] > 2.5 and rng.random() < 0.1 else None
     )
@@ -125,7 +125,7 @@ def several_stacks(rng: np.random.Generator, simulation: Simulation, tile: Grid)
     stacks: list[tuple[Scan, Acquisition]] = []
     for axis in axes:
         thickness = ratio * (1 if rng.random() < 0.8 or not stacks else rng.uniform(0.8, 1.25))
-        grid = _placed(rng, np.where(np.arange(3) == axis, thickness, 1.0), tile)
+        grid = placed(rng, np.where(np.arange(3) == axis, thickness, 1.0), tile)
         actual = Acquisition(grid, tuple(profile if each == axis else Profile() for each in range(3)))
         scan = believed(actual, Header())
         if is_measured:
@@ -171,7 +171,7 @@ def _as_checked(rng: np.random.Generator, scan: Scan, actual: Profile) -> Scan:
     return scan
 
 
-def _placed(rng: np.random.Generator, ratios: np.ndarray, tile: Grid) -> Grid:
+def placed(rng: np.random.Generator, ratios: np.ndarray, tile: Grid) -> Grid:
     """Samples that begin and end at the tile's faces or, as where a volume is cut into tiles, go on beyond them."""
     before, after = rng.random((2, 3)) < _CUT_SHARE
     phase = 2.0 * rng.integers(0, 16, 3) % ratios if rng.random() < 0.85 else rng.random(3) * ratios * (ratios > 1)

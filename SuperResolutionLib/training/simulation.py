@@ -19,6 +19,8 @@ class Simulation:
     """A profile's name, or None for any shape."""
     synthetic_share: float = 0.0
     """The share of examples cut from generated phantoms."""
+    head_share: float = 0.0
+    """The share of single scans that are generated head CT, before any other is drawn."""
 
     def ratios(self, rng: np.random.Generator, largest: float) -> np.ndarray:
         """Coarse spacing over fine spacing on each axis, largest first."""

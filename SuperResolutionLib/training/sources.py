@@ -29,7 +29,7 @@ Examples = CubeExamples | ProblemExamples
 
 def make_examples(entries: list[Entry], config: AnyConfig, recipe: Recipe, device: torch.device, seed: int) -> Examples:
     paired = entries[0].coarse is not None
-    if recipe.synthetic_share and (paired or not config.any_ratio):
+    if (recipe.synthetic_share or recipe.head_share) and (paired or not config.any_ratio):
         raise SuperResolutionError("generated phantoms serve the compact network only, and not together with pairs")
     if not isinstance(config, UnrolledConfig):
         return CubeExamples(entries, config, recipe.profile, seed, device)
@@ -37,14 +37,16 @@ def make_examples(entries: list[Entry], config: AnyConfig, recipe: Recipe, devic
     if paired:
         source = RealPairs(entries, recipe.profile, recipe.patch, device)
     else:
-        simulation = Simulation(recipe.scale, recipe.profile, recipe.synthetic_share)
+        simulation = Simulation(recipe.scale, recipe.profile, recipe.synthetic_share, recipe.head_share)
         source = RandomScans(entries, simulation, recipe.patch, seed, device)
     return ProblemExamples(source, recipe.patch, seed, device)
 
 
 def validation_batches(entries: list[Entry], config: AnyConfig, recipe: Recipe, device: torch.device) -> list[Batch]:
     """The same real examples for every seed, in batches no larger than those that training holds at once."""
-    examples = make_examples(entries, config, replace(recipe, synthetic_share=0.0), device, _VALIDATION_SEED)
+    examples = make_examples(
+        entries, config, replace(recipe, synthetic_share=0.0, head_share=0.0), device, _VALIDATION_SEED
+    )
     total = _VALIDATION_EXAMPLES
     if device.type == "cpu":
         edge = recipe.patch if isinstance(config, UnrolledConfig) else config.core * config.scale

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import reduce
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ Loss = Callable[[Tensor, Batch], Tensor]
 _HALVINGS = (0.5, 0.7, 0.85, 0.95)
 _WARM_UP = 0.02
 _BLOCK, _BLOCK_SHARE = 4, 0.5
+_BEYOND_SHARE, _VISIBLE = 2.0, 0.004
+"""The second is of the intensity range: about 10 HU in a head CT."""
 _UNSEEN = 7e-4
 """The loss does not chase errors below this share of the intensity range."""
 
@@ -40,7 +43,25 @@ def local_loss(prediction: Tensor, batch: Batch) -> Tensor:
     return torch.lerp(whole, (functional.avg_pool3d(squares, _BLOCK) + _UNSEEN**2).log().mean(), _BLOCK_SHARE)
 
 
-LOSSES: dict[str, Loss] = {"l1": l1_loss, "relative": relative_loss, "local": local_loss}
+def bounded_loss(prediction: Tensor, batch: Batch) -> Tensor:
+    """The local loss, and a cost for values that lie beyond all of the truth nearby.
+
+    Beside a skull, a dark line is a small part of the error, and yet is what a reader would take for fluid.
+    """
+    least, greatest = (sign * _nearby_least(sign * batch.truth) for sign in (1, -1))
+    beyond = prediction - prediction.clamp(least, greatest)
+    return local_loss(prediction, batch) + _BEYOND_SHARE * (beyond / _VISIBLE).square().log1p().mean()
+
+
+def _nearby_least(cubes: Tensor) -> Tensor:
+    """Within two voxels."""
+    padded = functional.pad(cubes, (2,) * 6, "replicate")
+    for axis in (2, 3, 4):
+        padded = reduce(torch.minimum, padded.unfold(axis, 5, 1).unbind(-1))
+    return padded
+
+
+LOSSES: dict[str, Loss] = {"l1": l1_loss, "relative": relative_loss, "local": local_loss, "bounded": bounded_loss}
 
 
 def learning_rate(schedule: str, peak: float, fraction: float) -> float:

@@ -67,7 +67,7 @@ def test_a_card_that_runs_out_of_memory_gets_smaller_tiles_before_the_cpu_gets_a
         tried.append(prepared.tile_bytes)
         if (prepared.tile_bytes or 0) > room:
             raise RuntimeError("CUDA out of memory")
-        return job.BlockReport(str(prepared.reconstruction.device), prepared.notes, np.ones((1, 2)), None)
+        return job.BlockReport(str(prepared.reconstruction.device), prepared.notes, np.ones((1, 4)), None)
 
     monkeypatch.setattr(job.Job, "_computed", computed)
     monkeypatch.setattr(device_choice, "choose_device", lambda *_: (torch.device("meta"), []))

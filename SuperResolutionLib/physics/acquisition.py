@@ -35,6 +35,25 @@ class UnevenSlices:
         return UnevenSlices(self.axis, self.positions[side], self.fills[side])
 
 
+@dataclass(frozen=True)
+class AxisAcquisition:
+    """Plain values, so that what is built from them can be cached."""
+
+    centres: tuple[float, ...]
+    """Of the samples, as continuous indices of a row of `fine_count` voxels."""
+    fills: tuple[float, ...]
+    fine_count: int
+    ratio: float
+    profile: Profile
+    is_kept: bool
+    """Whether the samples are the voxels."""
+
+    def matrix(self) -> np.ndarray | None:
+        if self.is_kept:
+            return None
+        return profile_matrix(np.array(self.centres), self.fine_count, self.ratio, self.profile, np.array(self.fills))
+
+
 @dataclass(frozen=True, eq=False)
 class Acquisition:
     grid: Grid
@@ -108,16 +127,16 @@ class Acquisition:
 
     def matrices(self, fine: Grid) -> list[np.ndarray | None]:
         """For `along_axes`: from anatomy on the parallel grid `fine` to this scan."""
-        matrices: list[np.ndarray | None] = []
-        for number, (axis, centres) in enumerate(
-            zip(AxisSampling.between(self.grid, fine), self.centres(fine), strict=True)
-        ):
-            profile, is_uneven = self.profiles[number], self.uneven and self.uneven.axis == number
-            if axis.is_identity and not is_uneven and (profile.fades or profile.fill <= 1):
-                matrices.append(None)
-            else:
-                matrices.append(profile_matrix(centres, axis.fine_count, axis.ratio, profile, self.fills(number)))
-        return matrices
+        return [self.along(axis, fine).matrix() for axis in range(3)]
+
+    def along(self, axis: int, fine: Grid) -> AxisAcquisition:
+        """One axis, as the parallel grid `fine` sees it."""
+        sampling, profile = AxisSampling.between(self.grid, fine)[axis], self.profiles[axis]
+        is_uneven = self.uneven and self.uneven.axis == axis
+        is_kept = sampling.is_identity and not is_uneven and (profile.fades or profile.fill <= 1)
+        centres = sampling.first + sampling.ratio * self.positions(axis)
+        fills = tuple(self.fills(axis).tolist())
+        return AxisAcquisition(tuple(centres.tolist()), fills, sampling.fine_count, sampling.ratio, profile, is_kept)
 
     def forward(self, anatomy: Any, fine: Grid) -> Any:
         """The scan of `anatomy`, a float array or tensor on the parallel grid `fine`."""

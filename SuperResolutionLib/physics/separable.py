@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..runtime.products import product
+from ..runtime.transfers import constant
 from ..volume.grid import Box, Grid
 from ..volume.matrices import along_axes, linear_matrix
+from .acquisition import AxisAcquisition
 from .operator import Operator, as_tensor, share_inside
 from .scan import Scan
 
@@ -36,23 +39,10 @@ class SeparableOperator(Operator):
         if uneven := part.acquisition.uneven:
             # Two such slices never agree exactly, and only wild swings between them could satisfy both.
             shape = [-1 if axis == uneven.axis else 1 for axis in range(3)]
-            self.model_error = as_tensor(_CROWDED_ERROR * uneven.crowding, device).view(shape)
+            self.model_error = constant(_CROWDED_ERROR * uneven.crowding, device).view(shape)
 
-        self._forward: list[Tensor | None] = [None] * 3
-        self._adjoint, self.interpolation, self._response, self._sharpen = (self._forward.copy() for _ in range(4))
-        for axis, rows in enumerate(part.acquisition.matrices(tile)):
-            if rows is None:
-                continue
-            forward = self._forward[axis] = as_tensor(rows, device)
-            self._adjoint[axis] = forward.T
-            self.interpolation[axis] = as_tensor(linear_matrix(self.centres[axis], tile.shape[axis]), device)
-            gram = float(ratios[axis]) * forward @ forward.T
-            overlap = gram.sum(1).clamp(min=0.5)
-            # Magnitudes, because the side lobes of k-space truncation would make some responses negative.
-            self._response[axis] = forward.abs() * (overlap / forward.abs().sum(1))[:, None]
-            identity = torch.eye(len(rows), device=device)
-            sharpen = identity + _SHARPENING * (identity - gram * (overlap[:, None] * overlap).rsqrt())
-            self._sharpen[axis] = sharpen * (sharpen.abs() > 1e-7)  # denormal numbers are slow
+        kinds = zip(*(_axis_matrices(part.acquisition.along(axis, tile), device) for axis in range(3)), strict=True)
+        self._forward, self._adjoint, self.interpolation, self._response, self._sharpen = map(list, kinds)
 
     def along(self, axis: int) -> tuple[Tensor | None, ...]:
         """The matrices of `forward`, `interpolate`, `response` and `sharpen`; None where they change nothing."""
@@ -81,5 +71,22 @@ class SeparableOperator(Operator):
         return along_axes(self._sharpen, residual, product)
 
     def _outer(self, factors: Sequence[np.ndarray]) -> Tensor:
-        k, j, i = (as_tensor(factor, self.samples.device) for factor in factors)
+        k, j, i = (constant(np.asarray(factor, np.float32), self.samples.device) for factor in factors)
         return k[:, None, None] * (j[:, None] * i)
+
+
+@lru_cache(256)
+def _axis_matrices(axis: AxisAcquisition, device: torch.device) -> tuple[Tensor | None, ...]:
+    """Of `forward`, `adjoint`, `interpolate`, `response` and `sharpen`. A row of tiles shares them."""
+    if (rows := axis.matrix()) is None:
+        return (None,) * 5
+    with torch.inference_mode(False), torch.no_grad():
+        forward = as_tensor(rows, device)
+        interpolation = as_tensor(linear_matrix(np.array(axis.centres), axis.fine_count), device)
+        gram = axis.ratio * forward @ forward.T
+        overlap = gram.sum(1).clamp(min=0.5)
+        # Magnitudes, because the side lobes of k-space truncation would make some responses negative.
+        response = forward.abs() * (overlap / forward.abs().sum(1))[:, None]
+        identity = torch.eye(len(rows), dtype=forward.dtype, device=device)
+        sharpen = identity + _SHARPENING * (identity - gram * (overlap[:, None] * overlap).rsqrt())
+        return forward, forward.T, interpolation, response, sharpen * (sharpen.abs() > 1e-7)  # denormals are slow

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..physics.operator import as_tensor
 from ..runtime.products import along_all_axes
+from ..runtime.transfers import constant
 from ..volume.matrices import mirrored, spline_matrix
 
 _ISOTROPY = 0.045
@@ -46,7 +46,7 @@ class EdgePrior:
 
     def __init__(self, like: Tensor, settings: EdgeSettings, bounds: tuple[Tensor, Tensor] | None = None) -> None:
         self._shape, self._settings, self._bounds = like.shape, settings, bounds
-        matrices = ([as_tensor(m, like.device) for m in window_matrices(size, settings.window)] for size in like.shape)
+        matrices = ([constant(m, like.device) for m in window_matrices(size, settings.window)] for size in like.shape)
         self._shrink, self._grow, self._spread = zip(*matrices, strict=True)
         count = like.numel()
         self._strides = (like.shape[1] * like.shape[2], like.shape[2], 1)
@@ -54,6 +54,10 @@ class EdgePrior:
         self._steps = [like.new_zeros(count + stride) for stride in self._strides]
         self._slopes = like.new_empty(3, count)
         self._flux, self._force = like.new_empty(2, count)
+        self._axes = [
+            _Axis(steps, stride, self._slopes[axis], self._flux, like.shape, axis)
+            for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True))
+        ]
         self._diffusion: dict[tuple[int, int], Tensor] = {}
         self._ripple: list[Tensor] = []
         self.variance = like
@@ -78,16 +82,19 @@ class EdgePrior:
         return True
 
     def step(self, volume: Tensor, back_projection: Tensor) -> None:
+        volume.addcmul_(self.variance, self.force(volume, back_projection))
+
+    def force(self, volume: Tensor, back_projection: Tensor) -> Tensor:
+        """`back_projection` less the penalty's gradient, in scratch space."""
         self._penalised(volume)
-        force = back_projection.view(-1)
-        for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
-            flux = torch.mul(self._diffusion[axis, 0], self._slopes[0], out=self._flux)
-            flux.addcmul_(self._diffusion[axis, 1], self._slopes[1]).addcmul_(self._diffusion[axis, 2], self._slopes[2])
-            inner = steps[stride:-stride]
-            torch.addcmul(flux[:-stride], inner, self._ripple[axis], out=inner).add_(flux[stride:])
-            self._close_far_face(axis)
-            force = torch.add(force, steps[stride:], out=self._force).sub_(steps[:-stride])
-        volume.addcmul_(self.variance, force.view(self._shape))
+        force, (along_k, along_j, along_i) = back_projection.view(-1), (axis.slopes for axis in self._axes)
+        for number, axis in enumerate(self._axes):
+            flux = torch.mul(self._diffusion[number, 0], along_k, out=self._flux)
+            flux.addcmul_(self._diffusion[number, 1], along_j).addcmul_(self._diffusion[number, 2], along_i)
+            torch.addcmul(axis.flux_here, axis.inner, self._ripple[number], out=axis.inner).add_(axis.flux_next)
+            axis.far_face.zero_()
+            force = torch.add(force, axis.to_next, out=self._force).sub_(axis.from_previous)
+        return force.view(self._shape)
 
     def project(self, volume: Tensor) -> Tensor:
         return volume if self._bounds is None else volume.clamp_(*self._bounds)
@@ -107,20 +114,26 @@ class EdgePrior:
 
     def _structure(self) -> list[Tensor]:
         """Of the slopes, at every `STRIDE` voxels, in the order of `_PAIRS`."""
-        products = (torch.mul(self._slopes[a], self._slopes[b], out=self._flux) for a, b in _PAIRS)
+        products = (torch.mul(self._axes[a].slopes, self._axes[b].slopes, out=self._flux) for a, b in _PAIRS)
         return [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
 
     def _differentiate(self, flat: Tensor, less: Sequence[tuple[Tensor, list[Tensor]]] = ()) -> None:
         """Fill the steps, and the slopes with twice the central differences. `less` are factors and other steps."""
-        for axis, (steps, stride) in enumerate(zip(self._steps, self._strides, strict=True)):
-            torch.sub(flat[stride:], flat[:-stride], out=steps[stride:-stride])
+        for number, (axis, stride) in enumerate(zip(self._axes, self._strides, strict=True)):
+            torch.sub(flat[stride:], flat[:-stride], out=axis.inner)
             for factor, others in less:
-                steps[stride:].addcmul_(factor, others[axis][stride:], value=-1)
-            self._close_far_face(axis)
-            torch.add(steps[:-stride], steps[stride:], out=self._slopes[axis])
+                axis.to_next.addcmul_(factor, others[number][stride:], value=-1)
+            axis.far_face.zero_()
+            torch.add(axis.from_previous, axis.to_next, out=axis.slopes)
 
-    def _close_far_face(self, axis: int) -> None:
-        self._steps[axis][self._strides[axis] :].view(self._shape).select(axis, -1).zero_()
+
+class _Axis:
+    """Views of a prior's scratch space along one axis. Making them anew would be half of a step's calls."""
+
+    def __init__(self, steps: Tensor, stride: int, slopes: Tensor, flux: Tensor, shape: torch.Size, axis: int) -> None:
+        self.to_next, self.from_previous, self.inner = steps[stride:], steps[:-stride], steps[stride:-stride]
+        self.far_face = self.to_next.view(shape).select(axis, -1)
+        self.slopes, self.flux_here, self.flux_next = slopes, flux[:-stride], flux[stride:]
 
 
 @lru_cache(64)

@@ -42,27 +42,29 @@ class Prior(Protocol):
 class DataTerm:
     def __init__(self, operator: Operator, samples: Tensor, regularisation: float) -> None:
         """`regularisation` is the prior's weight against samples of full weight."""
-        self.operator, self._samples, self._regularisation = operator, samples, regularisation
+        self.operator, self.samples, self.regularisation = operator, samples, regularisation
         self._multipliers = torch.zeros_like(operator.samples)
-        self._scale = self._tolerance = self._multipliers
+        self._scale = self._relaxed_scale = self._tolerance = self._multipliers
 
     def precondition(self, variance: Tensor) -> None:
         response = self.operator.response(variance)
         at_edges = self.operator.model_error * (response - _QUIET_RESPONSE).clamp_(min=0)
-        self._tolerance = (self._regularisation + at_edges) / self.operator.weights.clamp(min=1e-6)
+        self._tolerance = (self.regularisation + at_edges) / self.operator.weights.clamp(min=1e-6)
         self._scale = (response + self._tolerance).rsqrt_()
+        self._relaxed_scale = _RELAXATION * self._scale
 
     def step(self, volume: Tensor, variance: Tensor, back_projection: Tensor, scratch: Tensor) -> None:
         """Move `volume` towards the samples, and add what moved it to `back_projection`."""
         operator, density = self.operator, self.operator.voxels_per_sample
-        residual = (self._samples - operator.forward(volume)).addcmul_(
+        residual = (self.samples - operator.forward(volume)).addcmul_(
             self._tolerance, self._multipliers.mul_(_MEMORY), value=-1
         )
-        change = operator.sharpen(operator.weigh_bands(self._scale * residual)).mul_(self._scale).mul_(_RELAXATION)
+        change = operator.sharpen(operator.weigh_bands(self._scale * residual)).mul_(self._relaxed_scale)
         force = operator.adjoint(change * density).contiguous()
         move = torch.mul(force, variance, out=scratch)
-        curvature = _dot(force, move) / density + _dot(change, self._tolerance * change)
-        share = (_MOST_OVERSHOOT * _dot(residual, change) / (curvature + 1e-30)).clamp_(0, 1)
+        flat = change.reshape(-1)
+        curvature = torch.add(flat.dot((self._tolerance * change).reshape(-1)), _dot(force, move), alpha=1 / density)
+        share = flat.dot(residual.reshape(-1)).div_(curvature.add_(1e-30)).mul_(_MOST_OVERSHOOT).clamp_(0, 1)
         self._multipliers.addcmul_(change, share)
         volume.addcmul_(move, share)
         back_projection.addcmul_(force, share)

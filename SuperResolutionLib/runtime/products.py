@@ -34,5 +34,5 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 def along_all_axes(matrices: Sequence[Tensor], volume: Tensor) -> Tensor:
     """As `matrices.along_axes` with three matrices. Each product takes the last axis and puts it first."""
     for matrix in reversed(matrices):
-        volume = linear(matrix, volume.reshape(-1, volume.shape[-1])).view(len(matrix), *volume.shape[:-1])
-    return volume
+        volume = linear(matrix, volume.reshape(-1, matrix.shape[1]))
+    return volume.view([len(matrix) for matrix in matrices])

@@ -278,6 +278,7 @@ set(SCRIPTS
   SuperResolutionLib/training/cube_examples.py
   SuperResolutionLib/training/examples.py
   SuperResolutionLib/training/foreground.py
+  SuperResolutionLib/training/heads.py
   SuperResolutionLib/training/learner.py
   SuperResolutionLib/training/logbook.py
   SuperResolutionLib/training/loop.py

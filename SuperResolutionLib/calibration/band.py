@@ -19,6 +19,7 @@ _FLANK = 0.09
 """How far to either side of a cut the spectrum is compared. Scanners soften the cut over about twice this."""
 _CLIFF_DB = (3.0, 9.0)
 """A fall of this much more than the trend starts to count as a cut, and counts fully."""
+_TREND_MARGIN = 1.4
 _DEPTH_DB = 30
 """Below the spectrum before a cut, everything counts as empty."""
 
@@ -57,7 +58,9 @@ def _band_in_spectrum(voxels: Any, axis: int) -> float:
     loudest_beyond = np.maximum.accumulate(decibels[::-1])[::-1]
     earlier, before = (np.interp(_CUTS - flanks * _FLANK, frequencies, decibels) for flanks in (3, 1))
     after = np.interp(_CUTS + _FLANK, frequencies, loudest_beyond)
-    cliffs = np.minimum(before - after, _DEPTH_DB) - 2 * np.abs(earlier - before)
+    # Under a Gaussian blur, the fall grows in proportion to the frequency.
+    trend = _TREND_MARGIN * _CUTS / (_CUTS - 2 * _FLANK) * np.abs(earlier - before)
+    cliffs = np.minimum(before - after, _DEPTH_DB) - trend
     certainty = np.interp(cliffs.max(), _CLIFF_DB, (0, 1))
     # The cut is where the amplitude has halved, near the steepest fall.
     near = np.exp(cliffs - cliffs.max())

@@ -127,14 +127,14 @@ class Scan:
         matrix = evening_matrix(uneven.positions, self.grid.shape[uneven.axis])
         return self._resampled([matrix if axis == uneven.axis else None for axis in range(3)], self.grid, None)
 
-    def no_finer_than(self, target: Grid, order: float = 3) -> Scan:
+    def no_finer_than(self, target: Grid, order: float = 3, tolerance: float = 1e-3) -> Scan:
         """Axes finer than the target get its spacing and, where they are parallel to it, its voxel centres."""
         grid, uneven = self.grid, self.acquisition.uneven
         step = 1 / np.linalg.norm(grid.index_map_to(target)[:3, :3], axis=0)
-        if not (finer := step > 1.001).any():
+        if not (finer := step > 1 + tolerance).any():
             return self
         if uneven and finer[uneven.axis]:
-            return self.evened().no_finer_than(target, order)
+            return self.evened().no_finer_than(target, order, tolerance)
         first = (grid.to_index(target.to_lps([0, 0, 0])) + 0.5 + 1e-6) % step - 0.5 - 1e-6
         first = np.where(first < np.subtract(grid.shape, 0.5), first, np.subtract(grid.shape, 1))
         new_to_old = np.diag([*np.where(finer, step, 1), 1.0])
@@ -156,7 +156,7 @@ class Scan:
         if min(self.band) < 1:
             factors = np.where(np.less(self.band, 1), self.grid.spacing / self.band / target.spacing, 1)
             target = with_wider_voxels(target, factors.clip(1))
-        scan = self.no_finer_than(target, SINC)
+        scan = self.no_finer_than(target, SINC, 1e-6)
         # Where slices were interpolated, a header's thickness is the spacing of those that were acquired.
         profiles = (
             replace(profile, fill=max(profile.fill * share, min(profile.fill, 1)))

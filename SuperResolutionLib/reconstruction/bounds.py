@@ -13,11 +13,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..physics.operator import Operator, as_tensor
+from ..physics.operator import Operator
 from ..physics.separable import SeparableOperator
 from ..runtime.products import product
+from ..runtime.transfers import constant
 from ..volume.intensity import IntensityScale
 from ..volume.matrices import along_axes, linear_matrix
+from ..volume.orientation import anatomical_order
 
 DEEPENING = 1.4
 """How far a valley may deepen, over its depth in the scan."""
@@ -25,6 +27,8 @@ _DEEPENING_BEYOND = 0.25
 """How far a valley may go below the darkest value of the whole scan, over its depth."""
 _FAINT_DEPTH = 0.1
 """Of the contrast around a valley. A shallower one is noise beside an edge, and deepening it would line the edge."""
+_DRAINING = 2
+"""Pixels over which a valley drains into a plain of its own level, as where a slice just touches the skull's inside."""
 _LEAST_RATIO = 1.5
 """An axis that is enlarged less has no voxels midway between its samples."""
 
@@ -33,21 +37,23 @@ def local_bounds(
     first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float = DEEPENING
 ) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each voxel. The greatest are the least of the negated scans."""
-    own = _least_and_negated_greatest(first.samples.detach(), intensity, deepening)
+    own = _least_and_negated_greatest(first, intensity, deepening)
     if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
         return own[0].min(), -own[1].min()
     bounds = [_on_tile(first, values).contiguous() for values in own]
     for operator in others:
         cover = operator.interpolate(operator.weights)
-        for side, values in enumerate(_least_and_negated_greatest(operator.samples, intensity, deepening)):
+        for side, values in enumerate(_least_and_negated_greatest(operator, intensity, deepening)):
             other = operator.interpolate(_least(values) * operator.weights) / cover
             bounds[side] = torch.where(cover > 0.5, torch.minimum(bounds[side], other), bounds[side])
     return bounds[0], bounds[1].neg_()
 
 
-def _least_and_negated_greatest(samples: Tensor, intensity: IntensityScale, deepening: float) -> list[Tensor]:
+def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, deepening: float) -> list[Tensor]:
     """Each sample, less a multiple of its depth below what would fill the valleys; and the same of the negated scan."""
-    signed = samples, -samples
+    samples = operator.samples.detach()
+    ratios = operator.ratios if isinstance(operator, SeparableOperator) else ()
+    signed, sharp = (samples, -samples), [axis for axis, ratio in enumerate(ratios) if ratio < _LEAST_RATIO]
     eroded = [_least(values) for values in signed]
     faint = torch.add(*map(_least, eroded)).mul_(_FAINT_DEPTH).square_().add_(1e-20)
     extremes = np.array([(intensity.lowest, intensity.highest), intensity.limits]) - intensity.offset
@@ -55,7 +61,10 @@ def _least_and_negated_greatest(samples: Tensor, intensity: IntensityScale, deep
     for values, other, (least, limit) in zip(
         signed, eroded[::-1], (extremes / intensity.span * (1, -1)).T.tolist(), strict=True
     ):
-        depth = _least(-other).sub_(values)
+        filled = _least(-other)
+        for _ in range(_DRAINING if sharp else 0):
+            filled = torch.maximum(_least(filled, sharp), values)
+        depth = filled.sub_(values)
         squared = depth.square()
         depth = depth.mul_(squared).div_(squared.add_(faint))
         beyond = torch.add(values.clamp(max=least), depth, alpha=-_DEEPENING_BEYOND)
@@ -66,12 +75,13 @@ def _least_and_negated_greatest(samples: Tensor, intensity: IntensityScale, deep
 
 def _on_tile(operator: SeparableOperator, values: Tensor) -> Tensor:
     """For each voxel, the least of the `values` of the samples around it."""
-    coarse = [axis for axis in range(3) if operator.ratios[axis] >= _LEAST_RATIO and values.shape[axis] > 1]
+    axes = anatomical_order(operator.tile)  # their order matters, and must not be that of the storage
+    coarse = [axis for axis in axes if operator.ratios[axis] >= _LEAST_RATIO and values.shape[axis] > 1]
     matrices = [*operator.interpolation]
     for axis in coarse:
         count = values.shape[axis]
         positions = np.interp(np.arange(2 * count - 1) / 2, np.arange(count), operator.centres[axis])
-        matrices[axis] = as_tensor(linear_matrix(positions, operator.tile.shape[axis]), values.device)
+        matrices[axis] = constant(linear_matrix(positions, operator.tile.shape[axis]), values.device)
     values = _least(values, {0, 1, 2} - {*coarse})
     for axis in coarse:
         values = _at_and_between(values.movedim(axis, 0)).movedim(0, axis)

@@ -15,7 +15,7 @@ from .methods import Method, Tiled
 
 _TILES_A_VOLUME = 32
 """Larger tiles are less margin. Beside a large output their memory hardly counts."""
-_LEAST_WIDENING = 1.001
+_LEAST_WIDENING = 1.00001
 
 
 @dataclass(frozen=True)

@@ -200,8 +200,12 @@ class UnrolledMethod(NetworkMethod):
     largest_ratio = 7.0  # beyond it, an edge moves farther between two slices than the network sees
 
     def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
-        """It deconvolves more than the edge prior does, so it feels a cut between slices from farther away."""
-        return 1.3 * super().context(grids, grid)
+        """It deconvolves more than the edge prior does, so it feels a cut between slices from farther away.
+
+        Within the slices, it follows an edge for as far as that may move from one slice to the next.
+        """
+        reach = super().context(grids, grid)
+        return 1.3 * np.maximum(reach, reach.max() / _CONTEXT_SAMPLES)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(0.06e-6 + self._seconds_a_voxel() + 0.17e-6 * (len(grids) - 1), 100 * (2 if self.exact else 1))

@@ -36,7 +36,9 @@ class RefiningSolver(TileSolver):
         needed = self._wider.box_around(grid.corners_lps(), SINC_LOBES)
         assert needed is not None
         self._around, self._coarse = around, self._block(needed, progress)
-        self._enlarging = resampling_matrices(self._wider.cropped(needed), grid, SINC)
+        sharp, linear = (resampling_matrices(self._wider.cropped(needed), grid, order) for order in (SINC, 1))
+        # Across the slices there is no detail to lose, and any undershoot would lie as a dark line under a skull.
+        self._enlarging = [linear[axis] if self._low_pass[axis] is None else sharp[axis] for axis in range(3)]
 
     def solve(self, tile: Box, progress: Progress) -> Solved:
         grid, device = self._grid.cropped(tile), self._coarse.device

@@ -14,8 +14,9 @@ from .matrices import along_axes, box_matrix, mirrored, spline_matrix
 REACH = 14
 """Samples on either side that a resampled voxel depends on. Being finite, it lets blocks be computed alone."""
 SINC = np.inf
-"""As the order of an interpolation: B-splines tend to the sinc as theirs grows."""
-SINC_LOBES = 6
+"""As the order of an interpolation: a short windowed sinc, which tends to the identity as two grids come to agree."""
+SINC_LOBES = 2
+"""With more, a skull's edge would ring into stripes that a narrow window shows."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class AxisSampling:
 def resampling_matrices(source: Grid, target: Grid, order: float = 3) -> list[np.ndarray | None]:
     """For `along_axes`: interpolation on axes that get finer, and a low-pass filter on those that get coarser.
 
-    Order 1 never overshoots: it interpolates linearly, and shrinks by averaging. `SINC` loses least detail.
+    Order 1 never overshoots: it interpolates linearly, and shrinks by averaging.
     """
     matrices: list[np.ndarray | None] = []
     for axis in AxisSampling.between(source, target):
@@ -74,7 +75,7 @@ def resampling_matrices(source: Grid, target: Grid, order: float = 3) -> list[np
     return matrices
 
 
-def windowed_sinc(distance: np.ndarray, lobes: int = SINC_LOBES) -> np.ndarray:
+def windowed_sinc(distance: np.ndarray, lobes: int) -> np.ndarray:
     """Lanczos's kernel."""
     return np.sinc(distance) * np.sinc(distance / lobes) * (np.abs(distance) < lobes)
 
@@ -84,7 +85,7 @@ def _sinc_matrix(axis: AxisSampling) -> np.ndarray:
     narrowing = min(axis.ratio, 1)
     reach = int(np.ceil(SINC_LOBES / narrowing))
     taps = np.floor(axis.fine_positions).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
-    weights = windowed_sinc((taps - axis.fine_positions[:, None]) * narrowing)
+    weights = windowed_sinc((taps - axis.fine_positions[:, None]) * narrowing, SINC_LOBES)
     matrix = np.zeros((axis.fine_count, axis.coarse_count))
     np.add.at(matrix, (np.arange(len(taps))[:, None], mirrored(taps, axis.coarse_count)), weights)
     matrix[np.abs(matrix) < 1e-9] = 0  # denormal numbers are slow

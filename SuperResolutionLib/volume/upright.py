@@ -8,10 +8,11 @@ import numpy as np
 
 from .intensity import IntensityScale
 from .orientation import slices_first, upright_grid
-from .resample import SINC_LOBES, windowed_sinc
+from .resample import windowed_sinc
 from .slices import AcquiredSlices
 from .volume import Volume
 
+_LOBES = 6
 _VOXELS_AT_A_TIME = 2**18
 
 
@@ -63,11 +64,11 @@ def _slid(values: np.ndarray, axis: int, offsets: np.ndarray, size: int) -> np.n
     whole = np.floor(offsets)
     if (offsets == whole).all():
         return _taken(values, _indices(whole, axis, size), axis)
-    taps = np.arange(1 - SINC_LOBES, SINC_LOBES + 1)
-    weights = windowed_sinc(taps - (offsets - whole)[..., None]).astype(np.float32)
+    taps = np.arange(1 - _LOBES, _LOBES + 1)
+    weights = windowed_sinc(taps - (offsets - whole)[..., None], _LOBES).astype(np.float32)
     padded = _taken(values, _indices(whole + taps[0], axis, size + len(taps) - 1), axis)
     windows = np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis)
-    around = [windows[..., tap] for tap in range(SINC_LOBES - 2, SINC_LOBES + 2)]
+    around = [windows[..., tap] for tap in range(_LOBES - 2, _LOBES + 2)]
     smooth = sum(windows[..., tap] * weights[..., tap] for tap in range(len(taps))) / weights.sum(-1)
     return smooth.clip(np.minimum.reduce(around), np.maximum.reduce(around))
 

@@ -72,7 +72,7 @@ def misplaced_bone(ratio, method):
     return ours / spline
 
 
-@pytest.mark.parametrize("method", ["edge", "inr"])
+@pytest.mark.parametrize("method", ["auto", "edge", "inr"])
 @pytest.mark.parametrize("ratio", [12, 16])
 def test_a_vault_loses_its_terraces_at_clinical_ratios(ratio, method):
     assert misplaced_bone(ratio, method) < 0.65

@@ -34,7 +34,7 @@ def working_grid(method: Method, output: Grid, ratio: float, band: ArrayLike = 1
     They widen as the scan's slices, `ratio` output voxels apart, get too far apart for the method, and along axes of
     which it sampled only the share `band`.
     """
-    factors = np.maximum(ratio / method.largest_ratio, 1 / np.broadcast_to(band, 3))
+    factors = np.maximum(method.widening(ratio, output), 1 / np.broadcast_to(band, 3))
     if method.solves_any_box or factors.max() < _LEAST_WIDENING:
         return output
     return with_wider_voxels(output, np.where(factors < _LEAST_WIDENING, 1, factors))

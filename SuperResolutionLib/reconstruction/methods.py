@@ -32,6 +32,7 @@ _FURTHER_CONTEXT_SAMPLES = 1
 """Fewer, because the first scan is sharp where further ones are thick."""
 _CONTEXT_LIMITS = (4, 32)
 """In voxels."""
+_NETWORK_RATIO, _NETWORK_VOXEL_MM = 7, 0.9
 _MULTIPLY_ADD_SECONDS = 0.14e-6
 """On one core, for each voxel that the built-in network gives. Others cost in proportion to their arithmetic."""
 
@@ -83,8 +84,6 @@ class Refinement(Tiled):
 class Method(Tiled):
     name: ClassVar[str]
     """As users type it."""
-    largest_ratio: ClassVar[float] = math.inf
-    """Of the slice spacing to the voxels that it works on. Where the output's are finer, it works on wider ones."""
     is_local: ClassVar[bool] = True
     """Whether a box comes out as it would within the whole, so that the result can be written block by block."""
     reads_tensors: ClassVar[bool] = True
@@ -96,6 +95,10 @@ class Method(Tiled):
 
     @abstractmethod
     def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver: ...
+
+    def widening(self, ratio: float, output: Grid) -> float:
+        """How many times wider than the output's its own voxels are, for slices `ratio` output voxels apart."""
+        return 1.0
 
     def notes(self, scans: Sequence[Scan], output: Grid) -> list[str]:
         """Sentences for the user."""
@@ -197,7 +200,14 @@ class UnrolledMethod(NetworkMethod):
     cell = CELL
     tile_voxels = (1_300_000, 2_000_000)
     tiles_a_thread = 12
-    largest_ratio = 7.0  # beyond it, an edge moves farther between two slices than the network sees
+
+    def widening(self, ratio: float, output: Grid) -> float:
+        """Enough that an edge moves no farther between two slices than the network sees.
+
+        Fine pixels widen faster, up to the voxels that it learnt anatomy on. They seldom hold detail of their size.
+        """
+        least = max(ratio / _NETWORK_RATIO, 1)
+        return float(np.clip(_NETWORK_VOXEL_MM / output.spacing.min(), least, least**1.5))
 
     def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
         """It deconvolves more than the edge prior does, so it feels a cut between slices from farther away.

@@ -75,15 +75,22 @@ set(SCRIPTS
   SuperResolutionLib/evaluation/__init__.py
   SuperResolutionLib/evaluation/attribution.py
   SuperResolutionLib/evaluation/attribution_picture.py
+  SuperResolutionLib/evaluation/cases.py
   SuperResolutionLib/evaluation/comparison.py
   SuperResolutionLib/evaluation/degradation.py
+  SuperResolutionLib/evaluation/exams.py
+  SuperResolutionLib/evaluation/lesions.py
   SuperResolutionLib/evaluation/metrics.py
+  SuperResolutionLib/evaluation/movement.py
   SuperResolutionLib/evaluation/pages.py
   SuperResolutionLib/evaluation/phantom.py
+  SuperResolutionLib/evaluation/rendering.py
   SuperResolutionLib/evaluation/report.py
   SuperResolutionLib/evaluation/result_page.py
   SuperResolutionLib/evaluation/selfcheck.py
   SuperResolutionLib/evaluation/slices.py
+  SuperResolutionLib/evaluation/structures.py
+  SuperResolutionLib/evaluation/study.py
   SuperResolutionLib/evaluation/tile.py
   SuperResolutionLib/evaluation/visibility.py
   SuperResolutionLib/forecast.py
@@ -235,6 +242,7 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/edge_prior.py
   SuperResolutionLib/reconstruction/error_model.py
   SuperResolutionLib/reconstruction/guidance.py
+  SuperResolutionLib/reconstruction/interpolation.py
   SuperResolutionLib/reconstruction/labels/__init__.py
   SuperResolutionLib/reconstruction/labels/carrying.py
   SuperResolutionLib/reconstruction/labels/consistency.py
@@ -252,6 +260,9 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/solver.py
   SuperResolutionLib/reconstruction/terms.py
   SuperResolutionLib/reconstruction/tiles.py
+  SuperResolutionLib/reconstruction/uncertainty/__init__.py
+  SuperResolutionLib/reconstruction/uncertainty/evidence.py
+  SuperResolutionLib/reconstruction/uncertainty/model.py
   SuperResolutionLib/reconstruction/unrolled.py
   SuperResolutionLib/request.py
   SuperResolutionLib/result.py
@@ -428,6 +439,7 @@ set(RESOURCES
   Resources/Icons/SuperResolution.png
   Resources/UI/SuperResolution.ui
   SuperResolutionLib/evaluation/report.html
+  SuperResolutionLib/reconstruction/uncertainty/model.safetensors
   SuperResolutionLib/weights/compact.safetensors
   SuperResolutionLib/weights/compact.toml
   )

@@ -57,6 +57,7 @@ def super_resolve(
     region: Sequence[Sequence[float]] = (),
     mask: Any = None,
     adapt_minutes: float = 0.0,
+    uncertainty: bool = False,
     progress: Progress = silent,
     return_report: bool = False,
     **more: Any,
@@ -73,7 +74,7 @@ def super_resolve(
     shape; give any other as (array, affine).
 
     Args:
-        method: 'auto', 'mtvnet', 'edge' or 'inr'.
+        method: 'auto', 'mtvnet', 'edge' or 'inr'; or 'linear' or 'spline' for plain interpolation.
         scale: How many times finer the axes become; one value or three.
         spacing: The result's, in mm; one value or three.
         like: An image whose grid the result takes.
@@ -91,12 +92,14 @@ def super_resolve(
         region: Physical points (LPS, mm). Only the part of the result that bounds them is computed.
         mask: An image, or one an image; where it is not zero, it drives the alignment of several images.
         adapt_minutes: Time for fine-tuning MTVNet on the image itself.
+        uncertainty: Also return each voxel's expected error, as a float32 standard deviation in the image's units.
+            A subject gets it as a further image, NAME_uncertainty.
         progress: Called with the finished share and the stage's name. Raising from it cancels.
         return_report: Also return the command line's record, with the result's 'affine'.
         more: Other fields of `Request`, such as `content`, `exact`, `inr_preset` and `inr_without`.
 
     Returns:
-        The image; or a tuple of it, the labels if any were given, and the report if it was asked for.
+        The image; or a tuple of it, the labels if any were given, and the uncertainty and the report if asked for.
 
     Raises:
         SuperResolutionError: a ValueError that names what is wrong with the images or the options.
@@ -108,7 +111,7 @@ def super_resolve(
     options |= {"weights": weights, "device": device, "region": region, "adapt_minutes": adapt_minutes, **more}
     options |= {"like": like, "guide": guide, "mask": mask, "thickness": thickness, "progress": progress}
     options |= {"input_spacing": input_spacing, "affine": affine, "series": series, "channel": channel}
-    options["sharpen_guides"] = sharpen_guides
+    options |= {"sharpen_guides": sharpen_guides, "uncertainty": uncertainty}
     if objects.is_torchio(images, "Subject"):
         if labels is not None:
             raise SuperResolutionError("a subject's own label maps are carried along; add this one to it")
@@ -119,9 +122,10 @@ def super_resolve(
         subject.update(made)
         subject.update_attributes()
         return (subject, reports) if return_report else subject
-    image, carried, report = _job(images, _several(labels), **options)
+    image, carried, deviation, report = _job(images, _several(labels), **options)
     results = [image, *([] if labels is None else [carried if _is_list(labels) else carried[0]])]
-    return (*results, report) if return_report else tuple(results) if labels is not None else image
+    results += [deviation] * bool(uncertainty) + [report] * bool(return_report)
+    return tuple(results) if len(results) > 1 else image
 
 
 def super_resolve_named(
@@ -150,7 +154,10 @@ def super_resolve_named(
     for number, (name, carried) in enumerate(jobs.items()):
         step = part_of(progress, number / len(jobs), (number + 1) / len(jobs))
         given = [images[each] for each in carried]
-        made[name], labels, reports[name] = _job(images[name], given, progress=step, may_be_empty=True, **options)
+        made[name], labels, deviation, reports[name] = _job(
+            images[name], given, progress=step, may_be_empty=True, **options
+        )
+        made |= {} if deviation is None else {f"{name}_uncertainty": deviation}
         made.update(zip(carried, labels, strict=True))
         if options.get("sharpen_guides"):
             made[name], *sharp = made[name]
@@ -190,8 +197,8 @@ def _job(
     progress: Progress = silent,
     may_be_empty: bool = False,
     **options: Any,
-) -> tuple[Any, list[Any], dict[str, Any]]:
-    """The image, the labels and the report. In a cohort a subject's map `may_be_empty`: it has no lesion."""
+) -> tuple[Any, list[Any], Any, dict[str, Any]]:
+    """The image, the labels, the uncertainty and the report. A subject's map `may_be_empty`: it has no lesion."""
     with _errors_naming_arguments(), standard_defaults():
         reading = {name: options.pop(name, None) for name in ("input_spacing", "affine", "series", "channel")}
         given, request = _several(images), _request(options)
@@ -235,13 +242,16 @@ def _job(
                 for source, sharp in zip(guides, result.sharp_guides, strict=True)
             )
             image = [image, *map(objects.as_kind_of, others, aligned)]
+        deviation = (
+            objects.as_kind_of(given[0], sources[0].as_uncertainty(result.uncertainty)) if result.uncertainty else None
+        )
         roles = {each.name: f"label map {number}" for number, (each, _) in enumerate(maps, 1)}
         report = provenance.describe(result, plan, inputs, roles | {each.name: "the mask" for each in masks})
     for line in (*result.notes, *result.scans):
         _log.info("%s", line)
     for note in result.notes:
         warnings.warn(note, SuperResolutionWarning, stacklevel=3)
-    return image, carried, {**report, "affine": objects.affine_of(plan.grid).tolist()}
+    return image, carried, deviation, {**report, "affine": objects.affine_of(plan.grid).tolist()}
 
 
 def _request(options: Mapping[str, Any]) -> Request:

@@ -72,6 +72,13 @@ def regridding(computed: Grid, grid: Grid, itemsize: int, frame_count: int) -> F
     return Forecast(peak_bytes=working + 3 * itemsize * frame_count * grid.voxel_count)
 
 
+def estimating_uncertainty(method: Method, computed: Grid, grid: Grid, frame_count: int) -> Forecast:
+    """Its statistics fit in the memory that a tile's solver has just freed, unless the whole result is one tile."""
+    held = 4 * (computed.voxel_count + (1 if frame_count == 1 else 3 * frame_count) * grid.voxel_count)
+    working = 40 * computed.voxel_count * method.solves_any_box
+    return Forecast(0.03e-6 * computed.voxel_count * frame_count, peak_bytes=held + working)
+
+
 def carrying_labels(grid: Grid) -> Forecast:
     return Forecast(0.45e-6 * grid.voxel_count, peak_bytes=48 * grid.voxel_count)
 

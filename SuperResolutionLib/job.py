@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -18,9 +18,10 @@ from .physics.scan import Scan
 from .plan import Plan
 from .reconstruction.layout import TileSize
 from .reconstruction.methods import Method
+from .request import BASELINES
 from .runtime.progress import Progress
-from .volume.grid import Box, as_box, relative_box, shifted_box
-from .volume.restoring import as_voxels, restored
+from .volume.grid import Box, Shape, as_box, relative_box, shifted_box
+from .volume.restoring import as_voxels, restored, restored_deviation
 from .volume.volume import Volume
 
 if TYPE_CHECKING:
@@ -36,8 +37,6 @@ _TILE_SHARE = 0.5
 """Of a card's free memory. The rest is for the scans, the slabs and the libraries' workspaces."""
 _LEAST_TILE_BYTES = 2**28
 """About a CPU's tile. A card that has no room for that is of no use."""
-
-Write = Callable[[Box, np.ndarray], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +63,16 @@ class Job:
     in_blocks: bool = False
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
-    def compute(self, box: Box, write: Write, progress: Progress) -> BlockReport:
-        """A box of the output. `write` gets it in parts, each with its place in the box, and may get a part twice."""
+    def empty_layers(self, shape: Shape) -> list[np.ndarray]:
+        """For `compute` to fill: the result and then, if it was asked for, its uncertainty."""
+        types = [
+            np.dtype(self.source.voxels.dtype).newbyteorder("="),
+            *[np.dtype("f4")] * self.plan.request.uncertainty,
+        ]
+        return [np.empty(shape, dtype) for dtype in types]
+
+    def compute(self, box: Box, layers: Sequence[np.ndarray], progress: Progress) -> BlockReport:
+        """A box of the output, into `empty_layers` of its shape."""
         with _no_garbage_collection():
             import torch  # the process that only hands out blocks to a cluster needs none
 
@@ -75,7 +82,7 @@ class Job:
             while True:
                 prepared = _prepared.get(self.token) or self._prepare(*device_for(self.plan))
                 try:
-                    return self._computed(prepared, shifted_box(box, self.plan.kept), write, progress)
+                    return self._computed(prepared, shifted_box(box, self.plan.kept), layers, progress)
                 except RuntimeError as error:
                     if not is_device_failure(error, prepared.reconstruction.device):
                         raise
@@ -96,27 +103,32 @@ class Job:
     def release(self) -> None:
         _prepared.pop(self.token, None)
 
-    def _computed(self, prepared: _Prepared, box: Box, write: Write, progress: Progress) -> BlockReport:
+    def _computed(self, prepared: _Prepared, box: Box, layers: Sequence[np.ndarray], progress: Progress) -> BlockReport:
         from .reconstruction.residuals import Residuals
+        from .reconstruction.uncertainty.model import Uncertainty
         from .runtime.transfers import download
 
         reconstruction = prepared.reconstruction
         residuals = Residuals(self.scans, self.plan.domain, box, self.keep_difference)
-        for place, part in download(self._finished(reconstruction.slabs(box, progress, residuals))):
-            write(relative_box(place, box), as_voxels(part, self.source))
+        uncertainty = Uncertainty(self.scans, self.plan.domain, bool(self.guides), self.method.name in BASELINES)
+        slabs = reconstruction.slabs(box, progress, residuals, uncertainty if self.plan.request.uncertainty else None)
+        for (layer, place), part in download(self._finished(slabs)):
+            layers[layer][relative_box(place, box)] = part if layer else as_voxels(part, self.source)
         if not np.isfinite(sums := residuals.sums()).all():
             raise SuperResolutionError("the method gives values that are not finite on this scan")
         notes = prepared.notes + reconstruction.notes
         return BlockReport(str(reconstruction.device), notes, sums, residuals.difference())
 
-    def _finished(self, slabs: Iterable[tuple[Box, Tensor]]) -> Iterator[tuple[Box, Tensor]]:
-        """In the source's units and type, on the device."""
+    def _finished(self, slabs: Iterable[tuple[Box, Tensor]]) -> Iterator[tuple[tuple[int, Box], Tensor]]:
+        """Each layer by its number, in the source's units, on the device."""
         for place, slab in slabs:
-            planes = max(_FINISHED_VOXELS[slab.is_cpu] // (slab.shape[1] * slab.shape[2]), 1)
-            for start in range(0, len(slab), planes):
-                part = slab[start : start + planes]
-                box = shifted_box(as_box((start, 0, 0), np.add((start, 0, 0), part.shape)), place)
-                yield box, restored(self.source, self.scans[0].intensity, part, self.plan.domain.cropped(box))
+            planes = max(_FINISHED_VOXELS[slab.is_cpu] // (slab.shape[2] * slab.shape[3]), 1)
+            for start in range(0, slab.shape[1], planes):
+                parts = slab[:, start : start + planes]
+                box = shifted_box(as_box((start, 0, 0), np.add((start, 0, 0), parts.shape[1:])), place)
+                grid = self.plan.domain.cropped(box)
+                for layer, (part, restore) in enumerate(zip(parts, (restored, restored_deviation), strict=False)):
+                    yield (layer, box), restore(self.source, self.scans[0].intensity, part, grid)
 
     def _prepare(self, device: torch.device, notes: list[str], tile_bytes: float | None = None) -> _Prepared:
         from .reconstruction.driver import Reconstruction

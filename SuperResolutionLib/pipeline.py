@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import numpy as np
-
 from .calibration.calibrate import calibrate
 from .contrasts import Contrast, aligned_contrasts, guides_for, sharpened
 from .inputs import Inputs
@@ -19,7 +17,7 @@ from .result import GuideReport, Poses, Result
 from .runtime.progress import Progress, part_of, silent
 from .volume.grid import Grid, whole_box
 from .volume.labels import Segmentation
-from .volume.regridding import regridded
+from .volume.regridding import regridded, regridded_deviation
 from .volume.upright import made_upright
 from .volume.volume import Volume
 
@@ -31,6 +29,7 @@ class Sink(Protocol):
     """Where the voxels go."""
 
     frames: list[Volume]
+    uncertainty: list[Volume]
     """Those that are kept in memory."""
     notes: list[str]
 
@@ -44,6 +43,7 @@ class Sink(Protocol):
 class MemorySink:
     def __init__(self) -> None:
         self.frames: list[Volume] = []
+        self.uncertainty: list[Volume] = []
         self.notes: list[str] = []
 
     def open(self, plan: Plan, first: Volume, progress: Progress) -> Volume:
@@ -53,9 +53,10 @@ class MemorySink:
 
     def fill(self, job: Job, progress: Progress) -> list[BlockReport]:
         grid = job.plan.computed
-        voxels = np.empty(grid.shape, np.dtype(job.source.voxels.dtype).newbyteorder("="))
-        report = job.compute(whole_box(grid.shape), voxels.__setitem__, progress)
-        frame, other = Volume(voxels, grid, job.source.name), job.plan.resampled_to
+        layers, other = job.empty_layers(grid.shape), job.plan.resampled_to
+        report = job.compute(whole_box(grid.shape), layers, progress)
+        frame, *deviations = (Volume(voxels, grid, job.source.name) for voxels in layers)
+        self.uncertainty += [regridded_deviation(each, other) if other else each for each in deviations]
         self.frames.append(regridded(frame, other, job.scans[0].intensity) if other else frame)
         return [report]
 
@@ -81,6 +82,8 @@ def run(
         (made,), notes = carry_labels(maps, plan.grid, part_of(progress, 0, end))
         if plan.request.content == "auto":
             notes.insert(0, f"{made.name} was treated as a label map; if it is a scan, give --content scan.")
+        if plan.request.uncertainty:
+            notes.append("A label map has no uncertainty map.")
         result = Result(made.layers, None, plan.method, None, "cpu", [], notes)
     else:
         result = _run_scans(plan, inputs, sink or MemorySink(), part_of(progress, 0, end), keep_difference)
@@ -108,7 +111,8 @@ def _run_scans(plan: Plan, inputs: Inputs, sink: Sink, progress: Progress, keep_
             worst = result
     assert worst is not None
     device = " and ".join(sorted(devices))
-    return replace(worst, frames=tuple(sink.frames), device=device, notes=notes + sink.notes, poses=poses)
+    worst = replace(worst, frames=tuple(sink.frames), uncertainty=tuple(sink.uncertainty))
+    return replace(worst, device=device, notes=notes + sink.notes, poses=poses)
 
 
 def _run_frame(

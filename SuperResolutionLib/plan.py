@@ -117,6 +117,8 @@ def plan_for(inputs: Inputs, request: Request) -> Plan:
         again = len(inputs.guides) * request.sharpen_guides
         cost += Forecast(solving.core_seconds * ((1 + passes) * (1 + again * method.fits_guides) - 1))
         cost += Forecast(solving.core_seconds * again * (not method.fits_guides))
+    if method and request.uncertainty:
+        cost += forecast.estimating_uncertainty(method, computed, like or computed, inputs.frame_count)
     if like:
         cost += forecast.regridding(computed, like, itemsize, inputs.frame_count)
     if inputs.labels or not method:

@@ -12,7 +12,7 @@ from typing import Any
 from . import __version__
 from .inputs import Inputs
 from .plan import Plan
-from .request import SHIPPED_WEIGHTS, Request
+from .request import BASELINES, SHIPPED_WEIGHTS, Request
 from .result import Result
 from .volume.grid import Grid
 
@@ -21,6 +21,8 @@ _METHODS = {
     "edge": "model-based reconstruction with an edge-preserving anisotropic diffusion prior",
     "inr": "model-based reconstruction with an implicit neural representation",
     "mtvnet": "the MTVNet neural network",
+    "linear": "linear interpolation",
+    "spline": "cubic B-spline interpolation",
     "labels": "volume-preserving shape-based interpolation",
 }
 _NOT_OPTIONS = ("weights", "grid", "device")
@@ -80,7 +82,7 @@ def _methods_sentence(result: Result, plan: Plan, inputs: Inputs) -> str:
         done = (
             f"The label map ({sizes}) was resampled to"
             if result.method == "labels"
-            else f"The scan ({sizes}) was super-resolved to"
+            else f"The scan ({sizes}) was {'resampled' if result.method in BASELINES else 'super-resolved'} to"
         )
     method = "an implicit neural representation" if plan.request.inr_preset == "paper" else _METHODS[result.method]
     lending = [result.guides[number] for number in plan.lending]

@@ -13,6 +13,8 @@ from typing import Any
 from .errors import SuperResolutionError
 
 METHODS = ("auto", "mtvnet", "inr", "edge")
+BASELINES = ("linear", "spline")
+"""Plain interpolation onto the same grid, which can be asked for in place of a method."""
 PROFILES = ("auto", "gaussian", "box", "sinc")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 CONTENTS = ("auto", "scan", "labels")
@@ -47,6 +49,8 @@ class Request:
     inr_preset: str = "default"
     inr_without: tuple[str, ...] = ()
     """Parts of the field to leave out, for ablations."""
+    uncertainty: bool = False
+    """Whether the result comes with a map of each voxel's expected error."""
     content: str = "auto"
     """Whether the input is a 'scan' or a map of 'labels'; 'auto' goes by its voxels."""
     grid: tuple[float, ...] = ()
@@ -68,7 +72,7 @@ class Request:
         if self.weights is not None:
             object.__setattr__(self, "weights", str(self.weights))
 
-        _check_choices("method", [self.method], METHODS)
+        _check_choices("method", [self.method], METHODS + BASELINES)
         if not is_device(self.device):
             _check_choices("device", [self.device], DEVICES)
         _check_choices("profile", self.profile, PROFILES)
@@ -89,10 +93,12 @@ class Request:
             raise SuperResolutionError("spacing takes one value or three (I,J,K)")
         if any(len(point) != 3 or not all(map(math.isfinite, point)) for point in self.region):
             raise SuperResolutionError("a region is given by points of three finite coordinates")
-        if self.method in ("edge", "inr") and self.needs_mtvnet:
+        if self.method not in ("auto", "mtvnet") and self.needs_mtvnet:
             raise SuperResolutionError(f"weights and adapting belong to the mtvnet method, not to {self.method}")
-        if (other := "mtvnet" if self.needs_mtvnet else self.method) in ("edge", "mtvnet") and self.needs_inr:
+        if (other := "mtvnet" if self.needs_mtvnet else self.method) not in ("auto", "inr") and self.needs_inr:
             raise SuperResolutionError(f"INR presets and ablations belong to the inr method, not to {other}")
+        if self.method in BASELINES:  # they show what the scan gives as it was stored
+            object.__setattr__(self, "slice_correction", False)
         if self.weights == SHIPPED:
             object.__setattr__(self, "weights", None)
             object.__setattr__(self, "method", "mtvnet")
@@ -118,6 +124,8 @@ class Request:
         self.thicknesses_for(input_count)
         if input_count > 1 and self.adapt_minutes:
             raise SuperResolutionError("MTVNet adapts to one scan at a time; merge several without adapting")
+        if input_count > 1 and self.method in BASELINES:
+            raise SuperResolutionError(f"{self.method} interpolation takes one scan; merge several by another method")
         if self.method != "auto":
             return self.method
         return "mtvnet" if self.needs_mtvnet else "inr" if self.needs_inr else "auto"

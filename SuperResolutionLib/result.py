@@ -83,7 +83,7 @@ class Result:
     difference: Volume | None
     """The first input minus the result scanned again, as float32 in its units, if that was asked for."""
     method: str
-    """'edge', 'mtvnet' or 'inr'; 'labels' if the input was a label map."""
+    """'edge', 'mtvnet', 'inr', 'linear' or 'spline'; 'labels' if the input was a label map."""
     weights: str | None
     device: str
     """Where it was really computed."""
@@ -93,6 +93,9 @@ class Result:
     guides: tuple[GuideReport, ...] = ()
     labels: tuple[Segmentation, ...] = ()
     """The label maps that were carried along, on the output's grid."""
+    uncertainty: tuple[Volume, ...] = ()
+    """For each of the frames, if it was asked for: each voxel's expected error, as a float32 standard deviation in
+    the scan's units. It is 0 where the result shows no anatomy, as in CT padding."""
     poses: tuple[Poses, ...] = ()
     """One for each input."""
     sharp_guides: tuple[Volume, ...] = ()

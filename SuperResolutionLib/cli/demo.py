@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..request import METHODS, Request
+from ..runtime.atomic import atomic_path, check_not_held
 from . import options
 from .console import progress_bar, say
 
@@ -33,6 +34,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     scan_file, result_file = (arguments.output / f"phantom-{name}.nii.gz" for name in ("scan", "result"))
     io.check_destination(result_file, overwrite=True)
+    picture = arguments.output / "phantom-before-after.png"
+    for path in (scan_file, result_file, picture):
+        check_not_held(path)
     truth = make_phantom()
     scan = thick_slice_scan(truth, _SLICE_RATIO)
     with progress_bar() as progress:
@@ -46,7 +50,6 @@ def run(arguments: argparse.Namespace) -> int:
         return f"{10 * np.log10(np.ptp(truth.voxels) ** 2 / np.mean((estimate - truth.voxels) ** 2)):.1f} dB"
 
     spline, sharp = resample(scan.voxels, scan.grid, truth.grid), result.volume.voxels
-    picture = arguments.output / "phantom-before-after.png"
     panels = {
         f"Before: {_SLICE_RATIO} mm slices": scan.voxels.repeat(_SLICE_RATIO, axis=0),
         f"B-spline, {psnr(spline)}": spline,
@@ -64,8 +67,6 @@ def run(arguments: argparse.Namespace) -> int:
 def _draw(panels: dict[str, np.ndarray], white: float, path: Path) -> None:
     """A coronal cut through each volume, across the thick slices."""
     from matplotlib.figure import Figure
-
-    from ..runtime.atomic import atomic_path
 
     figure = Figure(figsize=(3.2 * len(panels), 3.6), facecolor="black", layout="constrained")
     for axes, (title, voxels) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):

@@ -1,7 +1,7 @@
 """Score methods and weights against interpolation, on fine volumes.
 
-Each volume is scanned coarsely in simulation, unless a real coarse scan is given, and then restored. Writes results.csv
-and report.html.
+Each volume is scanned coarsely in simulation, unless real coarse scans are given, and then restored. Writes
+results.csv, structures.csv and report.html.
 """
 
 from __future__ import annotations
@@ -13,90 +13,123 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SuperResolutionError
-from ..request import Request
+from ..request import METHODS, Request
+from ..runtime.atomic import check_not_held
 from ..runtime.progress import part_of
 from ..training.run_folder import RECORD
 from ..training.stored import read_record
 from . import options
-from .console import printable, progress_bar, say
-from .degrade import add_scanner_arguments, degradation_from
+from .console import printable, progress_bar, say, table
+from .degrade import add_scanner_arguments, degradations_from
 from .main import describe_error, is_users_error
 
 if TYPE_CHECKING:
     from ..evaluation.comparison import Comparison
+    from ..evaluation.study import Study
 
 _LABELS = {"auto": "Automatic", "mtvnet": "MTVNet", "inr": "INR", "edge": "Edge prior"}
+_OUTPUTS = ("results.csv", "structures.csv", "report.html")
+_SIMULATING = ("gap", "slice_motion", "header", "misalign", "deform", "guide_scale", "lesions")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", type=Path, nargs="+", metavar="FINE", help="fine volumes, or folders of them")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER", help="for the table and the page")
-    parser.add_argument("--overwrite", action="store_true", help="replace them if they exist")
-    each: dict[str, Any] = {"type": Path, "action": "append", "default": [], "metavar": "FILE"}
-    parser.add_argument("--coarse", help="a real coarse scan in the same place and units; one a fine volume", **each)
-    parser.add_argument("--mask", help="score only where this is not zero; one, or one a fine volume", **each)
-    methods = parser.add_argument_group("what to compare with linear and B-spline interpolation")
-    methods.add_argument(
-        "--method",
-        choices=_LABELS,
-        action="append",
-        default=[],
-        help="may be repeated (default: auto, unless --weights is given)",
-    )
-    methods.add_argument("--weights", type=Path, action="append", default=[], metavar="FILE", help="may be repeated")
-    methods.add_argument("--told", action="store_true", help="tell the methods the scanner's profile")
-    options.add_device(methods.add_argument)
+    add = parser.add_argument
+    add("inputs", type=Path, nargs="+", metavar="FINE", help="fine volumes, or folders of them")
+    add("-o", "--output", type=Path, required=True, metavar="FOLDER", help="for the tables and the page")
+    add("--overwrite", action="store_true", help="replace them if they exist")
+    each: dict[str, Any] = {"action": "append", "default": []}
+    paths: dict[str, Any] = {"type": Path, "metavar": "PATH", **each}
+
+    add = parser.add_argument_group(
+        "what belongs to each fine volume", "A file for each, in order, or a folder of files with the same names."
+    ).add_argument
+    add("--coarse", help="a real coarse scan in the same place and units; several are merged", **paths)
+    add("--coarse-spacing", type=options.spacing, metavar="MM|I,J,K", help="replaces those scans' own spacing")
+    add("--guide", help="another contrast in the same place; repeatable", **paths)
+    add("--mask", help="score only where this is not zero; one file may serve all", **paths)
+    add("--labels", help="measure the surface and volume of each label's structure", **paths)
+
+    add = parser.add_argument_group("what to compare with linear and B-spline interpolation").add_argument
+    add("--method", choices=METHODS, help="may be repeated (default: auto, unless --weights is given)", **each)
+    add("--weights", type=Path, metavar="FILE", help="may be repeated", **each)
+    add("--told", action="store_true", help="tell the methods the scanner's profile")
+    options.add_device(add)
     add_scanner_arguments(parser)
+
+    add = parser.add_argument_group("the simulated exam", "Repeat --scale or --spacing to merge series.").add_argument
+    add("--header", action="store_true", help="give each scan the header that a scanner would")
+    add("--misalign", type=float, default=0.0, metavar="MM", help="move later series and guides, in mm and degrees")
+    add("--deform", type=float, default=0.0, metavar="MM", help="bend later series smoothly by about so much")
+    add("--guide-scale", type=options.numbers, metavar="I,J,K", help="scan each guide coarsely too, in order", **each)
+
+    add = parser.add_argument_group("surfaces and volumes").add_argument
+    add("--threshold", type=float, metavar="VALUE", help="measure what is brighter (default in CT: 300 HU, for bone)")
+    add("--lesions", type=options.numbers, metavar="MM,...", help="insert round lesions of these diameters to measure")
+    add("--lesion-contrast", type=float, default=0.25, metavar="SHARE", help="of the intensity range (default 0.25)")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    table, page = arguments.output / "results.csv", arguments.output / "report.html"
+    outputs = [arguments.output / name for name in _OUTPUTS]
     if arguments.output.is_file():
-        raise SuperResolutionError(f"{arguments.output} is a file; the table and the page need a folder")
-    if (table.exists() or page.exists()) and not arguments.overwrite:
+        raise SuperResolutionError(f"{arguments.output} is a file; the tables and the page need a folder")
+    if any(map(Path.exists, outputs)) and not arguments.overwrite:
         raise SuperResolutionError(f"{arguments.output} holds an evaluation; pass --overwrite to replace it")
-    degradation = degradation_from(arguments)
-
-    from .. import io
-    from ..evaluation import report
-    from ..evaluation.comparison import Contender, compare
-    from ..training.preparation import volumes_by_name
-
-    found = [item for source in arguments.inputs for item in volumes_by_name(source).items()]
-    volumes = dict(found) if len(dict(found)) == len(found) else {str(path): path for _, path in found}
-    if len(arguments.coarse) not in (0, len(volumes)) or len(arguments.mask) not in (0, 1, len(volumes)):
+    for path in outputs:
+        check_not_held(path)
+    if arguments.coarse and (given := [name for name in _SIMULATING if getattr(arguments, name)]):
         raise SuperResolutionError(
-            f"give --coarse once for each of the {len(volumes)} fine volumes, and --mask likewise or once"
+            f"--{given[0].replace('_', '-')} is for simulated scans, and --coarse gives real ones"
         )
-    contenders = [Contender(*item) for item in _requests(arguments).items()]
-    notes = [f"Simulated scans: {degradation}. The methods were {'' if arguments.told else 'not '}told the profile."]
-    if arguments.coarse:
-        notes = ["Real coarse scans, taken to be in the same place and units as the fine volumes."]
-    notes += ["Only the voxels within the mask were scored."] * bool(arguments.mask)
+
+    from ..evaluation import report
+    from ..evaluation.cases import find_cases
+
+    cases = find_cases(arguments.inputs, arguments.coarse, arguments.guide, arguments.mask, arguments.labels)
+    study = _study(arguments)
     comparisons: list[Comparison] = []
-    warnings = _seen_in_training(arguments.weights, list(volumes.values()))
+    warnings = _seen_in_training(arguments.weights, [case.fine for case in cases])
     with progress_bar() as progress:
-        for done, (name, path) in enumerate(volumes.items()):
+        for done, case in enumerate(cases):
             try:
-                fine = replace(io.read_volume(path, input_spacing=arguments.input_spacing), name=name)
-                share = part_of(progress, done / len(volumes), (done + 1) / len(volumes))
-                mask = io.read_volume(arguments.mask[done % len(arguments.mask)]) if arguments.mask else None
-                coarse = io.read_volume(arguments.coarse[done]) if arguments.coarse else None
-                comparisons.append(compare(fine, coarse or degradation, contenders, share, mask))
+                comparison = study.compare(case, part_of(progress, done / len(cases), (done + 1) / len(cases)))
             except Exception as error:
                 if not is_users_error(error):
                     raise
-                warnings.append(f"{name} was left out: {describe_error(error)}")
+                warnings.append(f"{case.name} was left out: {describe_error(error)}")
+            else:
+                comparisons.append(comparison)
+                warnings += comparison.notes
     for warning in warnings:
         print(f"superres: {printable(warning)}", file=sys.stderr)
     if comparisons:
-        report.write_csv(comparisons, table)
-        report.write_html(comparisons, notes + warnings, page)
-        line = "{psnr_db:6.2f} dB  {gain_db:+6.2f} dB over B-spline  {quiet_gain_db:+6.2f} dB in quiet tissue  "
-        for label, values in report.means(comparisons).items():
-            say((line + "SSIM {ssim:.4f}  ").format(**dict(zip(report.COLUMNS, values, strict=True))) + label)
-        say(f"Wrote {table} and {page}")
-    return int(len(comparisons) < len(volumes))
+        notes = [*study.describe(), *["Only the voxels within the mask were scored."] * bool(arguments.mask)]
+        report.write_csv(comparisons, outputs[0])
+        report.write_structures_csv(comparisons, outputs[1])
+        report.write_html(comparisons, notes + warnings, outputs[2])
+        for rows in report.summary(comparisons):
+            say(table([list(map(printable, row)) for row in rows]) + "\n")
+        say(f"Wrote {', '.join(_OUTPUTS)} in {arguments.output}")
+    return int(len(comparisons) < len(cases))
+
+
+def _study(arguments: argparse.Namespace) -> Study:
+    from ..evaluation.exams import Simulation
+    from ..evaluation.lesions import Lesions
+    from ..evaluation.study import Study
+
+    series = degradations_from(arguments)
+    if len(arguments.guide_scale) > len(arguments.guide):
+        raise SuperResolutionError("--guide-scale is given more often than --guide")
+    guides = [replace(series[0], scale=scale, spacing=(), slice_motion=0) for scale in arguments.guide_scale]
+    simulation = Simulation(series, guides, arguments.header, arguments.misalign, arguments.deform)
+    return Study(
+        _requests(arguments),
+        None if arguments.coarse else simulation,
+        arguments.threshold,
+        Lesions(arguments.lesions, arguments.lesion_contrast, arguments.seed) if arguments.lesions else None,
+        arguments.input_spacing,
+        arguments.coarse_spacing,
+    )
 
 
 def _requests(arguments: argparse.Namespace) -> dict[str, Request]:

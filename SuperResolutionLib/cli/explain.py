@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..errors import SuperResolutionError
 from ..request import PROFILES, Request
+from ..runtime.atomic import check_not_held
 from . import options
 from .console import progress_bar, say
 
@@ -51,6 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     from .. import io
 
     io.check_destination(arguments.output, inputs=[arguments.input], overwrite=arguments.overwrite)
+    for path in (arguments.output, picture):
+        check_not_held(path)
     scan = io.read_volume(arguments.input, input_spacing=arguments.input_spacing)
     if arguments.ras:
         point = [-arguments.ras[0], -arguments.ras[1], arguments.ras[2]]

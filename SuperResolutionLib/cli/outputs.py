@@ -37,6 +37,16 @@ def guide_outputs(
     return [f"{path}{ending}" for path in paths]
 
 
+def uncertainty_output(output: str, inputs: Sequence[str], others: Sequence[Path], overwrite: bool) -> str:
+    """In the result's format, so a DICOM folder's ends in a slash. `others` are the job's further outputs."""
+    path = _beside(output, "_uncertainty" + suffix_of(Path(output)))
+    if path.name.casefold() in (other.name.casefold() for other in others):
+        raise SuperResolutionError(f"two outputs would be named {path.name}; rename the file called uncertainty")
+    name = f"{path}/" if output_format(output) == "DICOM" else str(path)
+    check_destination(name, inputs=inputs, overwrite=overwrite)
+    return name
+
+
 def page_output(output: str, chosen: str | bool, overwrite: bool) -> Path:
     """`chosen` is a name, or True for the output's."""
     page = Path(chosen) if isinstance(chosen, str) else _beside(output, ".html")

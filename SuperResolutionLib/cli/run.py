@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SuperResolutionError
-from ..request import CONTENTS, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
+from ..request import BASELINES, CONTENTS, INR_PARTS, INR_PRESETS, METHODS, PROFILES, Request
 from . import options
 
 _COHORT_FORMATS = ("nii.gz", "nii", "nrrd", "mha", "tif", "ome.zarr", "dicom")
@@ -64,7 +64,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("method").add_argument
     add(
         "--method",
-        choices=METHODS,
+        choices=METHODS + BASELINES,
         default="auto",
         help="auto is mtvnet for one CT or MRI, and the untrained edge prior for crossing series or with a guide",
     )
@@ -107,6 +107,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     tilt("--straighten", action="store_true", help="give a tilted scan's result a rectangular grid (the default)")
     tilt("--keep-tilt", action="store_true", help="keep the scan's sheared grid; for .nrrd, .mha and DICOM")
     add("--modality", choices=("CT", "MR"), help="label for DICOM made from other formats")
+    add("--uncertainty", action="store_true", help="also write each voxel's expected error, as NAME_uncertainty")
     add("--transforms", action="store_true", help="also write the poses of merged series and slices as ITK transforms")
     add("--report", nargs="?", const=True, metavar="PAGE.html", help="also write a page that shows input and result")
 

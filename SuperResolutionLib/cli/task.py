@@ -27,10 +27,11 @@ from ..volume.grid import Grid
 from ..volume.volume import Volume
 from . import console
 from .fingerprint import fingerprint
-from .outputs import guide_outputs, label_outputs, page_output, transforms_output
+from .outputs import guide_outputs, label_outputs, page_output, transforms_output, uncertainty_output
 from .region import region_corners
 
 _METHOD_NAMES = {"edge": "the edge prior", "inr": "inr", "labels": "shape-based interpolation"}
+_METHOD_NAMES |= {"linear": "linear interpolation", "spline": "B-spline interpolation"}
 
 _MERGE_COLUMNS = {
     "series": "{0.name}",
@@ -74,13 +75,16 @@ class Task:
         companions = Companions(self.output, self.inputs[0], first, plan.grid)
         page = page_output(self.output, arguments.report, arguments.overwrite) if arguments.report else None
         transforms = transforms_output(self.output, arguments.overwrite) if arguments.transforms else None
-        for written in filter(None, (self.output, *label_paths, companions.record, page, transforms)):
+        uncertainty = None
+        if request.uncertainty and plan.algorithm:
+            taken = [*label_paths, *map(Path, guide_paths)]
+            uncertainty = uncertainty_output(self.output, self._input_files(), taken, arguments.overwrite)
+        for written in filter(None, (self.output, *label_paths, companions.record, page, transforms, uncertainty)):
             check_not_held(written)
         in_blocks = self._is_in_blocks(plan)
         # A block-wise run checks the disk itself, since it may have written most of the result already.
-        notes = check_capacity(
-            self.output, plan.grid, first.dtype, len(first.frames), share=not in_blocks, forms=first.forms
-        )
+        share = 0 if in_blocks else 1 + bool(uncertainty) * 4 / first.dtype.itemsize
+        notes = check_capacity(self.output, plan.grid, first.dtype, len(first.frames), share, first.forms)
 
         for source, name in zip(guide_sources, guide_paths, strict=False):
             notes += check_capacity(name, plan.grid, source.dtype, forms=first.forms)
@@ -91,7 +95,7 @@ class Task:
             progress(0.0, "Reading")
             from .. import pipeline  # it brings scipy, so refusals come first
 
-            with self._zarr_sink(request) if in_blocks else nullcontext() as sink:
+            with self._zarr_sink(request, uncertainty) if in_blocks else nullcontext() as sink:
                 result = pipeline.run(plan, inputs, sink, part_of(progress, 0.0, 0.99), keep_difference=bool(page))
             if not in_blocks:
                 progress(0.99, "Writing")
@@ -103,6 +107,9 @@ class Task:
                     write_segmentation(named, Path(self.output), self.output, overwrite=arguments.overwrite)
                 else:
                     io.write_source(made, self.output, overwrite=arguments.overwrite, modality=arguments.modality)
+                if uncertainty:
+                    deviations = made.as_uncertainty(result.uncertainty)
+                    io.write_source(deviations, uncertainty, overwrite=arguments.overwrite, modality=arguments.modality)
             for source, sharp, name in zip(guide_sources, result.sharp_guides, guide_paths, strict=False):
                 made = _aligned_to(first, source, sharp)
                 io.write_source(made, name, overwrite=arguments.overwrite, modality=arguments.modality)
@@ -121,7 +128,7 @@ class Task:
             from ..evaluation.result_page import write_result_page
 
             write_result_page(first.frames[0], result, record, page)
-        further = [path for path in (*map(Path, guide_paths), *label_paths, transforms, page) if path]
+        further = [Path(path) for path in (*guide_paths, *label_paths, uncertainty, transforms, page) if path]
         companions.write(record, further, spared=self._input_files() if arguments.overwrite else None)
 
         self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
@@ -162,7 +169,7 @@ class Task:
             raise TooLargeError(f"{error}, or write it block by block with -o NAME.ome.zarr") from None
         return False
 
-    def _zarr_sink(self, request: Request) -> AbstractContextManager[Any]:
+    def _zarr_sink(self, request: Request, uncertainty: str | None) -> AbstractContextManager[Any]:
         try:
             from ..io.zarr.sink import zarr_sink
             from ..runtime.executors import Executor
@@ -175,6 +182,7 @@ class Task:
             Executor(request.device, arguments.workers, arguments.scheduler),
             overwrite=arguments.overwrite,
             block_edge=arguments.block_size,
+            uncertainty=Path(uncertainty) if uncertainty else None,
         )
 
     def _say(self, *lines: str) -> None:

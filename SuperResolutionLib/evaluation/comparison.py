@@ -1,9 +1,9 @@
-"""Methods against interpolation, on a fine volume and its simulated or real scan."""
+"""Methods against interpolation, on a fine volume and its simulated or real scans."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -11,30 +11,32 @@ import numpy as np
 
 from .. import pipeline
 from ..errors import SuperResolutionError
-from ..plan import on_grid
+from ..output_grid import on_grid
 from ..request import Request
 from ..runtime.progress import Progress, part_of, silent
-from ..volume.grid import Grid, whole_box
+from ..volume.grid import Grid
 from ..volume.intensity import IntensityScale
 from ..volume.resample import resample
 from ..volume.volume import Volume
-from ..volume.warp import depth_within, warp
-from .degradation import Degradation
-from .metrics import Scores, scores, slicewise_scores
+from ..volume.warp import warp
+from .exams import Exam
+from .metrics import Coverage, Scores, coverage, scores, slicewise_scores
+from .rendering import VIEWS, rendered
 from .slices import PLANES, pixel_aspect, upright_plane
+from .structures import Agreement, Reference, Structure
 from .visibility import Viewer, Windows, ct_windows, marked_on
 
 BASELINE = "B-spline"
+MEAN_BASELINE = "Mean of B-splines"
 _INTERPOLATION_ORDERS = {"Linear": 1, BASELINE: 3}
-_Estimate = tuple[str, np.ndarray, float]
-"""A method's label, voxels and seconds."""
 
 
-@dataclass(frozen=True)
-class Contender:
+@dataclass(frozen=True, eq=False)
+class _Estimate:
     label: str
-    request: Request
-    """Its spacing is filled in for each volume."""
+    voxels: np.ndarray
+    seconds: float
+    deviations: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +48,14 @@ class Row:
     slicewise: Scores
     visible: dict[str, float]
     """Gains in dB, in quiet tissue and in each window."""
+    coverage: Coverage
+    structures: dict[str, Agreement]
     seconds: float
     planes: list[np.ndarray]
+    deviation_planes: list[np.ndarray]
+    """Empty for interpolation."""
+    surfaces: list[np.ndarray]
+    """One for each of the views, or none if no structure is measured."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,77 +66,104 @@ class Comparison:
     rows: list[Row]
     truth_planes: list[np.ndarray]
     scan_planes: list[np.ndarray]
+    truth_surfaces: list[np.ndarray]
     pixel_aspects: list[float]
     windows: Windows
+    notes: Sequence[str] = ()
+    """Warnings for the user."""
 
     def gain(self, row: Row) -> float:
-        """Decibels of whole-volume PSNR over B-spline interpolation."""
-        return row.whole.psnr - next(other.whole.psnr for other in self.rows if other.label == BASELINE)
+        """Decibels of whole-volume PSNR over B-spline interpolation: of the first scan, or of all if that is better."""
+        return row.whole.psnr - max(other.whole.psnr for other in self.rows if other.label in (BASELINE, MEAN_BASELINE))
 
 
 def compare(
-    fine: Volume,
-    scanner: Degradation | Volume,
-    contenders: Sequence[Contender],
+    exam: Exam,
+    requests: Mapping[str, Request],
     progress: Progress = silent,
     mask: Volume | None = None,
+    structures: Sequence[Structure] = (),
 ) -> Comparison:
-    """`scanner` simulates the coarse scan, or is a real one in the same place and units."""
-    if isinstance(scanner, Degradation):
-        fine = scanner.restorable_part(fine)
-    elif box := fine.grid.box_around(scanner.grid.corners_lps()):
-        fine = fine.cropped(box)
-    intensity = IntensityScale.measure(fine)
-    if intensity.lowest == intensity.highest:
-        raise SuperResolutionError("all its voxels have one value")
-    # Padding and missing values are no anatomy, so no method is scored on them.
-    anatomy = intensity.normalise(fine.voxels)
-    truth = replace(fine, voxels=intensity.restore(anatomy.copy(), np.float32))
-    scored = marked_on(truth.grid, mask) if mask else np.ones(truth.grid.shape, bool)
-    if isinstance(scanner, Degradation):
-        coarse = scanner.scan(truth)
-        requests = [replace(each.request, spacing=tuple(truth.grid.spacing_ijk)) for each in contenders]
-    else:
-        own, voxels = IntensityScale.measure(scanner), np.asarray(scanner.voxels[whole_box(scanner.grid.shape)])
-        coarse = replace(scanner, voxels=own.restore(own.normalise(voxels), np.float32))
-        requests = [on_grid(each.request, truth.grid) for each in contenders]
-        scored &= (depth_within(truth.grid, coarse.grid) >= 0) & ~intensity.is_blank(fine.voxels)
+    """`requests` are by their labels, and get the truth's grid. `structures` lie on that grid."""
+    truth, first, grid = exam.truth, exam.scans[0], exam.truth.grid
+    scored = marked_on(grid, mask) if mask else np.ones(grid.shape, bool)
+    scored &= True if exam.scored is None else exam.scored
     if not scored.any():
         raise SuperResolutionError("no voxel can be scored; the mask or the coarse scan lies elsewhere")
-    is_plain = isinstance(scanner, Degradation) and mask is None
+    is_plain = mask is None and exam.scored is None
+    intensity = replace(IntensityScale.measure(truth), padding=None)
+    anatomy, windows = intensity.normalise(truth.voxels), ct_windows(intensity, truth.header)
+    references = [each for each in (Reference(one, truth, scored) for one in structures) if each.is_measurable]
 
-    def planes(volume: Volume) -> list[np.ndarray]:
-        middle = [size // 2 for size in volume.grid.shape]
-        cuts = (upright_plane(volume.voxels, volume.grid, plane, middle) for plane in PLANES)
-        return [((cut - intensity.offset) / intensity.span).astype(np.float16) for cut in cuts]
+    def planes(voxels: np.ndarray, on: Grid = grid, offset: float = intensity.offset) -> list[np.ndarray]:
+        cuts = (upright_plane(voxels, on, plane, [size // 2 for size in on.shape]) for plane in PLANES)
+        return [((cut - offset) / intensity.span).astype(np.float16) for cut in cuts]
 
-    normalised, windows = replace(intensity, padding=None).normalise, ct_windows(intensity, fine.header)
-    interpolated = list(_interpolated(coarse, truth.grid))
-    viewer = Viewer(anatomy, [normalised(voxels) for _, voxels, _ in interpolated], windows, scored)
-    rows = []
-    labelled = dict(zip((each.label for each in contenders), requests, strict=True))
-    for label, estimate, seconds in chain(interpolated, _restored(coarse, labelled, progress)):
-        whole, visible = (
-            scores(anatomy, normalised(estimate), None if is_plain else scored),
-            viewer.gains(normalised(estimate)),
+    def row(estimate: _Estimate) -> Row:
+        voxels, deviations, normalised = estimate.voxels, estimate.deviations, intensity.normalise(estimate.voxels)
+        return Row(
+            estimate.label,
+            scores(anatomy, normalised, None if is_plain else scored),
+            slicewise_scores(truth, first, voxels) if is_plain else Scores(),
+            viewer.gains(normalised),
+            Coverage() if deviations is None else coverage((voxels - truth.voxels)[scored], deviations[scored]),
+            _agreements(references, voxels),
+            estimate.seconds,
+            planes(voxels),
+            [] if deviations is None else planes(deviations, offset=0),
+            _surfaces(references, voxels, grid),
         )
-        slicewise = slicewise_scores(truth, coarse, estimate) if is_plain else Scores()
-        rows.append(Row(label, whole, slicewise, visible, seconds, planes(replace(truth, voxels=estimate))))
-    aspects = [pixel_aspect(truth.grid, plane) for plane in PLANES]
-    if isinstance(scanner, Volume):
-        coarse = Volume(warp(coarse.voxels, coarse.grid, truth.grid, order=0), truth.grid)
-    return Comparison(fine.name, rows, planes(truth), planes(coarse), aspects, windows)
+
+    interpolated = list(_interpolated(exam.still, grid))
+    viewer = Viewer(anatomy, [intensity.normalise(each.voxels) for each in interpolated], windows, scored)
+    rows = list(map(row, chain(interpolated, _restored(exam, requests, progress))))
+    scan_planes = planes(warp(first.voxels, first.grid, grid, order=0))
+    surfaces, aspects = _surfaces(references, truth.voxels, grid), [pixel_aspect(grid, plane) for plane in PLANES]
+    return Comparison(truth.name, rows, planes(truth.voxels), scan_planes, surfaces, aspects, windows)
 
 
-def _interpolated(coarse: Volume, grid: Grid) -> Iterator[_Estimate]:
+def _interpolated(scans: Sequence[Volume], grid: Grid) -> Iterator[_Estimate]:
+    def enlarged(scan: Volume, order: int) -> np.ndarray:
+        return (resample if scan.grid.is_parallel_to(grid) else warp)(scan.voxels, scan.grid, grid, order)
+
     for label, order in _INTERPOLATION_ORDERS.items():
         began = time.perf_counter()
-        voxels = (resample if coarse.grid.is_parallel_to(grid) else warp)(coarse.voxels, coarse.grid, grid, order)
-        yield label, voxels, time.perf_counter() - began
+        yield _Estimate(label, enlarged(scans[0], order), time.perf_counter() - began)
+    if len(scans) > 1:
+        began = time.perf_counter()
+        mean = np.mean([enlarged(scan, _INTERPOLATION_ORDERS[BASELINE]) for scan in scans], axis=0)
+        yield _Estimate(MEAN_BASELINE, mean, time.perf_counter() - began)
 
 
-def _restored(coarse: Volume, requests: dict[str, Request], progress: Progress) -> Iterator[_Estimate]:
+def _restored(exam: Exam, requests: Mapping[str, Request], progress: Progress) -> Iterator[_Estimate]:
     for number, (label, request) in enumerate(requests.items()):
         began, step = time.perf_counter(), part_of(progress, number / len(requests), (number + 1) / len(requests))
-        result = pipeline.enlarge([coarse], replace(request, content="scan"), step)
-        yield label, result.volume.voxels, time.perf_counter() - began
+        if request.profile != ("auto",) and exam.thicknesses:  # a method that is told the profile is told its width
+            request = replace(request, thickness=exam.thicknesses)
+        request = on_grid(replace(request, content="scan", uncertainty=True), exam.truth.grid)
+        result = pipeline.enlarge(exam.scans, request, step, guides=exam.guides)
+        yield _Estimate(label, result.volume.voxels, time.perf_counter() - began, result.uncertainty[0].voxels)
+
+
+def _agreements(references: Sequence[Reference], voxels: np.ndarray) -> dict[str, Agreement]:
+    by_name: dict[str, list[Agreement]] = {}
+    for reference in references:
+        by_name.setdefault(reference.structure.name, []).append(reference.agreement(voxels))
+    return {name: Agreement(*mean_of(each)) for name, each in by_name.items()}
+
+
+def _surfaces(references: Sequence[Reference], voxels: np.ndarray, grid: Grid) -> list[np.ndarray]:
+    """Of all the structures at once or, since a threshold's would hide the others, of that alone."""
+    if not references:
+        return []
+    structures = [each.structure for each in references]
+    depth = np.full(grid.shape, -np.inf, np.float32)
+    for structure in [each for each in structures if each.label is None] or structures:
+        np.maximum(depth[structure.box], structure.depth(voxels), out=depth[structure.box])
+    return [rendered(depth, grid, view) for view in VIEWS]
+
+
+def mean_of(rows: Sequence[Sequence[float]]) -> list[float]:
+    """Of each column, over the rows in which it is a number."""
+    values = np.array(rows, float)
+    return np.ma.masked_array(values, np.isnan(values)).mean(axis=0).filled(np.nan).tolist()

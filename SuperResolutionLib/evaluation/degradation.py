@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from ..errors import SuperResolutionError
 from ..physics.acquisition import Acquisition
@@ -14,6 +15,7 @@ from ..volume.header import Header
 from ..volume.intensity import IntensityScale
 from ..volume.restoring import in_units_of
 from ..volume.volume import Volume
+from .movement import scan_of_moving
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ class Degradation:
     noise: float = 0.0
     """Standard deviation, as a share of the intensity range."""
     seed: int = 0
+    gap: float = 0.0
+    """The share of the slice spacing that lies between slices, in place of a `thickness`."""
+    zero_fill: float = 1.0
+    """Pixels made of each acquired one along both axes within the slices, by padding k-space with zeros."""
+    slice_motion: float = 0.0
+    """Each slice has a pose of its own: the standard deviation, in mm along and in degrees about each axis."""
 
     def __post_init__(self) -> None:
         if self.scale and self.spacing:
@@ -40,6 +48,12 @@ class Degradation:
             raise SuperResolutionError(f"thickness must be a positive number, not {self.thickness:g}")
         if not (0 <= self.noise <= 1 and self.seed >= 0):
             raise SuperResolutionError("noise is a share of the intensity range, from 0 to 1, and a seed is 0 or more")
+        if not 0 <= self.gap < 1 or (self.gap and self.thickness):
+            raise SuperResolutionError("a gap is a share of the slice spacing below 1; give it or a thickness")
+        if not 1 <= self.zero_fill <= 4:
+            raise SuperResolutionError(f"zero-filling makes 1 to 4 pixels of one, not {self.zero_fill:g}")
+        if not 0 <= self.slice_motion < math.inf:
+            raise SuperResolutionError(f"slice motion must be 0 or more, not {self.slice_motion:g}")
 
     def ratios(self, fine: Volume) -> np.ndarray:
         """Coarse spacing over fine spacing on each array axis."""
@@ -64,14 +78,26 @@ class Degradation:
         shape = np.floor(np.floor(fine.grid.shape / ratios + 1e-6) * ratios + 0.5 + 1e-6)
         return fine.cropped(as_box((0, 0, 0), shape))
 
+    def thickness_on(self, coarse: Grid) -> float:
+        """Of the slices, in mm."""
+        return self.thickness or (1 - self.gap) * float(coarse.spacing[coarse.thick_axis])
+
+    def band_on(self, coarse: Grid) -> np.ndarray:
+        """For each array axis, the share of its Nyquist band that is acquired."""
+        return np.where(np.arange(3) == coarse.thick_axis, 1, 1 / self.zero_fill)
+
     def scan(self, fine: Volume) -> Volume:
         """In the fine volume's units and voxel type, with its CT padding."""
-        grid = self.coarse_grid(fine)
+        grid, random = self.coarse_grid(fine), np.random.default_rng(self.seed)
         intensity = IntensityScale.measure(fine)
         anatomy = intensity.normalise(np.asarray(fine.voxels))
-        voxels = Acquisition.named(grid, self.profile, self.thickness).forward(anatomy, fine.grid)
-        if self.noise:
-            voxels += self.noise * np.random.default_rng(self.seed).standard_normal(grid.shape, np.float32)
+        acquisition = Acquisition.named(grid, self.profile, self.thickness_on(grid))
+        noise = self.noise * random.standard_normal(grid.shape, np.float32) if self.noise else 0
+        if self.slice_motion:
+            voxels = scan_of_moving(anatomy, fine.grid, acquisition, self.slice_motion, random)
+        else:
+            voxels = acquisition.forward(anatomy, fine.grid)
+        voxels = band_limited(voxels + noise, self.band_on(grid))
         return Volume(
             in_units_of(fine, replace(intensity, limits=(-math.inf, math.inf)), voxels, grid),
             grid,
@@ -83,4 +109,16 @@ class Degradation:
         sizes = " x ".join(f"{value:g}" for value in self.spacing or self.scale or (2,))
         parts = [f"spacing {sizes} mm" if self.spacing else f"{sizes} times coarser", f"{self.profile} profile"]
         parts += [f"slices {self.thickness:g} mm thick"] if self.thickness else []
+        parts += [f"gaps of {self.gap:.0%}"] if self.gap else []
+        parts += [f"zero-filled {self.zero_fill:g} times"] if self.zero_fill > 1 else []
+        parts += [f"slices moving by {self.slice_motion:g} mm and degrees"] if self.slice_motion else []
         return ", ".join([*parts, f"noise {self.noise:.2%} of the range" if self.noise else "no added noise"])
+
+
+def band_limited(voxels: np.ndarray, band: np.ndarray) -> np.ndarray:
+    """Without what lies beyond a share of the Nyquist band along each axis."""
+    for axis in np.flatnonzero(band < 1):
+        count = voxels.shape[axis]
+        spectrum = scipy.fft.dct(voxels, axis=axis).take(np.arange(max(round(band[axis] * count), 1)), axis)
+        voxels = scipy.fft.idct(spectrum, n=count, axis=axis)
+    return voxels

@@ -1,4 +1,4 @@
-"""PSNR, SSIM and NRMSE, over a volume and by the MTVNet paper's slice-wise protocol."""
+"""PSNR, SSIM and NRMSE, over a volume and by the MTVNet paper's slice-wise protocol, and an uncertainty's coverage."""
 
 from __future__ import annotations
 
@@ -61,3 +61,19 @@ def slicewise_scores(truth: Volume, coarse: Volume, estimate: np.ndarray) -> Sco
     stacks = [np.moveaxis(voxels[inner], axial, 0) for voxels in (truth.voxels, estimate)]
     each = [scores(*(((stack[index] - lowest) / span).clip(0, 1) for stack in stacks)) for index in kept]
     return Scores(*np.mean(each, axis=0).tolist()) if each else Scores()
+
+
+class Coverage(NamedTuple):
+    """How well an uncertainty map tells the error, in percent. NaN for a method that gave none."""
+
+    within_two_deviations: float = math.nan
+    """Of the voxels. It is 95 for Gaussian errors."""
+    error_in_top_tenth: float = math.nan
+    """Of the squared error, in the tenth of the voxels with the largest deviation. Guessing gives 10."""
+
+
+def coverage(errors: np.ndarray, deviations: np.ndarray) -> Coverage:
+    squares = np.square(errors.ravel(), dtype=np.float64)
+    top = np.argpartition(deviations.ravel(), start := squares.size * 9 // 10)[start:]
+    within = float(np.mean(np.abs(errors) <= 2 * deviations))
+    return Coverage(100 * within, float(100 * squares[top].sum() / (squares.sum() or math.nan)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -36,19 +37,31 @@ def write_result_page(scan: Volume, result: Result, record: dict[str, Any], path
         for plane, cuts in pictures.items():
             rows.append(f"<th>{plane}</th>" + "".join(image_cell(cut, "gray", *limits, aspects[plane]) for cut in cuts))
         body += f"<h2>{name.capitalize()} window, {round(low, 9):.4g} to {high:.4g}</h2>" + table("slices", rows)
+    for deviation in result.uncertainty[:1]:
+        cuts = [_cut(deviation, grid, plane, 0) for plane in PLANES]
+        limit = max(float(np.quantile(cut, 0.995)) for cut in cuts) or 1.0
+        maps = (image_cell(cut, "inferno", 0, limit, aspects[plane]) for plane, cut in zip(PLANES, cuts, strict=True))
+        body += (
+            "<h2>Uncertainty</h2><p>Each voxel's expected error, as a standard deviation: black at 0 and brightest at "
+            f"{limit:.3g} in the input's units. It cannot show a structure that no slice recorded.</p>"
+        ) + _row_of_planes(maps)
     if result.difference is not None:
         limit = float(np.quantile(np.abs(result.difference.voxels), 0.999)) or 1.0
         maps = (image_cell(_cut(result.difference, grid, p, 0), "RdBu_r", -limit, limit, aspects[p]) for p in PLANES)
         body += (
             "<h2>Residual</h2><p>The input minus the result scanned again. Red is where the input is brighter and blue "
             f"where it is darker, fully so at {limit:.3g} in its units.</p>"
-        ) + table("slices", ["".join(f"<th>{plane}</th>" for plane in ("", *PLANES)), "<th></th>" + "".join(maps)])
+        ) + _row_of_planes(maps)
     fits = [
         f"{each['name'].capitalize()}: {each['profile']} The residual is {each['residual']:.2%} of its range."
         for each in record["inputs"]
         if "residual" in each
     ]
     write_page(path, "Super-resolution result", [record["methods_sentence"], *fits, *record["notes"]], body)
+
+
+def _row_of_planes(cells: Iterable[str]) -> str:
+    return table("slices", ["".join(f"<th>{plane}</th>" for plane in ("", *PLANES)), "<th></th>" + "".join(cells)])
 
 
 def _cut(volume: Volume, grid: Grid, plane: str, order: int) -> np.ndarray:

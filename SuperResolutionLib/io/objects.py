@@ -109,9 +109,9 @@ def as_kind_of(image: Any, source: Source) -> Any:
         return _to_nibabel(image, voxels.T, source)
     voxels = np.ascontiguousarray(voxels.T if _has_channels_last(image) else voxels.swapaxes(-1, -3))
     if isinstance(image, np.ndarray):
-        return voxels.astype(image.dtype, copy=False)
+        return voxels if source.is_uncertainty else voxels.astype(image.dtype, copy=False)
     torch, given = sys.modules["torch"], image.data if is_torchio(image, "Image") else image
-    tensor = torch.from_numpy(voxels).to(given.device, given.dtype)
+    tensor = torch.from_numpy(voxels).to(given.device, None if source.is_uncertainty else given.dtype)
     if is_torchio(image, "Image"):
         attributes = {key: value for key, value in image.items() if key not in ("data", "affine", "path", "stem")}
         return type(image)(tensor=tensor, affine=affine, **copy.deepcopy(attributes))
@@ -193,6 +193,8 @@ def _to_nibabel(image: Any, voxels: np.ndarray, source: Source) -> Any:
     to_own = np.linalg.inv(_to_ras(image))
     matrices = [to_own @ form.lps_to_ras @ source.grid.ijk_to_lps for form in source.forms]
     made = type(image)(voxels, matrices[0] if matrices else to_own @ affine_of(source.grid), image.header)
+    if source.is_uncertainty:
+        made.set_data_dtype(voxels.dtype)
     if source.forms:  # nibabel would forget which spaces they were in
         made.header["sform_code"] = made.header["qform_code"] = 0
     for form, matrix in zip(source.forms, matrices, strict=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -89,6 +90,10 @@ class Source:
     gradients: Gradients | None = None
     dicom_merged: Sequence[Any] = ()
     """A pydicom header of each further series that a result was merged from."""
+    identity: uuid.UUID = field(default_factory=uuid.uuid4)
+    """Without a DICOM source, it gives all the series that are made from this scan one new patient, study and space."""
+    is_uncertainty: bool = False
+    """Whether the values are a result's expected error, which no viewer may show as the scan."""
 
     @classmethod
     def of(cls, frames: Sequence[Any], grid: Grid, name: str, header: Header | None = None, **rest: Any) -> Source:
@@ -110,6 +115,11 @@ class Source:
     def random_access(self) -> bool:
         """Whether a part can be read without decoding the rest."""
         return bool(getattr(self.frames[0].voxels, "random_access", False))
+
+    def as_uncertainty(self, deviations: Sequence[Volume]) -> Source:
+        """The uncertainty of this result, placed and timed as it is."""
+        frames = tuple(replace(each, header=replace(self.frames[0].header, is_phase=False)) for each in deviations)
+        return replace(self, frames=frames, nrrd_lines=(), gradients=None, is_uncertainty=True)
 
     def in_memory(self) -> Source:
         return replace(self, frames=tuple(frame.in_memory() for frame in self.frames))

@@ -25,7 +25,8 @@ from .methods import Method, Refinement, Tiled, Unchanged
 from .refinement import RefiningSolver
 from .resident import ResidentVoxels
 from .residuals import Residuals
-from .tiles import STAGE, TileSolver
+from .tiles import STAGE, Solved, TileSolver
+from .uncertainty.model import Uncertainty
 
 _HELD_MARGIN = 128
 """Voxels around the tiles whose samples are uploaded with theirs, for the wider context of coarser levels."""
@@ -70,13 +71,18 @@ class Reconstruction:
         self._context = np.maximum(work.context(grids, grid), context if context and work is method else 0)
         self._lattices = None if context or work.solves_any_box else lattices_for(work, grids, grid, size)
 
-    def slabs(self, box: Box, progress: Progress, residuals: Residuals | None = None) -> Iterator[tuple[Box, Tensor]]:
-        """A box of the grid in parts, in float32 on the first scan's normalised scale."""
+    def slabs(
+        self, box: Box, progress: Progress, residuals: Residuals | None = None, uncertainty: Uncertainty | None = None
+    ) -> Iterator[tuple[Box, Tensor]]:
+        """A box of the grid in parts, in float32 on the first scan's normalised scale.
+
+        Each is [layer, k, j, i]: the result and then, with an `uncertainty`, the standard deviation of its error.
+        """
         shape, cell = self._grid.shape, self._work.cell
         tiling = Tiling(self._lattices or one_tile(box, shape, self._context, cell, reversed_axes(self._grid)))
         columns = tiling.columns(box)
         indices = [tiling.over(column) for column in columns]
-        with closing(self._solved(tiling, list(chain(*indices)), box, progress, residuals)) as solved:
+        with closing(self._solved(tiling, list(chain(*indices)), box, progress, residuals, uncertainty)) as solved:
             for column, own in zip(columns, indices, strict=True):
                 yield from tiling.slabs(islice(solved, len(own)), column)
 
@@ -84,11 +90,17 @@ class Reconstruction:
         """A box of the grid in one piece, on the device."""
         volume = torch.empty(box_shape(box), dtype=torch.float32, device=self.device)
         for place, slab in self.slabs(box, progress):
-            volume[relative_box(place, box)] = slab
+            volume[relative_box(place, box)] = slab[0]
         return volume
 
     def _solved(
-        self, tiling: Tiling, indices: list[Index], box: Box, progress: Progress, residuals: Residuals | None
+        self,
+        tiling: Tiling,
+        indices: list[Index],
+        box: Box,
+        progress: Progress,
+        residuals: Residuals | None,
+        uncertainty: Uncertainty | None,
     ) -> Generator[tuple[Index, Tensor]]:
         tiles, share = list(map(tiling.with_context, indices)), self._solver.preparing_share
         around = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1]))
@@ -97,12 +109,18 @@ class Reconstruction:
                 scan.voxels.hold(scan.samples_near(self._grid.cropped(widened(around, _HELD_MARGIN, self._grid.shape))))
         self._solver.prepare(around, part_of(progress, 0, share))
         progress = part_of(progress, share, 1)
-        solved = side_by_side(self._solver.solve, tiles, self.device, progress, STAGE, self._work.tiles_a_thread)
-        for index, tile, (volume, operators) in zip(indices, tiles, solved, strict=True):
-            span = tiling.span(index)
+
+        def solve(index: Index, progress: Progress) -> tuple[Solved, Tensor]:
+            tile = tiling.with_context(index)
+            solved, span = self._solver.solve(tile, progress), relative_box(tiling.span(index), tile)
+            own = solved[0][span]
+            return solved, torch.stack([own, uncertainty.of_tile(*solved, tile, span)]) if uncertainty else own[None]
+
+        outcomes = side_by_side(solve, indices, self.device, progress, STAGE, self._work.tiles_a_thread)
+        for index, tile, (solved, layers) in zip(indices, tiles, outcomes, strict=True):
             if residuals:
-                residuals.add(volume, operators, tile, intersection(span, box))
-            yield index, volume[relative_box(span, tile)]
+                residuals.add(*solved, tile, intersection(tiling.span(index), box))
+            yield index, layers
 
 
 def working_grid_of(method: Method, scan: Scan, output: Grid) -> Grid:

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import SuperResolutionError
 from ..networks.mtvnet.unrolled.config import CELL
 from ..networks.outline import NetworkOutline, outline_network
-from ..request import Request
+from ..request import BASELINES, Request
 from ..volume.grid import Grid
 from ..volume.lattice import core_starts
 
@@ -265,6 +265,29 @@ class FixedScaleMethod(NetworkMethod):
 
 
 @dataclass(frozen=True)
+class LinearInterpolation(Method):
+    name = "linear"
+    order: ClassVar[int] = 1
+    solves_any_box = True
+    reads_tensors = False
+    merges = False
+
+    def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
+        return Cost(0.02e-6, 12)
+
+    def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
+        from .interpolation import interpolating_solver
+
+        return interpolating_solver(scans[0], grid, self.order)
+
+
+@dataclass(frozen=True)
+class SplineInterpolation(LinearInterpolation):
+    name = "spline"
+    order = 3
+
+
+@dataclass(frozen=True)
 class Unchanged(Method):
     """Stands in for any method where a scan already lies on the output's grid."""
 
@@ -301,6 +324,8 @@ def choose_method(request: Request, grids: Sequence[Grid], modality: str = "", i
     if name == "mtvnet":
         outline = outline_network(request.weights, request.exact)
         method = _NETWORK_METHODS[outline.kind](outline, request.weights, request.exact)
+    elif name in BASELINES:
+        method = LinearInterpolation() if name == "linear" else SplineInterpolation()
     elif name == "inr":
         method = (PaperFieldMethod if request.inr_preset == "paper" else FieldMethod)(request.inr_without)
     else:
@@ -309,6 +334,8 @@ def choose_method(request: Request, grids: Sequence[Grid], modality: str = "", i
         raise SuperResolutionError(
             f"the weights {request.weights} enlarge one scan at a time; merge with the built-in ones"
         )
+    if is_guided and name in BASELINES:
+        raise SuperResolutionError(f"{name} interpolation takes no guide; leave it out")
     if is_guided and not method.takes_guides:
         raise SuperResolutionError(
             "MTVNet and the paper's INR recipe take no guide; leave it out, or use auto with no weights or adapting"

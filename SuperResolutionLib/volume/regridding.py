@@ -20,3 +20,10 @@ def regridded(volume: Volume, target: Grid, intensity: IntensityScale) -> Volume
         np.copyto(voxels, intensity.restore(smooth, dtype), where=~intensity.is_blank(voxels))
     voxels[depth_within(target, volume.grid) < 0] = intensity.lowest if intensity.padding is None else intensity.padding
     return Volume(voxels, target, volume.name)
+
+
+def regridded_deviation(deviation: Volume, target: Grid) -> Volume:
+    """Of a result's error. Beyond the result it is 0, as it is in padding."""
+    voxels = warp(deviation.voxels, deviation.grid, target, order=1)
+    voxels[(depth_within(target, deviation.grid) < 0) | (warp(deviation.voxels, deviation.grid, target, 0) == 0)] = 0
+    return Volume(voxels, target, deviation.name)

@@ -14,9 +14,12 @@ from .volume import Volume, integer_limits
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch import device as Device
 
 _CARRIERS = {"uint16": "int16", "uint32": "int64", "uint64": "float64"}
 """Types that torch 2.2 lacks, and those that hold their values until numpy has them."""
+_DEVIATION_STEP = 2**18
+"""Of a float32's bits. It rounds by at most 1.6%, far less than an estimate is off, and the file is much smaller."""
 
 
 def nearest_voxels(source: Volume, grid: Grid) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -47,8 +50,6 @@ def restored(source: Volume, intensity: IntensityScale, normalised: Tensor, grid
     """
     import torch
 
-    from ..runtime.transfers import constant, upload
-
     dtype = np.dtype(source.voxels.dtype).newbyteorder("=")
     carrier = np.dtype(_CARRIERS.get(dtype.name, dtype))
     given, nearest = nearest_voxels(source, grid)
@@ -57,11 +58,7 @@ def restored(source: Volume, intensity: IntensityScale, normalised: Tensor, grid
         normalised = (normalised.cpu() if normalised.is_mps else normalised).double()  # Apple's GPUs have no float64
 
     def enlarged(samples: np.ndarray) -> Tensor:
-        values = upload(samples, normalised.device)
-        for axis in (2, 1, 0):
-            if len(index := nearest[axis]) != values.shape[axis] or (np.diff(index) != 1).any():
-                values = values.index_select(axis, constant(index, values.device))
-        return values
+        return _at(nearest, samples, normalised.device)
 
     values, (least, greatest) = normalised.mul_(intensity.span).add_(intensity.offset), intensity.limits
     if np.isfinite(intensity.limits).any():
@@ -77,6 +74,28 @@ def restored(source: Volume, intensity: IntensityScale, normalised: Tensor, grid
     values = values.to(getattr(torch, carrier.name))
     if blank.any():
         values = enlarged(given.astype(carrier)).where(enlarged(blank), values)
+    return values
+
+
+def restored_deviation(source: Volume, intensity: IntensityScale, normalised: Tensor, grid: Grid) -> Tensor:
+    """As `restored`, for the standard deviation of a result's error: float32, and 0 where the result is blank."""
+    import torch
+
+    values = normalised.mul_(intensity.span)
+    values.view(torch.int32).add_(_DEVIATION_STEP // 2).bitwise_and_(-_DEVIATION_STEP)
+    given, nearest = nearest_voxels(source, grid)
+    if (blank := intensity.is_blank(given)).any():
+        values.masked_fill_(_at(nearest, blank, values.device), 0)
+    return values
+
+
+def _at(nearest: list[np.ndarray], samples: np.ndarray, device: Device) -> Tensor:
+    from ..runtime.transfers import constant, upload
+
+    values = upload(samples, device)
+    for axis in (2, 1, 0):
+        if len(index := nearest[axis]) != values.shape[axis] or (np.diff(index) != 1).any():
+            values = values.index_select(axis, constant(index, device))
     return values
 
 

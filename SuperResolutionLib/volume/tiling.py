@@ -36,9 +36,12 @@ class Tiling:
         return [(box[0], j, i) for j in self.axes[1].parts_of(box[1]) for i in self.axes[2].parts_of(box[2])]
 
     def slabs(self, results: Iterable[tuple[Index, Tensor]], box: Box) -> Iterator[tuple[Box, Tensor]]:
-        """Blend the results of the tiles `over` a box. Each slab is given as soon as it is finished."""
+        """Blend the results of the tiles `over` a box. Each slab is given as soon as it is finished.
+
+        Results may have axes before the three of the box, and the slabs then have them too.
+        """
         if len(self.over(box)) == 1:  # within the box its weights are all 1
-            yield from ((box, result[relative_box(box, self.span(index))]) for index, result in results)
+            yield from ((box, result[..., *relative_box(box, self.span(index))]) for index, result in results)
             return
         layers = self.axes[0]
         last_layer = layers.tiles_over(box[0])[-1]
@@ -47,19 +50,19 @@ class Tiling:
             slab, sums = intersection((layers.spans[layer], *box[1:]), box), None
             for index, result in layer_results:
                 if sums is None:
-                    sums = result.new_zeros(box_shape(slab))
+                    sums = result.new_zeros(*result.shape[:-3], *box_shape(slab))
                     if unfinished is not None:
-                        sums[: len(unfinished)] = unfinished
+                        sums[..., : unfinished.shape[-3], :, :] = unfinished
                 self._add(result, index, sums, slab)
             assert sums is not None
             depth = slab[0]
             stop = depth.stop if layer == last_layer else max(layers.spans[layer + 1].start, depth.start)
-            unfinished = sums[stop - depth.start :].clone()
+            unfinished = sums[..., stop - depth.start :, :, :].clone()
             # The last plane is a copy, so whoever still holds it does not keep this slab in memory beside the next.
             if (last := stop - depth.start - 1) > 0:
-                yield (slice(depth.start, stop - 1), *box[1:]), sums[:last]
+                yield (slice(depth.start, stop - 1), *box[1:]), sums[..., :last, :, :]
             if last >= 0:
-                yield (slice(stop - 1, stop), *box[1:]), sums[last : last + 1].clone()
+                yield (slice(stop - 1, stop), *box[1:]), sums[..., last : last + 1, :, :].clone()
 
     def _add(self, result: Tensor, index: Index, sums: Tensor, slab: Box) -> None:
         shared = intersection(self.span(index), slab)
@@ -67,4 +70,5 @@ class Tiling:
         depth, height, width = (
             constant(axis.weights[n][side], result.device) for axis, n, side in zip(self.axes, index, part, strict=True)
         )
-        sums[relative_box(shared, slab)].addcmul_(result[part], depth[:, None, None] * (height[:, None] * width))
+        weights = depth[:, None, None] * (height[:, None] * width)
+        sums[..., *relative_box(shared, slab)].addcmul_(result[..., *part], weights)

@@ -54,7 +54,7 @@ def test_the_baselines_score_what_scipys_interpolation_does(evaluated, small_wei
         assert float(row["psnr_db"]) == pytest.approx(10 * np.log10(span**2 / np.mean(error**2)), abs=0.01)
         assert float(row["nrmse"]) == pytest.approx(np.linalg.norm(error) / np.linalg.norm(truth), rel=0.01)
     assert float(rows[2]["gain_db"]) == pytest.approx(float(rows[2]["psnr_db"]) - float(rows[1]["psnr_db"]), abs=1e-3)
-    assert all(all(row.values()) for row in rows)
+    assert all(rows[2].values()) and not rows[0]["within_two_deviations_percent"]
 
 
 def test_names_stay_text_and_the_page_stands_alone(evaluated):
@@ -62,7 +62,7 @@ def test_names_stay_text_and_the_page_stands_alone(evaluated):
     assert rows[0]["volume"] == f"'{AWKWARD_NAME}"
     assert AWKWARD_NAME in page.texts
     assert not page.tags & {"b", "script", "link"}
-    assert len(page.links) == 3 * (2 + 3 + 3)
+    assert len(page.links) == 3 * (2 + 3 + 3 + 1)
     assert all(link.startswith("data:image/png;base64,") for link in page.links)
 
 

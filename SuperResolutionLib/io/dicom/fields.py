@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -52,11 +53,14 @@ def stand_in_headers(source: Source, modality: str | None) -> list[Any]:
     """For a source in another format: each frame's header as a scanner would have written it, for a new patient."""
     now, stated, count = datetime.datetime.now(), Fields(source.fields.get), len(source.frames)
     modality = modality or source.frames[0].header.modality or ("MR" if source.gradients else "")
-    patient, headers = "SR" + pydicom.uid.generate_uid(None)[-12:], []
+    patient, headers = "SR" + str(source.identity.int)[-12:], []
     for frame in range(count):
         headers.append(header := pydicom.Dataset())
         header.Modality = modality if modality in ("CT", "MR", "PT") else "OT"
         header.PatientName, header.PatientID = "Anonymous", patient
+        header.StudyInstanceUID, header.FrameOfReferenceUID = (
+            f"2.25.{uuid.uuid5(source.identity, name).int}" for name in ("study", "space")
+        )
         header.StudyID, header.StudyDate, header.StudyTime = "1", f"{now:%Y%m%d}", f"{now:%H%M%S}"
         for name, keyword in _TEXTS.items():
             if isinstance(text := source.fields.get(name), str) and text.isascii() and "\\" not in text:

@@ -34,6 +34,8 @@ def write_dicom(source: Source, folder: Path, modality: str | None = None) -> No
         factor = becquerels_per_value(source.fields) if source.dicom is None and series.SOPClassUID == PET else None
         if factor not in (None, 1):
             voxels = voxels * np.float32(factor)  # DICOM has no other unit of activity
+        if source.is_uncertainty:
+            _describe_uncertainty(series, voxels)
         _describe_pixels(series, voxels, original)
         normal = _describe_plane(series, grid)
         for number, (frame, k, dataset) in enumerate(_images(source, frames, series), 1):
@@ -109,6 +111,15 @@ def _describe_plane(series: Any, grid: Grid) -> np.ndarray:
         tilt = np.degrees(np.arctan2(-along_k @ in_plane[1], along_k @ normal))
         series.GantryDetectorTilt = _decimals([round(tilt, 2) + 0.0])[0]
     return normal
+
+
+def _describe_uncertainty(series: Any, deviations: np.ndarray) -> None:
+    series.SeriesDescription = f"Uncertainty of {series.SeriesDescription}"[:64]
+    series.SeriesNumber = (series.SeriesNumber + 1000) % 2**31
+    series.DerivationDescription += ". Each value is an expected error, as a standard deviation, and shows no anatomy"
+    series.PhotometricInterpretation = "MONOCHROME2"
+    width = max(float(deviations.max()) / 2, 1.0)
+    series.WindowCenter, series.WindowWidth = _decimals([width / 2, width])
 
 
 def _describe_pixels(series: Any, voxels: np.ndarray, original: Any) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ...errors import SuperResolutionError
 from ...job import BlockReport, Job
 from ...runtime.progress import Progress, silent
@@ -18,21 +16,24 @@ from .ome import fill_from_finer, open_level
 class Block:
     level: int
     box: Box
-    image: Path
+    images: tuple[Path, ...]
+    """One for each of the job's layers."""
     marker: Path
 
 
 def run_block(job: Job, block: Block, progress: Progress = silent) -> BlockReport | None:
     if not block.marker.parent.is_dir():
         raise SuperResolutionError(
-            f"a worker cannot see {block.image.parent}; workers must share the files, at the same paths"
+            f"a worker cannot see {block.marker.parents[1]}; workers must share the files, at the same paths"
         )
     report = None
     if block.level:
-        fill_from_finer(block.image, block.level, block.box)
+        for image in block.images:
+            fill_from_finer(image, block.level, block.box)
     else:
-        voxels = np.empty(box_shape(block.box), np.dtype(job.source.voxels.dtype).newbyteorder("="))
-        report = job.compute(block.box, voxels.__setitem__, progress)
-        open_level(block.image, 0)[block.box] = voxels
+        layers = job.empty_layers(box_shape(block.box))
+        report = job.compute(block.box, layers, progress)
+        for image, voxels in zip(block.images, layers, strict=True):
+            open_level(image, 0)[block.box] = voxels
     block.marker.touch()
     return report

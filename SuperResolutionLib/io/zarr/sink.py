@@ -30,14 +30,30 @@ _WORKER_BYTES = 2**29
 
 @contextmanager
 def zarr_sink(
-    output: str | os.PathLike[str], job_name: str, executor: Executor, *, overwrite: bool, block_edge: int | None = None
+    output: str | os.PathLike[str],
+    job_name: str,
+    executor: Executor,
+    *,
+    overwrite: bool,
+    block_edge: int | None = None,
+    uncertainty: Path | None = None,
 ) -> Iterator[ZarrSink]:
-    """The output appears when the block ends well. An unfinished run of the same `job_name` resumes."""
-    check_destination(output, overwrite=overwrite)
-    with Workspace(Path(output), job_name, block_edge or BLOCK_EDGE, overwrite=overwrite) as workspace:
+    """The output appears when the block ends well. An unfinished run of the same `job_name` resumes.
+
+    `uncertainty` is where the map goes, if the job's request asks for one.
+    """
+
+    def check_destinations() -> None:
+        for path in filter(None, (output, uncertainty)):
+            check_destination(path, overwrite=overwrite)
+
+    check_destinations()
+    with Workspace(
+        Path(output), job_name, block_edge or BLOCK_EDGE, overwrite=overwrite, uncertainty=uncertainty
+    ) as workspace:
         try:
             yield ZarrSink(output, workspace, block_edge or BLOCK_EDGE, executor)
-            check_destination(output, overwrite=overwrite)
+            check_destinations()
             workspace.publish()
         finally:
             if not workspace.has_results:
@@ -48,6 +64,7 @@ class ZarrSink:
     def __init__(self, output: str | os.PathLike[str], workspace: Workspace, edge: int, executor: Executor) -> None:
         self._output, self._workspace, self._edge, self._executor = output, workspace, edge, executor
         self.frames: list[Volume] = []
+        self.uncertainty: list[Volume] = []
         self.notes: list[str] = []
         self._level_count, self._unwritten = 0, 1.0
 
@@ -55,7 +72,8 @@ class ZarrSink:
         dtype, workspace = np.dtype(first.voxels.dtype), self._workspace
         if not self._executor.scheduler:
             _check_memory(math.prod(min(size, self._edge) for size in plan.grid.shape), self._executor.workers or 1)
-        check_capacity(self._output, plan.grid, dtype, share=workspace.unwritten_share(plan.grid))
+        with_uncertainty = 1 + plan.request.uncertainty * 4 / dtype.itemsize
+        check_capacity(self._output, plan.grid, dtype, share=with_uncertainty * workspace.unwritten_share(plan.grid))
         self._level_count = workspace.open(plan.grid, first)
         self._unwritten = workspace.unwritten_share(plan.grid)
         self.notes += workspace.notes

@@ -30,12 +30,16 @@ _IN_BLOCKS = " in blocks of "
 class Workspace:
     """It holds the output's lock until it is closed. Use it in a `with` statement."""
 
-    def __init__(self, output: Path, job: str, block_edge: int, *, overwrite: bool) -> None:
-        """Nothing is written yet."""
+    def __init__(
+        self, output: Path, job: str, block_edge: int, *, overwrite: bool, uncertainty: Path | None = None
+    ) -> None:
+        """Nothing is written yet. `uncertainty` is a second output, whose blocks share the first one's markers."""
         self._output, self._block_edge, self._overwrite = output.resolve(), block_edge, overwrite
         self._job = job if isinstance(job, Fingerprint) else Fingerprint(job)
         self.folder = self._output.with_name(output.name + UNFINISHED_SUFFIX)
         self._image, self._markers, self._record = (self.folder / name for name in ("image", "done", "job.json"))
+        self._outputs = {self._image: self._output}
+        self._outputs |= {self.folder / "uncertainty": uncertainty.resolve()} if uncertainty else {}
         self.notes: list[str] = []
         """Sentences for the user, complete after `open`."""
         self._is_from_0_1_0 = self._is_in_format_1 = False
@@ -65,7 +69,7 @@ class Workspace:
         self._is_in_format_1 = earlier.algorithm is None
         self._is_from_0_1_0 = self._is_in_format_1 and _has_fixed_scale(self._job.weights)
         same_algorithm = earlier.algorithm == self._job.algorithm or self._is_from_0_1_0
-        return True, same_algorithm and self._image.is_dir() and self._markers.is_dir()
+        return True, same_algorithm and all(folder.is_dir() for folder in (*self._outputs, self._markers))
 
     def _refuse_to_lose_results(self) -> None:
         if self.has_results and not self._overwrite:
@@ -82,7 +86,7 @@ class Workspace:
         """Coarser levels go a chunk at a time, since each reads eight times its size."""
         edge = self._block_edge if level == 0 else math.gcd(self._block_edge, CHUNK_EDGE)
         parts = enumerate(boxes(open_level(self._image, level).shape, edge))
-        return [Block(level, box, self._image, self._markers / f"{level}-{number}") for number, box in parts]
+        return [Block(level, box, (*self._outputs,), self._markers / f"{level}-{number}") for number, box in parts]
 
     def open(self, grid: Grid, source: Volume) -> int:
         """For a result on `grid`. Start afresh unless this job was begun here before. Returns the number of levels."""
@@ -104,7 +108,8 @@ class Workspace:
             with atomic.atomic_path(self.folder) as partial:
                 (partial / self._markers.name).mkdir(parents=True)
                 self._write_record(partial / self._record.name)
-                create_pyramid(partial / self._image.name, grid, dtype, chunk_edge)
+                for image in self._outputs:
+                    create_pyramid(partial / image.name, grid, dtype if image == self._image else "f4", chunk_edge)
         return level_count(grid.shape, chunk_edge)
 
     def _bring_up_to_date(self, source: Volume, levels: int) -> bool:
@@ -149,9 +154,10 @@ class Workspace:
         return replace(volume, voxels=uncompressed_frames(path, 0, (1, *volume.grid.shape), dtype, volume.name)[0])
 
     def publish(self) -> None:
-        for stray in self._image.rglob("*.partial"):  # a chunk that a killed worker was writing
-            stray.unlink()
-        atomic.replace(self._image, self._output)
+        for stray in [file for image in self._outputs for file in image.rglob("*.partial")]:
+            stray.unlink()  # a chunk that a killed worker was writing
+        for image, output in self._outputs.items():
+            atomic.replace(image, output)
         self.remove()
 
     def remove(self) -> None:
@@ -167,7 +173,7 @@ class Workspace:
 
     def _clear(self) -> None:
         """The markers go first and the record last, so what a kill leaves is neither trusted nor in the way."""
-        for folder in (self._markers, self._image, self.folder):
+        for folder in (self._markers, *self._outputs, self.folder):
             if folder.exists():
                 shutil.rmtree(folder)
 

@@ -66,9 +66,11 @@ def test_overwrite_never_replaces_a_folder_of_other_files(tmp_path, name):
 def test_an_input_is_recognised_under_any_name(tmp_path):
     io.write_volume(random_volume(), tmp_path / "a.nrrd")
     io.write_volume(random_volume(), f"{tmp_path}/series/")
-    (tmp_path / "soft.nrrd").symlink_to("a.nrrd")
     (tmp_path / "hard.nrrd").hardlink_to(tmp_path / "a.nrrd")
-    pairs = [("a.nrrd", name) for name in ("series/../a.nrrd", "soft.nrrd", "hard.nrrd")]
+    pairs = [("a.nrrd", name) for name in ("series/../a.nrrd", "hard.nrrd")]
+    if sys.platform != "win32":  # where a symbolic link takes a privilege
+        (tmp_path / "soft.nrrd").symlink_to("a.nrrd")
+        pairs.append(("a.nrrd", "soft.nrrd"))
     for source, output in [*pairs, ("series", "series/"), ("series/superres-000001.dcm", "series/")]:
         with pytest.raises(SuperResolutionError, match="an input"):
             io.check_destination(f"{tmp_path}/{output}", inputs=[tmp_path / source], overwrite=True)

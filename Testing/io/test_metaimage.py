@@ -26,6 +26,11 @@ def test_a_missing_spacing_is_named(tmp_path):
     assert "1 mm is assumed" in edited(tmp_path / "a.mha", "ElementSpacing", "Comment").notes[0]
 
 
+def test_a_name_may_be_in_any_alphabet(tmp_path):
+    io.write_volume(VOLUME, tmp_path / "Müller/頭.mha")
+    np.testing.assert_array_equal(io.read_volume(tmp_path / "Müller/頭.mha").voxels, VOLUME.voxels)
+
+
 def test_on_windows_itk_gets_its_file_names_in_a_utf8_locale(tmp_path, monkeypatch):
     """An imitation: there, ITK fails on other alphabets in any other locale."""
     from SuperResolutionLib.io import itk_calls
@@ -40,6 +45,6 @@ def test_on_windows_itk_gets_its_file_names_in_a_utf8_locale(tmp_path, monkeypat
     ):
         call = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *given, call=call: seen.append(state[-1]) or call(*given))
-    io.write_volume(VOLUME, tmp_path / "Müller/頭.mha")
-    np.testing.assert_array_equal(io.read_volume(tmp_path / "Müller/頭.mha").voxels, VOLUME.voxels)
+    io.write_volume(VOLUME, tmp_path / "a.mha")
+    io.read_volume(tmp_path / "a.mha")
     assert (seen, state[-1]) == ([".UTF8"] * 3, "German_Germany.1252")

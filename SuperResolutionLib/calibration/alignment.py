@@ -97,12 +97,13 @@ def align(
         aligned.append(_without_faulty(comparison.bias_fields[number].corrected(scan), weights))
         if left_out := np.count_nonzero(weights == 0):
             notes.append(f"{left_out} slice(s) of {scan.name} contradict the other inputs and were left out.")
-        if (moved := scan.displacement) and moved.poses.any():
-            degrees, shift = moved.slice_motion
-            notes.append(
-                f"The slices of {scan.name} were moved onto the other inputs, typically by {shift:.2g} mm and "
-                f"{degrees:.2g} degrees; give --no-slice-correction to take them as they are."
-            )
+    posed = [scan.displacement.slice_motion for scan in aligned if scan.displacement and scan.displacement.poses.any()]
+    if posed:
+        degrees, shift = np.sqrt(np.square(posed).mean(axis=0))
+        notes.append(
+            f"The slices of {len(posed)} inputs were moved onto each other, typically by {shift:.2g} mm and "
+            f"{degrees:.2g} degrees; give --no-slice-correction to take them as they are."
+        )
     return Alignment([aligned[0], *(_faded(scan, target) for scan in aligned[1:])], comparison.slice_gains, notes)
 
 

@@ -14,13 +14,11 @@ from functools import cached_property, lru_cache
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ..physics.operator import as_tensor
 from ..physics.profile import Profile, profile_matrix
 from ..physics.scan import LEAST_CROSSING_SINE, Scan
-from ..runtime.products import along_all_axes
-from ..volume.matrices import mirrored
+from ..physics.splines import cubic_at, cubic_coefficients
 from .region import Region, is_within
 
 _RUN_THICKNESSES = 1.3
@@ -87,13 +85,7 @@ class Crossings:
 
 def spline_coefficients(scan: Scan, device: torch.device) -> Tensor:
     """Of the cubic B-spline through the voxels, mirrored at their edges."""
-    matrices = []
-    for size in scan.grid.shape:
-        inverse = np.linalg.inv(
-            2 / 3 * np.eye(size) + np.eye(size)[mirrored(np.add.outer([-1, 1], range(size)), size)].sum(0) / 6
-        )
-        matrices.append(as_tensor(np.where(np.abs(inverse) < 1e-9, 0, inverse), device))  # denormal numbers are slow
-    return along_all_axes(matrices, as_tensor(scan.voxels, device))
+    return cubic_coefficients(as_tensor(scan.voxels, device))
 
 
 def partners(scans: Sequence[Scan]) -> list[tuple[int, int]]:
@@ -190,29 +182,7 @@ def _runs(
 ) -> Runs:
     to_index = np.linalg.inv(scan.grid.index_to_lps)[:3, :3]
     indices = scan.to_index(points, slices).T[..., None] + (to_index @ step)[:, None, None] * offsets
-    values, slopes = _spline_at(spline, as_tensor(indices, spline.device))
-    found = torch.cat([values[None], slopes]).cpu().numpy()
+    found = (
+        cubic_at(spline, as_tensor(indices.reshape(3, -1), spline.device)).cpu().numpy().reshape(4, *indices.shape[1:])
+    )
     return Runs(found[0], np.moveaxis(found[1:], 0, -1) @ to_index.astype(np.float32), slices, offsets, ratio)
-
-
-def _spline_at(coefficients: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    """The cubic B-spline at indices [3, ...], and about its slopes along the axes.
-
-    Its four weights along an axis are all positive, so two linear look-ups give them, and eight the whole spline.
-    """
-    whole = indices.floor().flatten(1)
-    after = indices.flatten(1) - whole
-    before = 1 - after
-    outer = torch.stack([before, after]) ** 3 / 6
-    upper = outer[1] + 2 / 3 - before.square() * (1 - before / 2)  # the share of the upper two coefficients
-    low, high = whole - outer[0] / (1 - upper), whole + 1 + outer[1] / upper
-    sizes = as_tensor(np.array(coefficients.shape)[:, None, None], indices.device)
-    k, j, i = (2 * torch.stack([low, high], dim=1) + 1) / sizes - 1
-    places = torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), dim=-1)
-    found = functional.grid_sample(coefficients[None, None], places.view(1, 8, 1, -1, 3), "bilinear", "border", False)
-    values = found.view(2, 2, 2, -1)
-    slopes: list[Tensor] = []
-    for share in upper:
-        slopes = [torch.lerp(each[0], each[1], share) for each in slopes] + [values[1] - values[0]]
-        values = torch.lerp(values[0], values[1], share)
-    return values.view(indices.shape[1:]), (torch.stack(slopes) / (high - low)).view(indices.shape)

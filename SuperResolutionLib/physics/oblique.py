@@ -15,19 +15,19 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..runtime.products import linear
+from ..runtime.transfers import constant
 from ..volume.grid import Box, Grid, whole_box
 from ..volume.matrices import spline_matrix
 from .operator import PHASES, Operator, as_tensor, matrix_rows, share_inside
 from .profile import Profile, profile_matrix
 from .scan import Scan
+from .splines import quintic_in_slices
 
-_SLICE_ORDER = 5
-_SLICE_CONTEXT = 8
 _PLANES_PER_WIDTH = 3.0
 """Of the slice profile. A Gaussian passes 0.03% of the finest pattern that so many planes hold."""
 _LEAST_PITCH = 1.25
@@ -104,16 +104,18 @@ class ObliqueOperator(Operator):
         self._voxels_per_level = steps[0] * steps[1] * pitch
         self.voxels_per_sample = float(steps[0] * steps[1] * abs(rise))
 
-        height = centres[:, None] + lift_y[:, None] - depth // 2
-        self._positions = np.empty((*height.shape, 3), np.float32)
-        self._positions[..., z] = height + depth // 2
-        self._positions[..., y] = columns[0][:, None] + slope[y] * height
-        self._positions[..., x] = columns[1][:, None, None] + slope[x] * height
-        widths = np.abs(across)[:, None] * fills
-        inside = np.min([share_inside(self._positions[..., a], widths[a], scan, tile, a) for a in range(3)], axis=0)
-        inside *= self._is_within(whole_box(tile.shape))
-        samples, weights = _slice_values(scan, chosen, self._positions, to_scan, inside > 0)
-        self.samples, self.weights = as_tensor(samples, device), as_tensor(weights * inside, device)
+        height = as_tensor(centres[:, None] - depth // 2, device) + as_tensor(lift_y[:, None], device)
+        along = {z: height + depth // 2}
+        along[y] = torch.add(as_tensor(columns[0][:, None], device), height, alpha=slope[y])
+        along[x] = torch.add(as_tensor(columns[1][:, None, None], device), height, alpha=slope[x])
+        self._positions = torch.stack([along[axis] for axis in range(3)])
+        """[3, *samples], in the tile's indices."""
+        widths = as_tensor(np.abs(across)[:, None] * fills, device)
+        inside = torch.stack([share_inside(along[a], widths[a], scan, tile, a) for a in range(3)]).amin(0)
+        inside *= self.within(whole_box(tile.shape))
+        samples, weights = _slice_values(scan, chosen, self._positions, to_scan)
+        self.weights = weights.mul_(inside).contiguous()
+        self.samples = samples.mul_(inside > 0).contiguous()
         self._pull: Tensor | None = None
 
     def forward(self, volume: Tensor) -> Tensor:
@@ -140,11 +142,9 @@ class ObliqueOperator(Operator):
         return self.forward(self._pull * variance).abs_()
 
     def within(self, box: Box) -> Tensor:
-        return as_tensor(self._is_within(box), self.samples.device)
-
-    def _is_within(self, box: Box) -> np.ndarray:
-        starts, stops = np.array([(side.start, side.stop) for side in box], np.float32).T - 0.5
-        return ((self._positions >= starts) & (self._positions < stops)).all(axis=-1)
+        ends = np.array([(side.start, side.stop) for side in box]).T[..., None, None, None] - 0.5
+        starts, stops = constant(ends, self._positions.device)
+        return ((self._positions >= starts) & (self._positions < stops)).all(dim=0).to(self._positions.dtype)
 
     def _back(self, columns: Tensor) -> Tensor:
         slide_y, slide_x = self._slides
@@ -188,30 +188,20 @@ def _blur(centres: np.ndarray, size: int, ratio: float, profile: Profile, device
     return matrix_rows(build, centres, device)
 
 
-def _slice_values(
-    scan: Scan, slices: slice, positions: np.ndarray, to_scan: np.ndarray, wanted: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The scan's values and weights at `positions`, each interpolated within its own slice."""
-    in_plane = [axis for axis in range(3) if axis != scan.slice_axis]
-    planes = np.moveaxis(np.asarray(scan.voxels[whole_box(scan.acquisition.shape)]), scan.slice_axis, 0)
-    values, all_weights = np.zeros((2, *wanted.shape), np.float32)
-    for number, index in enumerate(range(slices.start, slices.stop)):
-        pixels = planes[index]
-        chosen = wanted[..., number]
-        if not chosen.any():
-            continue
-        at = to_scan[in_plane, :3] @ positions[..., number, :][chosen].T + to_scan[in_plane, 3:]
-        weights = scan.weights[scan.slice_axis][index]
-        for axis, along in zip(in_plane, at, strict=True):
-            weights = weights * np.interp(
-                along, np.arange(-1, len(scan.weights[axis]) + 1), np.pad(scan.weights[axis], 1)
-            )
-            weights *= np.abs(along - (len(scan.weights[axis]) - 1) / 2) < len(scan.weights[axis]) / 2
-        start = np.clip(at.min(axis=1) - _SLICE_CONTEXT, 0, np.subtract(pixels.shape, 1)).astype(int)
-        stop = np.maximum(at.max(axis=1) + _SLICE_CONTEXT, start + 1).astype(int)
-        near = pixels[start[0] : stop[0], start[1] : stop[1]]
-        values[..., number][chosen] = scipy.ndimage.map_coordinates(
-            near, at - start[:, None], order=_SLICE_ORDER, mode="reflect"
-        )
-        all_weights[..., number][chosen] = weights
-    return values, all_weights
+def _slice_values(scan: Scan, slices: slice, positions: Tensor, to_scan: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The scan's values and weights at `positions`, [3, x, y, slice], each interpolated within its own slice."""
+    axis, device = scan.slice_axis, positions.device
+    in_plane, box = [a for a in range(3) if a != axis], list(whole_box(scan.acquisition.shape))
+    box[axis] = slices
+    planes = as_tensor(scan.voxels[tuple(box)], device).movedim(axis, 0)
+    affine = as_tensor(to_scan[in_plane], device)
+    indices = torch.addmm(affine[:, 3:], affine[:, :3], positions.permute(0, 3, 1, 2).flatten(1)).view(
+        2, len(planes), -1
+    )
+
+    places = ((2 * indices + 1).movedim(0, -1) / constant(np.array(planes.shape[1:], float), device) - 1)[None]
+    by_pixel = as_tensor(np.outer(*(scan.weights[a] for a in in_plane[::-1])), device)  # look-ups take columns first
+    weights = functional.grid_sample(by_pixel[None, None], places, "bilinear", "zeros", False)[0, 0]
+    weights *= (places[0].abs().amax(-1) < 1) * as_tensor(scan.weights[axis][slices, None], device)
+    values = quintic_in_slices(planes, indices)
+    return values.T.reshape(positions.shape[1:]), weights.T.reshape(positions.shape[1:])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -63,17 +64,16 @@ class Operator(ABC):
         return residual
 
 
-def share_inside(centres: np.ndarray, widths: float | np.ndarray, scan: Scan, tile: Grid, axis: int) -> np.ndarray:
+def share_inside(centres: Any, widths: Any, scan: Scan, tile: Grid, axis: int) -> Any:
     """Weights that fall to 0 for samples that see past a face of the tile behind which the scan goes on.
 
-    `centres` and `widths` are in the tile's voxels along its `axis`.
+    `centres` and `widths`, two arrays or two tensors, are in the tile's voxels along its `axis`.
     """
     size, ends = tile.shape[axis], tile.to_index(scan.grid.corners_lps())[:, axis]
-    reach = np.maximum(_PROFILE_REACH * widths - 0.4, 0.5)
-    share = np.ones(centres.shape, np.float32)
-    for depth, beyond in ((centres + 0.5, -0.5 - ends.min()), (size - 0.5 - centres, ends.max() - size + 0.5)):
-        share = np.minimum(share, depth / reach if beyond > 0.51 else depth > -reach)
-    return share.clip(0) ** 4
+    reach = (_PROFILE_REACH * widths - 0.4).clip(min=0.5)
+    faces = (centres + 0.5, -0.5 - ends.min()), (size - 0.5 - centres, ends.max() - size + 0.5)
+    near, far = (depth / reach if beyond > 0.51 else (depth > -reach) * 1.0 for depth, beyond in faces)
+    return near.clip(max=far).clip(0, 1) ** 4
 
 
 def matrix_rows(build: Callable[[np.ndarray], np.ndarray], positions: np.ndarray, device: torch.device) -> Tensor:

@@ -1,7 +1,7 @@
 """The operator of a scan whose slices moved or were deformed: each sample is a few look-ups across its slice.
 
 Look-ups are slow and matrix products are fast. So where the slices lie nearly square to an axis of the tile, most of
-their profile is applied along that axis by a matrix, and two look-ups add the rest and the slice's own tilt.
+their profile is applied along that axis by a matrix, and one or two look-ups add the rest and the slice's own tilt.
 """
 
 from __future__ import annotations
@@ -9,16 +9,17 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..runtime.products import along_all_axes
+from ..runtime.transfers import constant
 from ..volume.grid import Box, Grid, whole_box
 from .operator import Operator, as_tensor
 from .profile import FWHM_PER_SIGMA, profile_matrix
 from .scan import Scan
+from .splines import cosine_filter
 
 _TAPS_PER_WIDTH = 3.0
 _LEAST_WEIGHT = 0.012
@@ -26,9 +27,13 @@ _LOOK_UP_VARIANCE = 1 / 6
 """Of the blur of a linear look-up along each axis, in voxels squared."""
 _MOST_DRIFT = 0.4
 """In voxels: how far the slices' normals may leave the tile's axis over one standard deviation of their profile."""
+_LEAST_DRIFT = 0.07
+"""Below it, as for slices that turned by a degree or so, the tilt of their profile makes no difference."""
 _LEAST_WIDTH = 1.5
 """Of a profile, in voxels. A narrower one takes few look-ups as it is."""
 _DECONVOLUTION_FLOOR = 0.003
+_PICKING_DEVICES = ("cpu",)
+"""These skip the samples that have no weight. On a card, picking them out would mean waiting for it."""
 _BORDER, _BILINEAR = 1, 0
 
 
@@ -52,7 +57,8 @@ class ScatteredOperator(Operator):
         self.voxels_per_sample = abs(float(np.linalg.det(scan.grid.index_map_to(tile)[:3, :3])))
         k, j, i = (as_tensor(weights, device) for weights in part.weights)
         self.weights = self.within(whole_box(tile.shape)) * k[:, None, None] * j[:, None] * i
-        self._used = self.weights.view(-1).nonzero()[:, 0]
+        self._seen = self.weights > 0
+        self._used = self._seen.view(-1).nonzero()[:, 0] if device.type in _PICKING_DEVICES else slice(None)
 
         size = as_tensor(np.array(tile.shape), device)
         centres, steps = (each.expand_as(self._centres).reshape(-1, 3)[self._used] for each in (self._centres, steps))
@@ -65,8 +71,8 @@ class ScatteredOperator(Operator):
         inside = (places(across).abs_() <= 1 + 0.02 / size).all(dim=-1).to(self.samples.dtype)
         self.weights.view(-1)[self._used] *= (as_tensor(across.weights, device) @ inside).clamp_(0, 1) ** 8
 
-        taps = _two_taps(scan, tile) or across
-        self._matrices = [as_tensor(matrix, device) for matrix in taps.matrices]
+        taps = _few_taps(scan, tile) or across
+        self._matrices = [constant(matrix, device) for matrix in taps.matrices]
         self._tap_weights = as_tensor(taps.weights, device)
         self._places = places(taps).flip(-1)[None, :, :, None]
         self._cover: Tensor | None = None
@@ -75,11 +81,12 @@ class ScatteredOperator(Operator):
         filtered = along_all_axes(self._matrices, volume)
         seen = functional.grid_sample(filtered[None, None], self._places, "bilinear", "border", False)
         samples = volume.new_zeros(self.samples.numel())
-        return samples.index_copy_(0, self._used, self._tap_weights @ seen[0, 0, ..., 0]).view(self.samples.shape)
+        samples[self._used] = self._tap_weights @ seen[0, 0, ..., 0]
+        return samples.view(self.samples.shape) * self._seen
 
     def adjoint(self, samples: Tensor) -> Tensor:
         """torch offers the transpose of look-ups only as their gradient. The matrices are symmetric."""
-        values = (self._tap_weights[:, None] * samples.reshape(-1)[self._used])[None, None, ..., None]
+        values = (self._tap_weights[:, None] * (samples * self._seen).reshape(-1)[self._used])[None, None, ..., None]
         like = samples.new_empty(1, 1, *self._shape)
         backward = torch.ops.aten.grid_sampler_3d_backward
         spread = backward(values, like, self._places, _BILINEAR, _BORDER, False, [True, False])[0][0, 0]
@@ -113,8 +120,11 @@ def _taps_across(scan: Scan, tile: Grid) -> _Taps:
     return _Taps(matrices, np.outer(taps - half, np.full(3, pitch / ratio)), weights[taps] / weights[taps].sum())
 
 
-def _two_taps(scan: Scan, tile: Grid) -> _Taps | None:
-    """Look-ups a quarter of the width to either side; every profile is about 0 where their response is."""
+def _few_taps(scan: Scan, tile: Grid) -> _Taps | None:
+    """One look-up or, for tilted slices, two a quarter of the width to either side.
+
+    Every profile is about 0 where the response of those two is.
+    """
     assert scan.displacement is not None
     profile, step = scan.slice_profile, scan.slice_step(tile)
     axis, to_lps = int(np.abs(step).argmax()), tile.index_to_lps[:3, :3]
@@ -123,35 +133,32 @@ def _two_taps(scan: Scan, tile: Grid) -> _Taps | None:
     ratio = abs(float(step[axis]))
     if np.linalg.norm(drifts) > _MOST_DRIFT or ratio * profile.fill < _LEAST_WIDTH:
         return None
-    # The look-ups hold only this share of the profile's variance, so they lean further to give it the slice's tilt.
-    share = profile.gaussian * FWHM_PER_SIGMA**2 / 16 + (1 - profile.gaussian) * 12 / 16
-    offset = profile.fill / 4 * np.where(np.arange(3) == axis, 1, 1 / share)
-    variances = _LOOK_UP_VARIANCE + drifts**2 * (1 / share - 1)
+    if np.linalg.norm(drifts) < _LEAST_DRIFT:
+        offsets, variances = np.zeros((1, 3)), _LOOK_UP_VARIANCE - drifts**2
+    else:
+        # The look-ups hold only this share of the profile's variance, so they lean further to give it the slice's tilt.
+        share = profile.gaussian * FWHM_PER_SIGMA**2 / 16 + (1 - profile.gaussian) * 12 / 16
+        offsets = np.outer([-1, 1], profile.fill / 4 * np.where(np.arange(3) == axis, 1, 1 / share))
+        variances = _LOOK_UP_VARIANCE + drifts**2 * (1 / share - 1)
     matrices = [_sharpening(size, variance) for size, variance in zip(tile.shape, variances, strict=True)]
 
     half = int(np.ceil(8 * ratio * profile.fill))
     frequencies = _frequencies(tile.shape[axis])
     kernel = profile_matrix(np.array([half]), 2 * half + 1, ratio, profile)[0]
     wanted = np.cos(np.outer(frequencies, np.arange(-half, half + 1))) @ kernel
-    given = np.cos(frequencies * ratio * offset[axis]) * np.sinc(frequencies / (2 * np.pi)) ** 2
-    matrices[axis] = _filter(wanted * given * (1 + _DECONVOLUTION_FLOOR) / (given**2 + _DECONVOLUTION_FLOOR))
-    return _Taps(matrices, np.stack([-offset, offset]), np.full(2, 0.5))
+    given = np.cos(frequencies * ratio * offsets[0, axis]) * np.sinc(frequencies / (2 * np.pi)) ** 2
+    matrices[axis] = cosine_filter(wanted * given * (1 + _DECONVOLUTION_FLOOR) / (given**2 + _DECONVOLUTION_FLOOR))
+    return _Taps(matrices, offsets, np.full(len(offsets), 1 / len(offsets)))
 
 
 def _sharpening(size: int, variance: float) -> np.ndarray:
     """Undoes a slight blur by subtracting second differences."""
-    return _filter(1 + variance * (1 - np.cos(_frequencies(size))))
+    return cosine_filter(1 + variance * (1 - np.cos(_frequencies(size))))
 
 
 def _frequencies(size: int) -> np.ndarray:
     """Of an axis' cosine components, in radians a voxel."""
     return np.pi * np.arange(size) / size
-
-
-def _filter(gains: np.ndarray) -> np.ndarray:
-    """The symmetric matrix that scales the cosine components of a mirrored axis."""
-    matrix = scipy.fft.idct(gains[:, None] * scipy.fft.dct(np.eye(len(gains)), axis=0), axis=0)
-    return np.where(np.abs(matrix) < 1e-9, 0, matrix)  # denormal numbers are slow
 
 
 def _seen_at(scan: Scan, tile: Grid, device: torch.device) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from ..physics.oblique import ObliqueOperator
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
+from ..runtime.transfers import constant
 
 SHARED_CUTOFF = 0.3
 """In cycles a slice spacing. Towards 0.5, slices blur and alias too much to say what lies across them."""
@@ -30,7 +31,7 @@ class SlicePlane:
         else:
             self._axis, steps = scan.slice_axis, np.delete(scan.grid.index_to_lps[:3, :3], scan.slice_axis, 1)
         sizes, self._device = np.delete(operator.samples.shape, self._axis), operator.samples.device
-        self._rows, self._columns = (as_tensor(_cosines(size), self._device) for size in sizes)
+        self._rows, self._columns = (constant(_cosines(size), self._device) for size in sizes)
         down, across = (
             np.arange(size)[:, None] / (2 * size) * dual
             for size, dual in zip(sizes, np.linalg.pinv(steps), strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _REGULARISATION = 0.015
 _NOISE_REGULARISATION = 0.36
 """The most that noise adds. More would remove more noise, and small faint lesions with it."""
 _HALF_NOISE = 0.013
+_MOVED_STEPS = 2 / 3
 _COARSE_SHARE = 0.07
 """Of the regularisation of the next finer level."""
 
@@ -33,6 +34,10 @@ class Settings:
         table = np.array([astuple(each) for each in (SLICES, DOUBLED, FAR_APART)])
         steps, coarse_steps, *others = (float(np.interp(fineness, (1, 2, 4), column)) for column in table.T)
         return Settings(round(steps), round(coarse_steps), *others)
+
+    def for_scan(self, first: Scan) -> Settings:
+        """Where slices moved, the later steps would only fit the errors of their poses."""
+        return replace(self, steps=round(_MOVED_STEPS * self.steps)) if first.displacement else self
 
     def steps_at(self, level: int) -> int:
         return self.coarse_steps if level else self.steps

@@ -33,6 +33,7 @@ set(SCRIPTS
   SuperResolutionLib/calibration/contrast.py
   SuperResolutionLib/calibration/crossings.py
   SuperResolutionLib/calibration/description.py
+  SuperResolutionLib/calibration/erased.py
   SuperResolutionLib/calibration/guide.py
   SuperResolutionLib/calibration/guide_alignment.py
   SuperResolutionLib/calibration/least_squares.py
@@ -229,6 +230,7 @@ set(SCRIPTS
   SuperResolutionLib/physics/scan.py
   SuperResolutionLib/physics/scattered.py
   SuperResolutionLib/physics/separable.py
+  SuperResolutionLib/physics/splines.py
   SuperResolutionLib/physics/tilted.py
   SuperResolutionLib/pipeline.py
   SuperResolutionLib/plan.py

@@ -17,6 +17,7 @@ from ..volume.header import Header
 from .bias_field import BIAS_SPREAD, BiasField
 from .contrast import is_one_protocol
 from .crossings import Crossings, find_crossings, partners, spline_coefficients
+from .erased import erased_parts
 from .outliers import check_belonging, robust_weights, slice_weights, telling_slices
 from .profiles import estimate_profiles, first_guesses
 from .region import Region
@@ -69,6 +70,8 @@ def align(
         progress(0.3 * index / len(scans), "Aligning")
         scans[index] = scans[index].with_motion(register(scans[0], scans[index], region, region.shift_in(index)))
 
+    if erased := erased_parts(scans, region.grid):
+        region = region.without(erased)
     comparison = _Comparison(scans, float(target.spacing.min()), region, torch.device(device))
     comparison.settle(part_of(progress, 0.3, 0.5))
     if max(comparison.mismatch()) > _STILL_MISMATCH and not any(scan.acquisition.uneven for scan in given):

@@ -25,7 +25,8 @@ _RUN_THICKNESSES = 1.3
 """How far a run reaches on either side of a crossing."""
 _MOST_TAPS = 33
 _PARTNERS = 3
-_FLAT = 1e-5
+_NEW_DIRECTION = 0.7
+"""The sine of an angle to all partners so far, beyond which a scan is worth one more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +50,6 @@ class Runs:
     @cached_property
     def _taps(self) -> tuple[float, int, float]:
         return round(-float(self.offsets[0]), 6), len(self.offsets), round(self.ratio, 6)
-
-    @property
-    def is_blank(self) -> np.ndarray:
-        """Which runs lie in a part that was overwritten with one value, as by defacing or a mask."""
-        return np.ptp(self.values, axis=1) < _FLAT
 
 
 @lru_cache(4096)
@@ -98,9 +94,12 @@ def partners(scans: Sequence[Scan]) -> list[tuple[int, int]]:
     paired[0, 1:] = paired[1:, 0] = True
     for number, own in enumerate(sines):
         crossing = own > LEAST_CROSSING_SINE
-        while (crossing & paired[number]).sum() < _PARTNERS and (free := crossing & ~paired[number]).any():
-            novelty = sines[crossing & paired[number]].min(axis=0, initial=1)
-            best = np.where(free, own * (1 + novelty) - 0.1 * paired.sum(axis=0), -np.inf).argmax()
+        while (free := crossing & ~paired[number]).any():
+            met = crossing & paired[number]
+            novelty = sines[met].min(axis=0, initial=1)
+            if met.sum() >= _PARTNERS and novelty[free].max() < _NEW_DIRECTION:
+                break
+            best = np.where(free, own + novelty - 0.5 * paired.sum(axis=0) / paired.sum(axis=0).max(), -np.inf).argmax()
             paired[number, best] = paired[best, number] = True
     return [(a, b) for a, b in np.argwhere(np.triu(paired)).tolist()]
 

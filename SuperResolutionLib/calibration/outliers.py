@@ -41,8 +41,8 @@ def slice_weights(
     counts = [scan.grid.shape[scan.slice_axis] for scan in scans]
     firsts = np.cumsum([0, *counts])
     slices = np.hstack([[firsts[i] + run.slices for i, run in zip(c.pair, c.runs, strict=True)] for c in crossings])
-    # Of two parallel slices that differ, nothing says which is wrong. A slice that lacks a face is sound elsewhere.
-    telling = np.concatenate([c.is_crossing & (c.runs[0].is_blank == c.runs[1].is_blank) for c in crossings])
+    # Of two parallel slices that differ, nothing says which is wrong.
+    telling = np.concatenate([np.full(len(c.points), c.is_crossing) for c in crossings])
     sizes = np.abs(np.concatenate(differences))
     faulty = np.zeros(firsts[-1], bool)
     while True:

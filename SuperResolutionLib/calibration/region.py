@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,6 +37,7 @@ class Region:
 
     def __init__(self, output: Grid, masks: Sequence[Volume] = ()) -> None:
         self._masks = [_Mask(mask) for mask in masks]
+        self._excluded: _Mask | None = None
         box = output.box_around(self._masks[0].bounds.corners_lps()) if masks else None
         self.grid = output if box is None else output.cropped(box)
         points = self.draw(20_000)
@@ -49,6 +51,12 @@ class Region:
         self.volume = float(self.grid.spacing.prod() * self.grid.voxel_count)
         """Of its bounding box, in cubic mm."""
 
+    def without(self, part: Volume) -> Region:
+        """With the same centre, so that motions keep their meaning."""
+        region = copy.copy(self)
+        region._excluded = _Mask(part)
+        return region
+
     def draw(self, attempts: int) -> np.ndarray:
         """[n, 3]: points in LPS, evenly at random; the same ones each time."""
         points = self.grid.to_lps(np.random.default_rng(0).random((attempts, 3)) * self.grid.shape - 0.5)
@@ -56,6 +64,8 @@ class Region:
 
     def contains(self, points_lps: np.ndarray) -> np.ndarray:
         inside = is_within(self.grid, self.grid.to_index(points_lps))
+        if self._excluded:
+            inside &= ~self._excluded.contains(points_lps)
         return inside & self._masks[0].contains(points_lps) if self._masks else inside
 
     def marked_in(self, scan: int, motion: np.ndarray, points_lps: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ _MISMATCH_REGULARISATION = 2.0
 """The most that it adds, for slices four pixels thick. With more voxels to a sample, each is less certain."""
 _HALF_MISMATCH, _HALF_MOVED_MISMATCH = 0.004, 0.01
 """At which it adds half of that. What motion leaves lies at edges, where smoothing does less for it than for noise."""
+_HALF_PER_GRAIN = 0.45
+"""Of a series' measured noise. Where the mismatch is much less, that grain is texture which the series share."""
 _NOISE_SHARE, _HALF_NOISE = 0.45, 0.01
 """Smoothing does not remove a systematic mismatch. In its place, noise adds up to this share of that most."""
 _DISPUTED_EDGE = 1.5
@@ -59,9 +61,9 @@ def believed_deepening(first: Scan, deepening: float) -> float:
 
 
 def merged_regularisation(scan: Scan, first: Scan, *, coarse: bool, oblique: bool) -> float:
-    """The prior's weight against a series. Where series agree, noise does not count: what they share is anatomy."""
+    """The prior's weight against a series."""
     thickness = 1 if coarse else min(scan.slice_spacing / scan.grid.spacing.min() / 4, 2)
-    half = _HALF_MOVED_MISMATCH if scan.displacement else _HALF_MISMATCH
+    half = max(_HALF_MOVED_MISMATCH if scan.displacement else _HALF_MISMATCH, _HALF_PER_GRAIN * scan.noise)
     sizes = _saturating(scan.mismatch, half), _NOISE_SHARE * _saturating(scan.noise, _HALF_NOISE)
     size = float(np.interp(systematic_share(scan, first), (0, 1), sizes))
     return _LEAST_REGULARISATION + _OBLIQUE_REGULARISATION * oblique + _MISMATCH_REGULARISATION * thickness * size

@@ -66,7 +66,7 @@ def solve_tile(
     tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
     near = parts_near(scans, tiles[-1])
     fineness = max(float(np.min(ratios)), 1.0)
-    settings = Settings.for_fineness(fineness).for_scan(scans[0])
+    settings = Settings.for_fineness(fineness).for_scans(scans)
     deepening = believed_deepening(scans[0], settings.deepening)
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ _REGULARISATION = 0.015
 _NOISE_REGULARISATION = 0.36
 """The most that noise adds. More would remove more noise, and small faint lesions with it."""
 _HALF_NOISE = 0.013
-_MOVED_STEPS = 2 / 3
+_MERGED_STEPS = 0.625
 _COARSE_SHARE = 0.07
 """Of the regularisation of the next finer level."""
 
@@ -35,9 +36,12 @@ class Settings:
         steps, coarse_steps, *others = (float(np.interp(fineness, (1, 2, 4), column)) for column in table.T)
         return Settings(round(steps), round(coarse_steps), *others)
 
-    def for_scan(self, first: Scan) -> Settings:
-        """Where slices moved, the later steps would only fit the errors of their poses."""
-        return replace(self, steps=round(_MOVED_STEPS * self.steps)) if first.displacement else self
+    def for_scans(self, scans: Sequence[Scan]) -> Settings:
+        """Series that cross leave an edge less far to move. If slices moved, later steps fit their poses' errors."""
+        if not any(scans[0].crosses(other) for other in scans[1:]):
+            return self
+        steps = round(_MERGED_STEPS * self.steps) if scans[0].displacement else self.steps
+        return replace(self, steps=steps, coarse_steps=round(_MERGED_STEPS * self.coarse_steps))
 
     def steps_at(self, level: int) -> int:
         return self.coarse_steps if level else self.steps

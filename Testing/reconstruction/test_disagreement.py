@@ -11,9 +11,12 @@ from SuperResolutionLib.calibration.calibrate import calibrate
 from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.io import read_volume
 from SuperResolutionLib.plan import plan_for
+from SuperResolutionLib.reconstruction import error_model
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.volume.grid import as_box
+from SuperResolutionLib.volume.volume import Volume
+from SuperResolutionLib.volume.warp import warp
 
 FLUID = np.s_[8:40, 8:40]
 """Within the top slices."""
@@ -75,3 +78,48 @@ def test_a_real_bladder_that_is_brighter_in_the_top_slice_is_no_other_contrast_a
     bladder = ndimage.binary_erosion(axial.voxels[-3:].min(axis=0) > 500, iterations=3)
     column, given = result.voxels[-18:, bladder].mean(axis=1), axial.voxels[-3:, bladder].mean(axis=1)
     assert 0.96 * given.min() < column.min() and column.max() < 1.06 * given.max()
+
+
+def detail_held(result, series, turn, poses):
+    """Of what a series shows along the other's normal: its rows, in either of the two."""
+    seen = result.scan("again", turn, motion=poses.series).voxels
+    wanted, found = (each - ndimage.gaussian_filter1d(each, 2, axis=1) for each in (series.voxels, seen))
+    return 1 - np.var((wanted - found)[2:-2, 4:-4]) / np.var(wanted[2:-2, 4:-4])
+
+
+@pytest.fixture(scope="module")
+def disputed(pelvis):
+    return {(0, 0, 0): pelvis[0].scan("axial"), (90, 0, 0): pelvis[1].scan("coronal", (90, 0, 0))}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_each_series_supplies_its_own_detail_in_either_order(disputed, make_scanner, scanner, order):
+    given = [*disputed.items()][::order]
+    result = pipeline.enlarge([series for _, series in given], Request(spacing=1))
+    again = make_scanner(warp(result.volume.voxels, result.volume.grid, scanner.grid, 0))
+    held = [detail_held(again, series, turn, poses) for (turn, series), poses in zip(given, result.poses, strict=True)]
+    assert min(held) > 0.65 and [scan.kept for scan in result.scans] == pytest.approx(held, abs=0.2)
+
+
+def test_another_shading_of_the_second_series_does_not_reach_the_result(scanner, make_scanner, monkeypatch):
+    blotches = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(48,) * 3), 3)
+    blotches *= 30 / blotches.std()
+    axial, plain = scanner.orthogonal()[:2]
+    shaded, clean = make_scanner(scanner.anatomy + blotches).scan("coronal", (90, 0, 0)), merged([axial, plain]).voxels
+
+    def share_of_blotches():
+        return np.vdot(merged([axial, shaded]).voxels - clean, blotches) / np.vdot(blotches, blotches)
+
+    share = share_of_blotches()
+    monkeypatch.setattr(error_model, "systematic_share", lambda *_: 0.0)
+    assert abs(share) < min(0.05, share_of_blotches() / 2)
+
+
+def test_a_series_that_conflicts_nearly_everywhere_is_reported_as_left_out(scanner):
+    axial, coronal, _ = scanner.orthogonal()
+    moved = scanner.scan("moved", (90, 0, 0), motion=scanner.rigid(shift=(0, 0, 6)))
+    coronal = replace(coronal, voxels=np.where(np.arange(48) < 12, coronal.voxels, moved.voxels))
+    mask = Volume((np.indices((48, 48, 48))[2] < 11).astype("u1"), scanner.grid)
+    result = pipeline.enlarge([axial, coronal], Request(spacing=1), masks=[mask])
+    assert [scan.is_mostly_left_out for scan in result.scans] == [False, True]
+    assert pipeline.enlarge([axial], Request(spacing=2)).scans[0].kept is None

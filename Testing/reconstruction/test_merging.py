@@ -95,9 +95,10 @@ def test_unknown_profiles_are_measured(scanner):
 
 
 @pytest.mark.parametrize("index", [0, 1])
-def test_a_corrupt_slice_is_outweighed(scanner, stacks, index):
+@pytest.mark.parametrize("gain", [0.3, 0])
+def test_a_corrupt_slice_is_outweighed(scanner, stacks, index, gain):
     voxels = stacks[index].voxels.copy()
-    voxels[5] = 0.3 * np.roll(voxels[5], 6, 0)
+    voxels[5] = gain * np.roll(voxels[5], 6, 0)
     result = fuse([replace(stack, voxels=voxels) if n == index else stack for n, stack in enumerate(stacks)])
     assert scanner.gain(result.volume, stacks[0]) > 7
     assert result.notes == [f"1 slice(s) of {stacks[index].name} contradict the other inputs and were left out."]

@@ -11,6 +11,8 @@ from scipy import ndimage
 from SuperResolutionLib import io, pipeline
 from SuperResolutionLib.calibration import alignment
 from SuperResolutionLib.calibration.calibrate import calibrate
+from SuperResolutionLib.calibration.crossings import partners
+from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.calibration.slices import motion
 from SuperResolutionLib.cli.main import main
 from SuperResolutionLib.evaluation.phantom import make_phantom
@@ -22,6 +24,7 @@ from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid
+from SuperResolutionLib.volume.header import Header
 from SuperResolutionLib.volume.volume import Volume
 
 TURNS = {"axial": (0, 0, 0), "coronal": (90, 0, 0), "sagittal": (0, 90, 0)}
@@ -158,3 +161,28 @@ def test_the_slices_of_a_clean_round_head_are_not_turned_even_if_searched(scanne
     monkeypatch.setattr(motion, "_MODEL_ERROR", 0)
     monkeypatch.setattr(motion, "_LEAST_MOTION", 0)
     assert displaced(scanner.orthogonal())
+
+
+def test_with_the_correction_off_no_slice_is_moved(restless):
+    result = pipeline.enlarge(restless, Request(spacing=2, slice_correction=False))
+    assert not any(scan.slice_translation_mm or scan.slice_gain for scan in result.scans)
+    assert not any(len(poses.slices) for poses in result.poses)
+
+
+def test_the_gains_of_moving_slices_are_found_in_mri_and_never_in_ct(scanner, restless):
+    gains = np.exp(np.random.default_rng(1).normal(0, 0.04, (3, 12, 1, 1))).astype("f4")
+    volumes = [replace(volume, voxels=volume.voxels * own) for volume, own in zip(restless, gains, strict=True)]
+    as_mri, as_ct = (merged([replace(v, header=Header(modality=kind)) for v in volumes]) for kind in ("MR", "CT"))
+    assert [scan.slice_gain for scan in as_mri.scans] == pytest.approx(np.log(gains).std(axis=(1, 2, 3)), abs=0.015)
+    assert not any(scan.slice_gain for scan in as_ct.scans) and "moved onto each other" in as_mri.notes[-1]
+    still = scanner.scan("still")
+    assert scanner.gain(as_mri.volume, still, INNER) > scanner.gain(as_ct.volume, still, INNER) + 0.3
+
+
+@pytest.mark.parametrize("count", [3, 6, 12, 24])
+def test_pairs_grow_no_faster_than_the_series_and_each_meets_both_other_directions(scanner, count):
+    scans = [describe(volume)[0] for volume in scanner.orthogonal()] * (count // 3)
+    pairs = partners(scans)
+    assert pairs[: count - 1] == [(0, number) for number in range(1, count)] and len(pairs) <= 2.5 * count
+    for number in range(count):
+        assert len({other % 3 for pair in pairs if number in pair for other in pair}) == 3

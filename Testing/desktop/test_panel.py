@@ -1,7 +1,4 @@
 import ast
-import os
-import subprocess
-import sys
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,8 +13,6 @@ from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.desktop.application import Slicer
 from tools import package
 
-# bfloat16 sums round differently on each number of threads, and the worker takes only the cores that are free.
-_ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _CHECKS = ast.parse(Path(__file__).with_name("inside").joinpath("checks.py").read_text(encoding="utf-8")).body
 
 
@@ -35,20 +30,22 @@ class TestInOneApplication:
     def test(self, application, tmp_path, name):
         application.call(f"checks.{name}", folder=tmp_path)
 
-    def test_the_real_tilted_ct_comes_out_as_on_the_command_line(self, application, shared, tmp_path):
+    @pytest.mark.parametrize("exact", [False, True], ids=["by default", "in float32"])
+    def test_the_real_tilted_ct_comes_out_as_on_the_command_line(self, application, shared, tmp_path, exact):
+        """In bfloat16, another number of threads or a last digit of the geometry moves single voxels by several HU."""
         with zipfile.ZipFile(series := shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip") as archive:
             archive.extractall(tmp_path / "series")
-        job = {"folder": tmp_path / "series", "spacing_k": 2, "output": tmp_path / "panel.nrrd"}
-        application.call("steps.enlarge_dicom", **job, environment=_ONE_THREAD)
+        job = {"folder": tmp_path / "series", "spacing_k": 2, "output": tmp_path / "panel.nrrd", "exact": exact}
+        application.call("steps.enlarge_dicom", **job)
         ours = io.read_volume(tmp_path / "panel.nrrd")
         spacing = ",".join(map(str, io.open_source(series).frames[0].grid.spacing_ijk[:2])) + ",2"
-        words = ["run", series, "-o", tmp_path / "command.nrrd", "--spacing", spacing]
-        subprocess.run(
-            [sys.executable, "-m", "SuperResolutionLib.cli", *words], env=os.environ | _ONE_THREAD, check=True
-        )
+        words = ["run", str(series), "-o", str(tmp_path / "command.nrrd"), "--spacing", spacing, *["--exact"] * exact]
+        assert superres(words) == 0
         theirs = io.read_volume(tmp_path / "command.nrrd")
         np.testing.assert_allclose(ours.grid.corners_lps(), theirs.grid.corners_lps(), atol=0.01)
-        np.testing.assert_allclose(ours.voxels, theirs.voxels, atol=1)
+        difference = ours.voxels.astype(np.float32) - theirs.voxels
+        assert not ours.grid.is_sheared and np.sqrt(np.mean(difference**2)) < 1
+        assert not exact or np.abs(difference).max() <= 1
 
     def test_a_saved_transform_takes_its_series_onto_the_merge(self, application, tmp_path):
         axial, coronal = (thick_slice_scan(make_phantom((64, 72, 56)), 3, axis) for axis in (0, 1))

@@ -1,8 +1,6 @@
 """Parts of the tests that span a restart, or that compare with something outside the application."""
 
-import os
 import sys
-from unittest import mock
 
 import scans
 import slicer
@@ -53,15 +51,10 @@ def use_installed():
     }
 
 
-def enlarge_dicom(folder, spacing_k, output, environment):
-    from SuperResolutionGui.worker_process import shared_worker
-
+def enlarge_dicom(folder, spacing_k, output, exact):
     person, source = Person(), scans.dicom_series(folder)
     assert not source.GetParentTransformNode().IsLinear()
-    shared_worker().release()
-    with mock.patch.dict(os.environ, environment):
-        result = person.panel.logic.process(source, spacing=(*source.GetSpacing()[:2], spacing_k))
-    shared_worker().release()
+    result = person.panel.logic.process(source, spacing=(*source.GetSpacing()[:2], spacing_k), exact=exact)
     settle()
     assert result.GetParentTransformNode() is None and slicer.util.saveNode(result, output)
 

@@ -337,6 +337,7 @@ set(SCRIPTS
   SuperResolutionLib/volume/warp.py
   SuperResolutionLib/wording.py
   SuperResolutionLib/worker/__init__.py
+  SuperResolutionLib/worker/companding.py
   SuperResolutionLib/worker/leftovers.py
   SuperResolutionLib/worker/lifeline.py
   SuperResolutionLib/worker/old_numpy.py

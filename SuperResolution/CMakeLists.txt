@@ -10,7 +10,7 @@ set(SCRIPTS
   SuperResolutionGui/dicom.py
   SuperResolutionGui/dicom_export.py
   SuperResolutionGui/dicom_plugin.py
-  SuperResolutionGui/differences.py
+  SuperResolutionGui/exam.py
   SuperResolutionGui/forecast.py
   SuperResolutionGui/form.py
   SuperResolutionGui/geometry.py
@@ -18,6 +18,7 @@ set(SCRIPTS
   SuperResolutionGui/interpreter.py
   SuperResolutionGui/job_queue.py
   SuperResolutionGui/jobs.py
+  SuperResolutionGui/kept_maps.py
   SuperResolutionGui/labels.py
   SuperResolutionGui/logic.py
   SuperResolutionGui/observing.py
@@ -25,13 +26,14 @@ set(SCRIPTS
   SuperResolutionGui/panel.py
   SuperResolutionGui/placement.py
   SuperResolutionGui/proposals.py
+  SuperResolutionGui/publishing.py
   SuperResolutionGui/reports.py
   SuperResolutionGui/result_section.py
   SuperResolutionGui/results.py
-  SuperResolutionGui/same_contrast.py
   SuperResolutionGui/sample_data.py
   SuperResolutionGui/scratch.py
   SuperResolutionGui/selection.py
+  SuperResolutionGui/selector_list.py
   SuperResolutionGui/self_test.py
   SuperResolutionGui/sequences.py
   SuperResolutionGui/settings.py

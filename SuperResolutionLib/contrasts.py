@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from .calibration.description import describe
 from .calibration.guide import find_motion, guide_on
-from .calibration.region import Region
 from .physics.guide import Guide
 from .physics.scan import Scan
 from .plan import Plan, plan_for_contrast, plan_for_first_pass
@@ -34,13 +33,15 @@ def aligned_contrasts(
     volumes: Sequence[Volume], first: Scan, plan: Plan, enlarge: Enlarge, progress: Progress
 ) -> tuple[list[Contrast], tuple[GuideReport, ...]]:
     """Every guide is aligned, and so may be refused, before any is enlarged."""
+    from .calibration.region import Region  # slow to load, and of no use to a plain job
+
     contrasts, reports = [], []
     for number, volume in enumerate(volumes):
         progress(0.3 * number / len(volumes), "Aligning the guide")
         scan, _, _ = describe(volume, plan.request.guide_profile)
         motion, explained = find_motion(scan, first, plan.domain)
         contrasts.append(Contrast(replace(volume, grid=volume.grid.moved(motion)), scan.with_motion(motion), None))
-        reports.append(GuideReport(volume.name, *Region(plan.domain).size_of(motion), explained))
+        reports.append(GuideReport(volume.name, *Region(plan.domain).size_of(motion), explained, pose=motion.tolist()))
     assert plan.algorithm
     for number, contrast in enumerate(contrasts):
         if plan.algorithm.fits_guides or not (number in plan.lending or plan.request.sharpen_guides):

@@ -74,6 +74,8 @@ class GuideReport:
     """The share of the scan's fine detail that is locally a multiple of the guide's, where both were scanned."""
     enlarged_by: str | None = None
     """The method that made a thick guide sharp by itself, before it lent its edges."""
+    pose: list[list[float]] | None = None
+    """Its motion onto the first input: 4 x 4, as in `Poses`."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,10 +71,10 @@ class Comparison:
         self._parameters.SetParameter(_BEFORE_COMPARING, json.dumps(self._previous))
         self._remove_aligned()
         upper, poses = source, poses_of(result)
-        if series in poses:
-            upper = put_aligned(series, poses[series])
+        if (posed := series if series in poses else source) in poses:  # a guide's own result has a pose for its source
+            upper = put_aligned(posed, poses[posed])
             self._parameters.SetNodeReferenceID(_ALIGNED_ROLE, upper.GetID())
-            self._parameters.SetNodeReferenceID(_SERIES_ROLE, series.GetID())
+            self._parameters.SetNodeReferenceID(_SERIES_ROLE, None if posed is source else posed.GetID())
         drawn, carried = map(result.GetNodeReference, (LABELS_OF_INPUT, LABELS_OF_RESULT))
         for name, composite in self._layers.items():
             shown, labels = (Layers(upper), drawn) if name in UPPER else (layers, carried)
@@ -94,7 +94,8 @@ class Comparison:
 
     def share_window(self, source: Any, result: Any) -> None:
         """A further series keeps its own window, since the result has the first input's units."""
-        volumes = (source, result) if self.series is None else ()
+        aligned = self._parameters.GetNodeReference(_ALIGNED_ROLE)
+        volumes = (aligned or source, result) if self.series is None else ()
         self._displays = [node.GetDisplayNode() for node in volumes if node.GetDisplayNode()]
         self._watcher.watch(self._displays)
         if self._displays:

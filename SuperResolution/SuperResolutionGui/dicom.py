@@ -51,7 +51,9 @@ def per_slice(volume: Any, keyword: str, count: int) -> np.ndarray | None:
 def orientation(volume: Any) -> np.ndarray | None:
     """[2, 3]: the directions of i and j."""
     numbers = _numbers((_first_value(volume, "ImageOrientationPatient"),), 6)
-    return None if numbers is None else numbers.reshape(2, 3)
+    if numbers is None or not (lengths := np.linalg.norm(numbers.reshape(2, 3), axis=1, keepdims=True)).all():
+        return None
+    return numbers.reshape(2, 3) / lengths  # as DICOM rounds them, they are not quite of unit length
 
 
 def holds_its_file(volume: Any, k: int) -> bool:

@@ -124,7 +124,7 @@ def _left_out(settings: Settings, selection: Selection) -> Iterator[str]:
     """Under Automatic, nothing else says why what is set under Advanced does not count."""
     if settings.method != "auto":
         return
-    if selection.guide is not None and (settings.weights.strip() or settings.adapt):
+    if selection.guides and (settings.weights.strip() or settings.adapt):
         yield _("Weights and adapting are left out: they belong to MTVNet, which takes no guide.")
     elif len(selection.volumes) > 1 and settings.weights.strip():
         yield _("Your weights are left out of this merge; to use them, choose the method MTVNet.")
@@ -146,9 +146,9 @@ def _cautions(plan: Plan, selection: Selection, request: Request) -> Iterator[st
         if acquired.is_shown_wrongly:
             text = _("The views show {name} as if its slices were even and untilted. The result follows DICOM instead.")
             yield text.format(name=volume.GetName())
-    if selection.guide is not None:
-        yield _("{name} guides the result. Confirm a small finding on the input.").format(
-            name=selection.guide.GetName()
+    if selection.guides:
+        yield _("Guided by {names}. Confirm a small finding on the input.").format(
+            names=wording.names(selection.guides)
         )
     if selection.like is not None:
         yield _("The result takes the grid of {name}, without being aligned to it.").format(

@@ -17,12 +17,21 @@ from . import dicom, sequences, wording
 from . import settings as stored
 from .results import METHOD_ATTRIBUTE
 from .selection import SCALAR_VOLUME
+from .selector_list import SelectorList
 from .settings import RESOLUTIONS, Settings
 
+_SINGLE_ROLES = (
+    stored.INPUT_ROLE,
+    stored.LIKE_ROLE,
+    stored.LABELS_ROLE,
+    stored.REGION_ROLE,
+    stored.MASK_ROLE,
+    stored.OUTPUT_ROLE,
+    stored.RESULT_ROLE,
+)
 _CHOICES = {"resolution": RESOLUTIONS, "method": METHODS, "profile": PROFILES, "device": DEVICES}
 """In the order of the combo boxes' items."""
 _CHOICE, _NUMBER = ("currentIndex", "currentIndexChanged(int)"), ("value", "valueChanged(double)")
-_NODE_SIGNAL = "currentNodeChanged(vtkMRMLNode*)"
 _PATH_SIGNAL = "currentPathChanged(QString)"
 _FIELDS = {
     "resolution": ("resolutionBox", *_CHOICE),
@@ -36,6 +45,8 @@ _FIELDS = {
     "thickness": ("thicknessBox", *_NUMBER),
     "slice_correction": ("sliceCorrectionBox", "checked", "toggled(bool)"),
     "keep_tilt": ("keepTiltBox", "checked", "toggled(bool)"),
+    "sharpen_guides": ("sharpenGuidesBox", "checked", "toggled(bool)"),
+    "uncertainty": ("uncertaintyBox", "checked", "toggled(bool)"),
     "weights": ("weightsEdit", "currentPath", _PATH_SIGNAL),
     "adapt": ("adaptBox", "checked", "toggled(bool)"),
     "adapt_minutes": ("adaptMinutesBox", *_NUMBER),
@@ -51,35 +62,23 @@ def connect_path(edit: Any, on_change: Callable[[str], None]) -> None:
     edit.connect("validInputChanged(bool)", lambda is_valid: None if is_valid else on_change(edit.currentPath))
 
 
-def _series_selector() -> Any:
-    selector = slicer.qMRMLNodeComboBox()
-    selector.nodeTypes = [SCALAR_VOLUME]
-    selector.showChildNodeTypes = selector.addEnabled = selector.removeEnabled = False
-    selector.noneEnabled, selector.noneDisplay = True, _("Add a series")
-    selector.toolTip = _("Another series of the same anatomy, such as the coronal or the sagittal one.")
-    selector.setMRMLScene(slicer.mrmlScene)
-    return selector
-
-
 class Form:
     def __init__(self, ui: Any, parameters: Callable[[], Any], on_new_input: Callable[[str, list[str]], None]) -> None:
         """`on_new_input` is told the name of an input that was given up, and the choices that went with it."""
         self._ui = ui
         self._on_new_input = on_new_input
-        self._series_count = 1
         self._parameters = parameters
         self._showing = False
-        self._selectors = {
-            **{role: getattr(ui, f"{role.lower()}Selector") for role in (stored.INPUT_ROLE, *stored.EXAM_ROLES)},
-            stored.REGION_ROLE: ui.regionSelector,
-            stored.MASK_ROLE: ui.maskSelector,
-            stored.OUTPUT_ROLE: ui.outputSelector,
-            stored.RESULT_ROLE: ui.resultSelector,
-        }
+        self._selectors: dict[str, Any] = {}
         ui.resultSelector.addAttribute(SCALAR_VOLUME, METHOD_ATTRIBUTE)
-        for role, selector in self._selectors.items():
-            selector.setMRMLScene(slicer.mrmlScene)
-            selector.connect(_NODE_SIGNAL, self._chooser(role))
+        for role in _SINGLE_ROLES:
+            self._adopt(role, getattr(ui, f"{role.lower()}Selector"))
+        series = _("Add a series"), _("Another series of the same anatomy, such as the coronal or the sagittal one.")
+        guides = _("Add a guide"), _("A scan of this person in any contrast, which is sharp where the input is thick.")
+        self._lists = (
+            SelectorList(ui.seriesList, stored.FURTHER_SERIES, series, 2, self._adopt),
+            SelectorList(ui.guideList, stored.GUIDES, guides, 1, self._adopt),
+        )
         for name, (widget, _property, signal) in _FIELDS.items():
             if signal == _PATH_SIGNAL:
                 connect_path(getattr(ui, widget), self._editor(name))
@@ -94,23 +93,32 @@ class Form:
             if role == stored.INPUT_ROLE and earlier is not None and earlier is not node:
                 self._on_new_input(earlier.GetName(), self._part_with(earlier, node))
 
-    def add_series(self, volume: Any) -> None:
+    def add(self, roles: stored.NumberedRoles, volume: Any) -> None:
         """In the first selector that is free."""
-        taken = stored.further_series(self._parameters())
-        self.choose(stored.series_role(min(set(range(2, len(taken) + 3)) - taken.keys())), volume)
+        self.choose(roles.free_role(self._parameters()), volume)
+
+    def _adopt(self, role: str, selector: Any) -> None:
+        selector.setMRMLScene(slicer.mrmlScene)
+        selector.connect("currentNodeChanged(vtkMRMLNode*)", self._chooser(role))
+        self._selectors[role] = selector
+        setattr(self._ui, f"{role.lower()}Selector", selector)
 
     def _part_with(self, earlier: Any, new: Any) -> list[str]:
         """Clear and name what was chosen for the earlier input. Unseen, it would pass to another patient."""
         parameters = self._parameters()
-        further = stored.further_series(parameters)
-        for number, volume in further.items():
-            if volume is new:  # the same merge, led by another of its series
-                self.choose(stored.series_role(number), earlier)
-                return []
-        roles = {stored.series_role(number): _("further series") for number in further}
+        further, guides = (
+            {roles.role(number): volume for number, volume in roles.chosen(parameters).items()}
+            for roles in (stored.FURTHER_SERIES, stored.GUIDES)
+        )
+        swapped = next((role for role, volume in (further | guides).items() if volume is new), None)
+        if swapped:
+            self.choose(swapped, earlier)
+        if swapped in further:  # the same merge, led by another of its series
+            return []
+        roles = dict.fromkeys(further, _("further series"))
         roles |= {stored.MASK_ROLE: _("mask"), stored.LABELS_ROLE: _("labels"), stored.OUTPUT_ROLE: _("output")}
-        if new is None or not dicom.are_of_one_study(earlier, new):
-            roles |= {stored.GUIDE_ROLE: _("guide"), stored.LIKE_ROLE: _("grid"), stored.REGION_ROLE: _("region")}
+        if not (swapped or (new is not None and dicom.are_of_one_study(earlier, new))):
+            roles |= dict.fromkeys(guides, _("guides")) | {stored.LIKE_ROLE: _("grid"), stored.REGION_ROLE: _("region")}
         cleared = [name for role, name in roles.items() if parameters.GetNodeReference(role) is not None]
         for role in roles:
             self.choose(role, None)
@@ -137,7 +145,8 @@ class Form:
         """Make the widgets say what the parameter node does."""
         was_showing, self._showing = self._showing, True
         try:
-            self._show_series_selectors()
+            for selectors in self._lists:
+                selectors.show(self._parameters())
             self._show_titles()
             for role, selector in self._selectors.items():
                 # Setting the node closes an open list, and is signalled as if the user had picked it.
@@ -150,29 +159,16 @@ class Form:
         finally:
             self._showing = was_showing
 
-    def _show_series_selectors(self) -> None:
-        """Two further series, which is the usual case, and always one empty selector after the last chosen one."""
-        wanted = max([2, *stored.further_series(self._parameters())]) + 1
-        while self._series_count < wanted:
-            self._series_count += 1
-            role, selector = stored.series_role(self._series_count), _series_selector()
-            self._ui.seriesList.layout().addWidget(selector)
-            selector.connect(_NODE_SIGNAL, self._chooser(role))
-            self._selectors[role] = selector
-            setattr(self._ui, f"{role.lower()}Selector", selector)
-        for number in range(2, self._series_count + 1):
-            self._selectors[stored.series_role(number)].visible = number <= wanted
-
     def _show_titles(self) -> None:
         """A closed section says what is chosen in it."""
         ui, parameters = self._ui, self._parameters()
-        count = len(stored.further_series(parameters))
-        exam = zip(stored.EXAM_ROLES, (_("guide"), _("grid"), _("labels")), strict=True)
+        count, guide_count = (len(roles.chosen(parameters)) for roles in (stored.FURTHER_SERIES, stored.GUIDES))
+        guides = _("guide") if guide_count == 1 else _("{count} guides").format(count=guide_count)
+        others = {stored.LIKE_ROLE: _("grid"), stored.LABELS_ROLE: _("labels")}
+        exam = [guides] * bool(guide_count) + [others[role] for role in others if parameters.GetNodeReference(role)]
         has_region = parameters.GetNodeReference(stored.REGION_ROLE) is not None
         ui.mergeSection.text = wording.titled(_("Merge further series"), [str(count)] * bool(count))
-        ui.examSection.text = wording.titled(
-            _("Rest of the exam"), [name for role, name in exam if parameters.GetNodeReference(role) is not None]
-        )
+        ui.examSection.text = wording.titled(_("Rest of the exam"), exam)
         ui.regionSection.text = wording.titled(_("Region of interest"), [_("in use")] * has_region)
 
     def _show_settings(self, settings: Settings) -> None:
@@ -192,7 +188,8 @@ class Form:
         input_count, frame_count = len(volumes), sequences.frame_count(volumes[0]) if volumes[0] else 1
         ui.framesBox.visible = frame_count > 1
         ui.framesBox.text = _("All {count} frames").format(count=frame_count)
-        is_guided = ui.guideSelector.currentNode() is not None
+        is_guided = bool(stored.GUIDES.chosen(self._parameters()))
+        ui.sharpenGuidesBox.enabled = is_guided
         ui.weightsEdit.enabled = settings.takes_weights(input_count, is_guided)
         ui.adaptBox.enabled = settings.can_adapt(input_count, is_guided)
         ui.adaptMinutesBox.enabled = settings.adapt and ui.adaptBox.enabled

@@ -15,7 +15,7 @@ from .job_queue import JobQueue
 from .logic import Logic
 from .result_section import ResultSection
 from .results import Record
-from .settings import Job, chosen_job, chosen_volumes, nodes_read
+from .settings import GUIDES, Job, chosen_job, chosen_volumes, nodes_read
 from .status import Status
 from .task import Task
 
@@ -150,6 +150,8 @@ class Jobs:
         words = [_("Made {name} in {time}.").format(name=node.GetName(), time=wording.duration(seconds))]
         if (labels := self._logic.labels_of(node)) is not None:
             words.append(_("Its labels are in {name}.").format(name=labels.GetName()))
+        if guides := self._logic.sharp_guides_of(node):
+            words.append(_("Also made {names}.").format(names=wording.names(guides)))
         words.append(self._present(node, is_awaited))
         if is_awaited:  # otherwise the preview may be what the user is looking at
             self._logic.remove_preview(unless_among=[node, *nodes_read(self._logic.getParameterNode())])
@@ -181,7 +183,7 @@ class Jobs:
         return "" if is_awaited else _("The views were left as they are; choose it under Result to see it.")
 
     def _check(self) -> None:
-        is_guided = self._ui.guideSelector.currentNode() is not None
+        is_guided = bool(GUIDES.chosen(self._logic.getParameterNode()))
 
         def finish(checked: dict[str, Any], _is_awaited: bool) -> str:
             return wording.verdict(checked) + (" " + _("The check is made without the guide.") if is_guided else "")

@@ -20,28 +20,29 @@ from SuperResolutionLib.runtime.progress import Progress, part_of
 
 from . import (
     dicom_export,
-    differences,
+    exam,
     geometry,
     install,
+    kept_maps,
     proposals,
     reports,
-    same_contrast,
     scratch,
     sequences,
     timings,
     transfer,
 )
-from .labels import LABELS_OF_INPUT, LABELS_OF_RESULT, Labels
+from .labels import LABELS_OF_RESULT, Labels
 from .placement import Outset
-from .results import Record, is_by_replaced_network, keep_poses, poses_of, put_overlay, put_volume
+from .publishing import Publisher
+from .results import Record, is_by_replaced_network, poses_of, put_overlay, sharp_guides_of
 from .selection import Selection
 from .task import AGAIN, Steps, Task
 from .worker_process import shared_worker
 
 T = TypeVar("T")
 PREVIEW_ROLE, OVERLAY_ROLE = "Preview", "Overlay"
-DIFFERENCE, ATTRIBUTION = "difference", "attribution"
-"""The kinds of overlay."""
+ATTRIBUTION = "attribution"
+"""The kind of overlay that is not among `kept_maps`."""
 _ATTRIBUTION_LIMITS = (0.01, 0.25)
 """As shares of the greatest influence, which a few voxels have and which would outshine all the rest."""
 ATTRIBUTION_STEPS = 10
@@ -60,7 +61,7 @@ class Logic(ScriptedLoadableModuleLogic):
 
         A sequence node as input gives a new sequence, and the volume that shows it is returned.
         `output` is a volume to replace, `roi` a markups ROI, and `mask` a label map or segmentation that drives the
-        alignment. `guide` is a sharper scan of any contrast, and `like` a volume whose grid the result takes.
+        alignment. `guide` is a scan of any contrast or a list of them, and `like` a volume whose grid the result takes.
         `labels` is a label map or segmentation to carry to that grid; `labels_of` gives its copy.
         Other `options` are the fields of `Request`, such as `method="inr"`, `scale=2` or `spacing=0.5`.
         Failures raise `SuperResolutionError` and leave the scene as it was.
@@ -83,7 +84,8 @@ class Logic(ScriptedLoadableModuleLogic):
         volumes = tuple(inputs) if isinstance(inputs, Sequence) else (inputs,)
         if all_frames := bool(volumes and volumes[0] and volumes[0].IsA(sequences.SEQUENCE)):
             volumes = (sequences.volume_showing(volumes[0]), *volumes[1:])
-        selection = Selection(volumes, roi, mask, output, all_frames, guide, like, labels)
+        guides = tuple(guide) if isinstance(guide, Sequence) else () if guide is None else (guide,)
+        selection = Selection(volumes, roi, mask, output, all_frames, guides, like, labels)
         return self.start_apply(selection, selection.on_like(Request(**options)))
 
     def labels_of(self, result: Any) -> Any:
@@ -107,11 +109,19 @@ class Logic(ScriptedLoadableModuleLogic):
 
     def expected_seconds(self, plan: Plan, selection: Selection) -> float:
         """The plan's figure, corrected by this computer's earlier jobs."""
-        return timings.expected_seconds(plan, len(selection.volumes), self.uses_gpu(plan.request))
+        return timings.expected_seconds(plan, len(selection.scans), self.uses_gpu(plan.request))
 
     def series_to_merge(self, volume: Any) -> list[Any]:
         """The other loaded DICOM series of the volume's patient, study and contrast that overlap it."""
-        return same_contrast.series_like(volume)
+        return exam.series_like(volume)
+
+    def other_contrasts(self, volume: Any) -> list[Any]:
+        """The loaded MRI series of its patient and study that overlap it and have another contrast."""
+        return exam.other_contrasts(volume)
+
+    def sharp_guides_of(self, result: Any) -> list[Any]:
+        """The guides' own results, if `sharpen_guides` was asked for."""
+        return sharp_guides_of(result)
 
     def install_packages(self) -> None:
         """Ask for and install torch and its companions, if missing. Jobs started by scripts never install."""
@@ -126,7 +136,9 @@ class Logic(ScriptedLoadableModuleLogic):
         selection = replace(
             selection, output=self._scratch_node(PREVIEW_ROLE, selection.needs), all_frames=False, labels=None
         )
-        block = proposals.preview_request(selection, request, centre_lps, self.uses_gpu(request))
+        block = proposals.preview_request(
+            selection, replace(request, sharpen_guides=False), centre_lps, self.uses_gpu(request)
+        )
         return self._start_enlarging(selection, block, _("Super Resolution preview"), PREVIEW_ROLE)
 
     def start_check(self, selection: Selection, request: Request) -> Task[dict[str, Any]]:
@@ -135,15 +147,17 @@ class Logic(ScriptedLoadableModuleLogic):
             raise SuperResolutionError(
                 _("the check tries one scan; merged series each report how well they agree instead")
             )
-        selection = replace(selection, all_frames=False, guide=None, labels=None)
-        request = _by_spacing(request, selection)
+        selection = replace(selection, all_frames=False, guides=(), labels=None)
+        request = replace(_by_spacing(request, selection), sharpen_guides=False, uncertainty=False)
         return self._start("check", selection, selection.plan(selection.within_roi(request)).request, _as_it_is)
 
     def start_attribution(self, result: Any, point_lps: np.ndarray) -> Task:
         """An overlay of the input voxels that MTVNet drew on, at a point under the result's parent transform."""
         record = Record.of(result)
-        if record.report["method"] != "mtvnet" or record.source is None:
-            raise SuperResolutionError(_("an attribution map needs a result of MTVNet, and its input in the scene"))
+        if not record.has_attribution or record.source is None:
+            raise SuperResolutionError(
+                _("an attribution map needs an unguided result of MTVNet, and its input in the scene")
+            )
         if is_by_replaced_network(result):
             message = _("{name} was made by the built-in network of release 0.1.0; make it again for a map")
             raise SuperResolutionError(message.format(name=result.GetName()))
@@ -157,7 +171,9 @@ class Logic(ScriptedLoadableModuleLogic):
             )
 
         outset = Outset(selection := Selection((record.source,)))
-        request = replace(_by_spacing(record.request, selection), method="mtvnet", region=(), adapt_minutes=0)
+        request = replace(
+            _by_spacing(record.request, selection), method="mtvnet", region=(), adapt_minutes=0, uncertainty=False
+        )
         point = geometry.map_points(np.array([point_lps]), result.GetParentTransformNode(), selection.parent)[0]
         return self._start("attribute", selection, request, publish, point_lps=list(point), steps=ATTRIBUTION_STEPS)
 
@@ -175,12 +191,15 @@ class Logic(ScriptedLoadableModuleLogic):
 
     def make_difference_overlay(self, result: Any) -> Any:
         """How far the result, scanned again, is from the input."""
-        if (difference := differences.of(result)) is None:
-            raise SuperResolutionError(
-                _("no difference is kept for {name}; make it again").format(name=result.GetName())
-            )
-        (image, limit), name = difference, _("Super Resolution difference")
-        return self._put_overlay(image, result.GetParentTransformNode(), result, DIFFERENCE, name, (limit / 3, limit))
+        return self._overlay_kept(result, kept_maps.DIFFERENCE, _("Super Resolution difference"))
+
+    def make_uncertainty_overlay(self, result: Any) -> Any:
+        """Each voxel's expected error, as a standard deviation in the input's units."""
+        return self._overlay_kept(result, kept_maps.UNCERTAINTY, _("Super Resolution uncertainty"))
+
+    def remove_overlay(self) -> None:
+        if (overlay := self._scratch_node(OVERLAY_ROLE, ())) is not None:
+            slicer.mrmlScene.RemoveNode(overlay)
 
     def is_preview(self, node: Any) -> bool:
         return node is self._scratch_node(PREVIEW_ROLE, ())
@@ -192,38 +211,17 @@ class Logic(ScriptedLoadableModuleLogic):
     def _start_enlarging(self, selection: Selection, request: Request, name: str, role: str | None = None) -> Task:
         plan = selection.plan(request)
         plan.check_memory()
-        timeline = sequences.Timeline(selection.first) if selection.frames else None
-        labels = None if selection.labels is None else Labels(selection)
-        outset = Outset(selection)
+        publisher = Publisher(selection, request, name, with_poses=not role)  # a preview aligns only its block
 
         def publish(reply: dict[str, Any]) -> Steps[Any]:
-            difference, images = (yield from transfer.receive(reply["difference"])), []
-            for description in (reply["volume"], *reply.get("frames", ())):
-                images.append((yield from transfer.receive(description)))
-            layers = []
-            for description in reply["labels"]:
-                layers.append((yield from transfer.receive(description)))
-            placement, report = outset.placement(), reply["report"]
-            report["warnings"] = [*placement.warnings, *(labels.notes(reply["label_values"]) if labels else ())]
-            record = Record(request, report, selection.first)
-            node = put_volume(placement.of(images[0]), placement.parent, record, name, selection.output)
-            for stale in (LABELS_OF_RESULT, LABELS_OF_INPUT):
-                node.SetNodeReferenceID(stale, None)
-            if labels:
-                labels.put(list(map(placement.of, layers)), node)
-            poses = [] if role else reply["poses"][1:]  # those of a preview's block say little of the whole series
-            transforms = [outset.put_pose(number, np.array(pose), placement, node) for number, pose in enumerate(poses)]
-            keep_poses(node, list(zip(selection.volumes[1:], transforms, strict=False)))
-            timings.note(plan, len(selection.volumes), report["device"] != "cpu", reply["seconds"])
-            if timeline:
-                timeline.play([image.data for image in images], node)
-            differences.remove_orphans()
-            differences.keep(node, placement.of(difference), reply["difference_limit"] or 1.0)
+            node = yield from publisher.publish(reply)
+            timings.note(plan, len(selection.scans), reply["report"]["device"] != "cpu", reply["seconds"])
             if role:
                 self._mark_scratch(role, node)
             return node
 
-        return self._start("enlarge", selection, request, publish, self.expected_seconds(plan, selection), labels)
+        seconds = self.expected_seconds(plan, selection)
+        return self._start("enlarge", selection, request, publish, seconds, publisher.labels)
 
     def _start(
         self,
@@ -249,6 +247,12 @@ class Logic(ScriptedLoadableModuleLogic):
                 return (yield from publish(reply))
 
         return Task(work, selection.needs, expected_seconds)
+
+    def _overlay_kept(self, result: Any, kind: str, name: str) -> Any:
+        if (kept := kept_maps.of(result, kind)) is None:
+            raise SuperResolutionError(_("no such map is kept for {name}; make it again").format(name=result.GetName()))
+        image, limit = kept
+        return self._put_overlay(image, result.GetParentTransformNode(), result, kind, name, (limit / 3, limit))
 
     def _put_overlay(
         self, image: transfer.Image, parent: Any, result: Any, kind: str, name: str, limits: Sequence[float]

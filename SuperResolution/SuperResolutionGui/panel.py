@@ -14,7 +14,7 @@ from slicer.util import VTKObservationMixin
 from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.volume.grid import as_box
 
-from . import ROOT, differences, geometry, install, views, wording
+from . import ROOT, geometry, install, kept_maps, views, wording
 from .acquisition import acquisition_of
 from .areas import AreaFitter
 from .device_line import DeviceLine
@@ -25,7 +25,18 @@ from .logic import Logic
 from .observing import Watcher
 from .results import is_made_here
 from .selection import SCALAR_VOLUME
-from .settings import INPUT_ROLE, OUTPUT_ROLE, REGION_ROLE, RESOLUTIONS, Job, chosen_volumes, nodes_read
+from .settings import (
+    FURTHER_SERIES,
+    GUIDES,
+    INPUT_ROLE,
+    OUTPUT_ROLE,
+    REGION_ROLE,
+    RESOLUTIONS,
+    Job,
+    NumberedRoles,
+    chosen_volumes,
+    nodes_read,
+)
 from .status import Status
 from .task import Task, make_timer
 from .worker_process import shared_worker
@@ -71,6 +82,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.fixCardButton.connect("clicked()", self._fix_card)
         ui.defaultsButton.connect("clicked()", self.form.restore_defaults)
         ui.findSeriesButton.connect("clicked()", self._find_series)
+        ui.findGuidesButton.connect("clicked()", self._find_guides)
         ui.resolutionBox.connect("activated(int)", self._suggest_spacing)
         ui.regionSelector.connect("nodeAddedByUser(vtkMRMLNode*)", self._place_new_region)
 
@@ -127,7 +139,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             parameters = self.logic.getParameterNode()
             self._offer_as_input([node for node in self._arrivals if not is_made_here(node)])
             self._arrivals = [node for node in self._arrivals if node.GetScene() and node.GetImageData() is None]
-            differences.remove_orphans()
+            kept_maps.remove_orphans()
             others = map(parameters.GetNodeReference, (REGION_ROLE, OUTPUT_ROLE))
             self._parameter_watcher.watch([parameters])
             self._node_watcher.watch([*nodes_read(parameters), *others, *self._arrivals])
@@ -149,7 +161,7 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         ui.applyButton.text = _("Queue") if is_new and self.busy and not jobs.is_installing else _("Apply")
         ui.previewButton.enabled = self._forecast.can_try and not self.busy
         ui.checkButton.enabled = self._forecast.can_try and not self.busy and len(volumes) == 1
-        ui.findSeriesButton.enabled = volumes[0] is not None
+        ui.findSeriesButton.enabled = ui.findGuidesButton.enabled = volumes[0] is not None
         ui.progressRow.visible = self.busy and not jobs.is_installing
 
     def _offer_as_input(self, nodes: list[Any]) -> None:
@@ -157,12 +169,11 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
         parameters = self.logic.getParameterNode()
         if chosen_volumes(parameters)[0] is not None:
             return
-        taken = (*nodes_read(parameters), parameters.GetNodeReference(OUTPUT_ROLE))
         usable = [
             node
-            for node in nodes
+            for node in self._unused(nodes)
             if node.GetClassName() == SCALAR_VOLUME and node.GetScene() and node.GetImageData() is not None
-            if not node.GetHideFromEditors() and node not in taken
+            if not node.GetHideFromEditors()
         ]
         if usable:
             shown = views.shown().background
@@ -199,14 +210,24 @@ class Panel(ScriptedLoadableModuleWidget, VTKObservationMixin):
             self.form.change(isotropic=min(spacing), spacing_i=spacing[0], spacing_j=spacing[1], spacing_k=spacing[2])
 
     def _find_series(self) -> None:
+        first = chosen_volumes(self.logic.getParameterNode())[0]
+        found, others = self.logic.series_to_merge(first), self.logic.other_contrasts(first)
+        self._status.say(wording.found_series(self._add_new(FURTHER_SERIES, found), bool(found), self._unused(others)))
+
+    def _find_guides(self) -> None:
+        found = self.logic.other_contrasts(chosen_volumes(self.logic.getParameterNode())[0])
+        self._status.say(wording.found_guides(self._add_new(GUIDES, found), bool(found)))
+
+    def _add_new(self, roles: NumberedRoles, found: list[Any]) -> list[Any]:
         """What the user has chosen stays."""
+        for volume in (new := self._unused(found)):
+            self.form.add(roles, volume)
+        return new
+
+    def _unused(self, volumes: list[Any]) -> list[Any]:
         parameters = self.logic.getParameterNode()
-        found = self.logic.series_to_merge(chosen_volumes(parameters)[0])
         taken = (*nodes_read(parameters), parameters.GetNodeReference(OUTPUT_ROLE))
-        new = [volume for volume in found if volume not in taken]
-        for volume in new:
-            self.form.add_series(volume)
-        self._status.say(wording.found_series([volume.GetName() for volume in new], bool(found)))
+        return [volume for volume in volumes if volume not in taken]
 
     def _tell_of_new_input(self, earlier_name: str, cleared: list[str]) -> None:
         if not self.busy:  # what was said of the last job is not about this input

@@ -39,7 +39,7 @@ class Outset:
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self._voxels = _voxels_version(selection.first)
-        self._further = [_ijk_to_frame(volume, selection.parent) for volume in selection.volumes[1:]]
+        self._further = {volume: _ijk_to_frame(volume, selection.parent) for volume in selection.scans[1:]}
 
     def placement(self) -> Placement:
         """On the first input as it lies now, unless its voxels are no longer those that the job read."""
@@ -63,16 +63,16 @@ class Outset:
         text = _("{name} was moved while the job ran, and the result was moved with it.").format(name=first.GetName())
         return Placement(now.parent, now.grid.index_to_lps @ np.linalg.inv(then.grid.index_to_lps), (text,))
 
-    def put_pose(self, number: int, pose_lps: np.ndarray, placement: Placement, result: Any) -> Any:
-        """A transform node that lays further series `number`, from 0, on the result if it is made that series' parent.
+    def put_pose(self, volume: Any, pose_lps: np.ndarray, placement: Placement, result: Any) -> Any:
+        """A transform node that lays a further series or a guide on the result, if it is made that volume's parent.
 
-        `pose_lps` is the motion that the merge found, in the job's frame. The node holds the transforms that the series
+        `pose_lps` is the motion that the job found, in the job's frame. The node holds the transforms that the series
         had when the job started too, so it replaces them.
         """
-        volume, ras_to_ijk = self._selection.volumes[1 + number], vtk.vtkMatrix4x4()
+        ras_to_ijk = vtk.vtkMatrix4x4()
         volume.GetRASToIJKMatrix(ras_to_ijk)
         pose_ras = slicer.util.vtkMatrixFromArray(LPS_TO_RAS @ placement.motion @ pose_lps @ LPS_TO_RAS)
-        whole, linear = _in_turn(ras_to_ijk, self._further[number], pose_ras), vtk.vtkTransform()
+        whole, linear = _in_turn(ras_to_ijk, self._further[volume], pose_ras), vtk.vtkTransform()
         name = _("{series} onto {result}").format(series=volume.GetName(), result=result.GetName())
         is_linear = slicer.vtkMRMLTransformNode.IsGeneralTransformLinear(whole, linear)
         kind = "vtkMRMLLinearTransformNode" if is_linear else "vtkMRMLTransformNode"

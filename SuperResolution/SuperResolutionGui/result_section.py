@@ -11,10 +11,11 @@ from slicer.i18n import tr as _
 
 from SuperResolutionLib.errors import SuperResolutionError
 
-from . import differences, geometry, views, wording
+from . import geometry, kept_maps, views, wording
 from .comparison import Comparison
 from .forecast import set_text
-from .logic import ATTRIBUTION, DIFFERENCE, Logic
+from .kept_maps import DIFFERENCE, UNCERTAINTY
+from .logic import ATTRIBUTION, Logic
 from .outline import Outline
 from .results import Record, overlay_kind, poses_of
 from .selection import SEGMENTATION
@@ -43,6 +44,7 @@ class ResultSection:
         ui.resultSelector.connect("nodeActivated(vtkMRMLNode*)", lambda: self.put_in_views())
         ui.compareButton.connect("clicked(bool)", self._compare)
         ui.differenceButton.connect("clicked(bool)", self._toggle_difference)
+        ui.uncertaintyButton.connect("clicked(bool)", self._toggle_uncertainty)
         ui.attributionButton.connect("clicked(bool)", self._toggle_attribution)
 
     def show(self, busy: bool) -> None:
@@ -68,16 +70,19 @@ class ResultSection:
             self._comparison.share_window(source, result)
         foreground = self._foreground()
         kind = overlay_kind(foreground, result)
-        if kind == DIFFERENCE and (display := foreground.GetDisplayNode()):
-            text = _("The overlay marks differences from {low:.3g} (red) to {high:.3g} (yellow), in the input's units.")
-            report += "\n" + text.format(low=display.GetWindowLevelMin(), high=display.GetWindowLevelMax())
+        if kind in (DIFFERENCE, UNCERTAINTY) and (display := foreground.GetDisplayNode()):
+            report += "\n" + wording.overlay(
+                kind == UNCERTAINTY, display.GetWindowLevelMin(), display.GetWindowLevelMax()
+            )
         set_text(ui.reportLabel, report)
         self._outline.draw_around(result if result is not None and self._logic.is_preview(result) else None)
         ui.compareButton.enabled = source is not None and slicer.app.layoutManager() is not None
-        ui.differenceButton.enabled = differences.of(result) is not None
-        by_mtvnet = self._record is not None and self._record.report["method"] == "mtvnet"
+        ui.differenceButton.enabled = kept_maps.has(result, DIFFERENCE)
+        ui.uncertaintyButton.enabled = kept_maps.has(result, UNCERTAINTY)
+        ui.uncertaintyButton.checked = kind == UNCERTAINTY
+        by_mtvnet = self._record is not None and self._record.has_attribution
         ui.attributionButton.enabled = by_mtvnet and source is not None and not busy
-        self._show_series(source)
+        self._show_series()
         for button in (ui.saveReportButton, ui.exportFolderButton, ui.exportDatabaseButton):
             button.enabled = self._record is not None
         ui.compareButton.checked = self._comparison is not None
@@ -112,8 +117,7 @@ class ResultSection:
         else:
             layers = Layers(self._result)
         if self._comparison:
-            further = [None, *poses_of(self._result)]
-            series = self._comparison.series if series_number is None else further[series_number]
+            series = self._comparison.series if series_number is None else self._series()[series_number]
             self._comparison.show(source, self._result, layers, series)
         else:
             views.show(layers)
@@ -137,8 +141,13 @@ class ResultSection:
     def _overlay(self) -> Any:
         return self._foreground() if overlay_kind(self._foreground(), self._result) else None
 
-    def _show_series(self, source: Any) -> None:
-        box, series = self._ui.comparedBox, [] if source is None else [source, *poses_of(self._result)]
+    def _series(self) -> list[Any]:
+        """What the chosen result was made from, its first input first."""
+        source = self._record and self._record.source
+        return [] if source is None else list(dict.fromkeys([source, *poses_of(self._result)]))
+
+    def _show_series(self) -> None:
+        box, series = self._ui.comparedBox, self._series()
         if (names := [volume.GetName() for volume in series]) != self._series_names:
             self._series_names = names
             box.clear()
@@ -187,7 +196,16 @@ class ResultSection:
             self._status.refuse([_("Nothing was written: {reason}.").format(reason=str(error).removesuffix("."))])
 
     def _toggle_difference(self, wanted: bool) -> None:
-        self.put_in_views(self._logic.make_difference_overlay(self._result) if wanted else None)
+        self._lay_over(self._logic.make_difference_overlay(self._result) if wanted else None)
+
+    def _toggle_uncertainty(self, wanted: bool) -> None:
+        with slicer.util.WaitCursor():
+            self._lay_over(self._logic.make_uncertainty_overlay(self._result) if wanted else None)
+
+    def _lay_over(self, overlay: Any) -> None:
+        self.put_in_views(overlay)
+        if overlay is None:
+            self._logic.remove_overlay()  # which may be twice the size of the result
 
     def _toggle_attribution(self, wanted: bool) -> None:
         result = self._result

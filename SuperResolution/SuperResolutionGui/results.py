@@ -24,6 +24,7 @@ METHOD_ATTRIBUTE = "SuperResolution.Method"
 _PREFIX = "SuperResolution."
 _INPUT_ROLE = "SuperResolutionInput"
 _POSE_ROLE, _POSED_ROLE = "SuperResolutionPose", "SuperResolutionSeries"
+_SHARP_GUIDE_ROLE = "SuperResolutionSharpGuide"
 _OVERLAY_ATTRIBUTE, _UNDER_OVERLAY_ROLE = "SuperResolution.Overlay", "SuperResolutionResult"
 
 
@@ -36,6 +37,11 @@ class Record:
     """That of `Result.to_json`. From format 3 it also has "warnings", "left_out" and the provenance "record"."""
     source: Any
     """The first input, or None if it has left the scene."""
+
+    @property
+    def has_attribution(self) -> bool:
+        """The map is of MTVNet on the input alone, and would say nothing true of a result that others guided."""
+        return self.report["method"] == "mtvnet" and not (self.report.get("guide") or self.report.get("as_guide"))
 
     def attach(self, node: Any) -> None:
         attributes = {
@@ -72,9 +78,23 @@ def keep_poses(result: Any, poses: Sequence[tuple[Any, Any]]) -> None:
 
 def poses_of(result: Any) -> dict[Any, Any]:
     """Those of which both nodes are still in the scene."""
-    count = result.GetNumberOfNodeReferences(_POSE_ROLE)
-    transforms = filter(None, (result.GetNthNodeReference(_POSE_ROLE, number) for number in range(count)))
+    transforms = _references(result, _POSE_ROLE)
     return {series: node for node in transforms if (series := node.GetNodeReference(_POSED_ROLE)) is not None}
+
+
+def keep_sharp_guides(result: Any, nodes: Sequence[Any]) -> None:
+    result.RemoveNodeReferenceIDs(_SHARP_GUIDE_ROLE)
+    for node in nodes:
+        result.AddNodeReferenceID(_SHARP_GUIDE_ROLE, node.GetID())
+
+
+def sharp_guides_of(result: Any) -> list[Any]:
+    return _references(result, _SHARP_GUIDE_ROLE)
+
+
+def _references(node: Any, role: str) -> list[Any]:
+    nodes = (node.GetNthNodeReference(role, number) for number in range(node.GetNumberOfNodeReferences(role)))
+    return [each for each in nodes if each is not None]
 
 
 def is_by_replaced_network(node: Any) -> bool:

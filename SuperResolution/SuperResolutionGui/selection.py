@@ -40,15 +40,15 @@ class Selection:
     """The volume to replace; None for a new one."""
     all_frames: bool = False
     """Whether to enlarge the whole sequence of which the first volume shows a frame, if there is one."""
-    guide: Any = None
-    """A sharper scan of any contrast."""
+    guides: tuple[Any, ...] = ()
+    """Scans of any contrast, which lend their edges."""
     like: Any = None
     """A volume whose grid the result takes."""
     labels: Any = None
     """A label map or segmentation, drawn on the first volume, to carry to the result's grid."""
 
     def __post_init__(self) -> None:
-        if not self.volumes or any(volume is None for volume in self.volumes):
+        if not self.volumes or any(volume is None for volume in self.scans):
             raise SuperResolutionError(_("choose an input volume"))
         for number, volume in enumerate(self.scans):
             image = volume.GetImageData() if volume.GetClassName() == SCALAR_VOLUME else None
@@ -87,12 +87,16 @@ class Selection:
 
     @property
     def scans(self) -> tuple[Any, ...]:
-        return self.volumes if self.guide is None else (*self.volumes, self.guide)
+        return (*self.volumes, *self.guides)
 
     @cached_property
     def acquisitions(self) -> tuple[Acquired, ...]:
         """Of `scans`."""
         return tuple(map(acquisition_of, self.scans))
+
+    @property
+    def acquired_guides(self) -> list[tuple[Any, Acquired]]:
+        return list(zip(self.guides, self.acquisitions[len(self.volumes) :], strict=True))
 
     @cached_property
     def frames(self) -> tuple[Any, ...]:
@@ -148,10 +152,9 @@ class Selection:
         ]
         inputs[0] *= len(self.frames) or 1
         guides = []
-        if self.guide is not None:  # whether it is finer than the scan depends on how its transform turns it
-            acquired = self.acquisitions[-1]
+        for guide, acquired in self.acquired_guides:  # whether it is finer depends on how its transform turns it
             grid = placed_grid(acquired.grid, acquired.parent, self.parent)[0]
-            guides.append(self._stand_in(self.guide, acquired, grid))
+            guides.append(self._stand_in(guide, acquired, grid))
         masks = [] if self.mask is None else inputs[0][:1]
         labels = [] if self.labels is None else [Segmentation(tuple(inputs[0][:1]))]
         return plan_for(Inputs(inputs, masks, guides, labels), request)

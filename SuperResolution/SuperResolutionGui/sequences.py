@@ -27,6 +27,11 @@ def frame_count(volume: Any) -> int:
     return shown[1].GetNumberOfDataNodes() if shown else 1
 
 
+def frame_shown(volume: Any) -> int:
+    shown = shown_by(volume)
+    return max(shown[0].GetSelectedItemNumber(), 0) if shown else 0
+
+
 def volume_showing(sequence: Any) -> Any:
     for browser in _browsers():
         if browser.IsSynchronizedSequenceNode(sequence, True) and (volume := browser.GetProxyNode(sequence)):

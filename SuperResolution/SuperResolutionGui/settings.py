@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import asdict, dataclass, fields, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,34 @@ FORMAT = 1
 RESOLUTIONS = ("auto", "scale", "isotropic", "spacing")
 SPACING_DECIMALS = 4
 
-INPUT_ROLE = "Input1"
-"""Further series are "Input2" and so on, without limit and with gaps."""
+INPUT_ROLE, LIKE_ROLE, LABELS_ROLE = "Input1", "Like", "Labels"
 REGION_ROLE, MASK_ROLE, OUTPUT_ROLE, RESULT_ROLE = "Region", "Mask", "Output", "Result"
-GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE = "Guide", "Like", "Labels"
-EXAM_ROLES = (GUIDE_ROLE, LIKE_ROLE, LABELS_ROLE)
-"""Each, in lower case, is a field of `Selection`."""
+
+
+@dataclass(frozen=True)
+class NumberedRoles:
+    """Any number of volumes, with gaps. The role of number 1 is the stem alone, as when there could be only one."""
+
+    stem: str
+    first: int
+
+    def role(self, number: int) -> str:
+        return self.stem if number == 1 else f"{self.stem}{number}"
+
+    def chosen(self, parameters: Any) -> dict[int, Any]:
+        """By rising number."""
+        roles = map(parameters.GetNthNodeReferenceRole, range(parameters.GetNumberOfNodeReferenceRoles()))
+        found = (re.fullmatch(self.stem + r"(\d{0,3})", role) for role in roles)
+        numbers = sorted(number for each in found if each and (number := int(each[1] or 1)) >= self.first)
+        nodes = {number: parameters.GetNodeReference(self.role(number)) for number in numbers}
+        return {number: node for number, node in nodes.items() if node is not None}
+
+    def free_role(self, parameters: Any) -> str:
+        taken = self.chosen(parameters)
+        return self.role(next(number for number in count(self.first) if number not in taken))
+
+
+FURTHER_SERIES, GUIDES = NumberedRoles("Input", 2), NumberedRoles("Guide", 1)
 
 
 @dataclass(frozen=True)
@@ -49,6 +72,8 @@ class Settings:
     adapt_minutes: float = 2.0
     device: str = "auto"
     all_frames: bool = True
+    sharpen_guides: bool = False
+    uncertainty: bool = True
 
     @classmethod
     def load(cls, parameters: Any) -> Settings:
@@ -73,7 +98,7 @@ class Settings:
         return self.takes_weights(input_count, is_guided) and input_count <= 1
 
     def request(self, selection: Selection) -> Request:
-        job = len(selection.volumes), selection.guide is not None
+        job = len(selection.volumes), bool(selection.guides)
         resolution = self.resolution if selection.like is None else "auto"  # the panel disables the choice then
         spacing: tuple[float, ...] = ()
         if resolution in ("isotropic", "spacing"):
@@ -91,6 +116,8 @@ class Settings:
             thickness=(self.thickness,) if self.thickness else (),
             weights=(self.weights.strip() or None) if self.takes_weights(*job) else None,
             device=self.device,
+            sharpen_guides=self.sharpen_guides and bool(selection.guides),
+            uncertainty=self.uncertainty,
             keep_tilt=self.keep_tilt,
             slice_correction=self.slice_correction,
             adapt_minutes=self.adapt_minutes if self.adapt and self.can_adapt(*job) else 0,
@@ -108,8 +135,8 @@ class Job:
     def chosen(cls, parameters: Any) -> Job:
         settings = Settings.load(parameters)
         roi, mask, output = (parameters.GetNodeReference(role) for role in (REGION_ROLE, MASK_ROLE, OUTPUT_ROLE))
-        exam = {role.lower(): parameters.GetNodeReference(role) for role in EXAM_ROLES}
-        return cls(Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, **exam), settings)
+        exam = tuple(GUIDES.chosen(parameters).values()), *map(parameters.GetNodeReference, (LIKE_ROLE, LABELS_ROLE))
+        return cls(Selection(chosen_volumes(parameters), roi, mask, output, settings.all_frames, *exam), settings)
 
     @property
     def name(self) -> str:
@@ -120,27 +147,18 @@ class Job:
         return selection, selection.on_like(self.settings.request(selection))
 
 
-def series_role(number: int) -> str:
-    """The first input is number 1."""
-    return f"Input{number}"
-
-
-def further_series(parameters: Any) -> dict[int, Any]:
-    """The chosen ones, by their rising numbers."""
-    roles = map(parameters.GetNthNodeReferenceRole, range(parameters.GetNumberOfNodeReferenceRoles()))
-    numbers = sorted(int(found[1]) for role in roles if (found := re.fullmatch(r"Input(\d{1,3})", role)))
-    series = {number: parameters.GetNodeReference(series_role(number)) for number in numbers if number > 1}
-    return {number: volume for number, volume in series.items() if volume is not None}
-
-
 def chosen_volumes(parameters: Any) -> tuple[Any, ...]:
     """The first input, be it None, and the further ones that are chosen."""
-    return (parameters.GetNodeReference(INPUT_ROLE), *further_series(parameters).values())
+    return (parameters.GetNodeReference(INPUT_ROLE), *FURTHER_SERIES.chosen(parameters).values())
 
 
 def nodes_read(parameters: Any) -> tuple[Any, ...]:
     """The inputs and what was chosen from the rest of the exam; some may be None."""
-    return (*chosen_volumes(parameters), *map(parameters.GetNodeReference, EXAM_ROLES))
+    return (
+        *chosen_volumes(parameters),
+        *GUIDES.chosen(parameters).values(),
+        *map(parameters.GetNodeReference, (LIKE_ROLE, LABELS_ROLE)),
+    )
 
 
 def chosen_job(parameters: Any) -> tuple[Selection, Request]:

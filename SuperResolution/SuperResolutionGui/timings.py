@@ -46,7 +46,7 @@ def note(plan: Plan, input_count: int, on_gpu: bool, seconds: float) -> None:
 
 def _kind(plan: Plan, input_count: int, on_gpu: bool) -> str:
     traits = {
-        "merge": input_count > 1,
+        "several": input_count > 1,
         "gpu": on_gpu,
         "weights": plan.request.weights,
         "other": interpreter.other_python(),

@@ -40,6 +40,7 @@ def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
     volumes = {
         "inputs": list(zip((first, *selection.volumes[1:]), selection.acquisitions, strict=False)),
         "frames": [(frame, selection.acquisitions[0]) for frame in further_frames],
+        "guides": selection.acquired_guides,
     }
     arguments: dict[str, Any] = {}
     for role, members in volumes.items():
@@ -49,9 +50,6 @@ def send(selection: Selection, folder: Path) -> Steps[dict[str, Any]]:
     arguments["inputs"][0]["name"] = selection.first.GetName()  # the frames of a sequence have no names of note
     if selection.mask is not None:
         arguments["mask"] = yield from _send_mask(selection.mask, selection.parent, folder / "mask.raw")
-    if selection.guide is not None:
-        acquired, path = selection.acquisitions[-1], folder / "guide.raw"
-        arguments["guide"] = yield from _send_volume(selection.guide, acquired, selection.parent, path)
     return arguments
 
 
@@ -115,6 +113,14 @@ def receive(description: dict[str, Any]) -> Steps[Image]:
     return Image(data, grid)
 
 
+def image_of(voxels: np.ndarray, grid: Grid) -> Image:
+    """Without a copy."""
+    data = vtk.vtkImageData()
+    data.SetDimensions(grid.size_ijk)
+    data.GetPointData().SetScalars(numpy_support.numpy_to_vtk(voxels.ravel()))
+    return Image(data, grid)
+
+
 def _send_as_shown(
     image: Image, node: Any, frame: Any, path: Path, header: Header, labels: bool = False
 ) -> Steps[dict[str, Any]]:
@@ -149,9 +155,6 @@ def _write_voxels(voxels: np.ndarray, path: Path) -> Steps[None]:
 
 def _unwarping(voxels: np.ndarray, source: Grid, target: Grid, target_to_source_ras: Any, labels: bool) -> Any:
     """A filter that resamples warped voxels on the straight grid nearest to them, so that slices stay slices."""
-    image = vtk.vtkImageData()
-    image.SetDimensions(source.size_ijk)
-    image.GetPointData().SetScalars(numpy_support.numpy_to_vtk(voxels))
     ras_to_source = geometry.ijk_to_ras(source)
     ras_to_source.Invert()
     transform = vtk.vtkGeneralTransform()
@@ -159,7 +162,7 @@ def _unwarping(voxels: np.ndarray, source: Grid, target: Grid, target_to_source_
     for step in (geometry.ijk_to_ras(target), target_to_source_ras, ras_to_source):
         transform.Concatenate(step)
     reslice = vtk.vtkImageReslice()
-    reslice.SetInputData(image)
+    reslice.SetInputData(image_of(voxels, source).data)
     reslice.SetResliceTransform(transform)
     reslice.SetOutputOrigin(0, 0, 0)
     reslice.SetOutputSpacing(1, 1, 1)

@@ -92,12 +92,25 @@ def titled(title: str, remarks: list[str]) -> str:
     return f"{title} ({', '.join(remarks)})" if remarks else title
 
 
-def found_series(added: list[str], found_any: bool) -> str:
+def names(nodes: Any) -> str:
+    return ", ".join(node.GetName() for node in nodes)
+
+
+def found_series(added: list[Any], found_any: bool, other_contrasts: list[Any]) -> str:
     if not found_any:
-        return _("No other loaded DICOM series is known to have this study and contrast. Choose any by hand.")
-    if not added:
-        return _("Every series of this study and contrast is chosen already.")
-    return _("Added {names}. Check that they look alike before you merge.").format(names=", ".join(added))
+        text = _("No other loaded DICOM series is known to have this study and contrast. Choose any by hand.")
+    elif not added:
+        text = _("Every series of this study and contrast is chosen already.")
+    else:
+        text = _("Added {names}. Check that they look alike before you merge.").format(names=names(added))
+    offer = _("Other contrasts, which Rest of the exam can add as guides: {names}.")
+    return " ".join([text, *[offer.format(names=names(other_contrasts))] * bool(other_contrasts)])
+
+
+def found_guides(added: list[Any], found_any: bool) -> str:
+    if not found_any:
+        return _("No loaded DICOM series is known to be another MRI contrast of this study. Choose any by hand.")
+    return _("Added {names}.").format(names=names(added)) if added else _("Every other contrast is chosen already.")
 
 
 def warnings(report: dict[str, Any]) -> list[str]:
@@ -115,8 +128,13 @@ def result(report: dict[str, Any]) -> str:
         return "\n".join([text, *warnings(report)])
     made = _("Made by {method}, with the weights {weights},") if report["weights"] else _("Made by {method}")
     where = _("on the CPU.") if report["device"] == "cpu" else _("on the graphics card.")
-    lines = [made.format(method=method(report["method"], len(scans)), weights=report["weights"]) + " " + where]
-    if len(scans) == 1:
+    lines = [made.format(method=method(report["method"], len(scans) or 1), weights=report["weights"]) + " " + where]
+    if own := report.get("as_guide"):
+        text = _(
+            "It is {name}, rotated {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm onto the input."
+        )
+        lines.append(text.format(**own))
+    elif len(scans) == 1:
         text = _("Scanned again, it would differ from the input by {residual:.2%} of the intensity range, on average.")
         lines += [scans[0]["profile"], text.format(**scans[0])]
     else:
@@ -133,13 +151,24 @@ def result(report: dict[str, Any]) -> str:
             sentences = "\N{BULLET}", text.format(**scan), kept, "" if is_shared else scan["profile"]
             lines.append(" ".join(filter(None, sentences)))
         lines += profiles[:is_shared]
-    if guide := report.get("guide"):  # older results have no such key
+    for guide in report.get("guides") or filter(None, [report.get("guide")]):  # older results had one, or no such key
         text = _(
             "The guide {name} was rotated {rotation_degrees:.1f} degrees and moved {translation_mm:.1f} mm. "
             "It explains {explained:.0%} of the scan's detail."
         )
         lines.append(text.format(**guide))
     return "\n".join(filter(None, lines + report["notes"] + warnings(report)))
+
+
+def overlay(is_uncertainty: bool, low: float, high: float) -> str:
+    if is_uncertainty:
+        text = _(
+            "The overlay marks where the result is a guess: expected errors from {low:.3g} (red) to {high:.3g} "
+            "(yellow), in the input's units. It cannot mark what no slice recorded."
+        )
+    else:
+        text = _("The overlay marks differences from {low:.3g} (red) to {high:.3g} (yellow), in the input's units.")
+    return text.format(low=low, high=high)
 
 
 def verdict(checked: dict[str, Any]) -> str:

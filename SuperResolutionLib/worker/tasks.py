@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ..volume.grid import whole_box
 from ..volume.labels import Segmentation
 from ..volume.volume import Volume
 from ..volume.warp import warp
+from . import companding
 from .voxel_files import open_volume, save_volume
 
 Json = dict[str, Any]
@@ -32,30 +33,38 @@ def enlarge(
     request: Json,
     mask: Json | None = None,
     frames: Sequence[Json] = (),
-    guide: Json | None = None,
+    guides: Sequence[Json] = (),
     labels: Sequence[Json] = (),
 ) -> Json:
     """`frames` are the first input's further frames, if it is a sequence. `labels` are the layers of one node."""
     started = time.monotonic()
     volumes = [[open_volume(description)] for description in inputs]
     volumes[0] += map(open_volume, frames)
-    masks, guides = ([open_volume(each)] if each else [] for each in (mask, guide))
-    given = Inputs(volumes, masks, guides, [Segmentation(tuple(map(open_volume, labels)))] if labels else [])
+    masks, guiding = [open_volume(mask)] if mask else [], list(map(open_volume, guides))
+    given = Inputs(volumes, masks, guiding, [Segmentation(tuple(map(open_volume, labels)))] if labels else [])
     plan = plan_for(given, Request(**request))
     result = pipeline.run(plan, given, progress=progress, keep_difference=True)
     carried = result.labels[0].layers if labels else ()
     missed = result.difference or _relabelled(volumes[0][0], result.volume)
     difference = np.abs(missed.voxels, out=missed.voxels)
-    first, *further = (save_volume(frame, folder / f"result-{n}.raw") for n, frame in enumerate(result.frames))
+    uncertainty, uncertainty_range = _uncertainty_as_bytes(result.uncertainty)
+    made = {
+        "frames": result.frames,
+        "difference": [missed],
+        "uncertainty": uncertainty,
+        "labels": carried,
+        "sharp_guides": result.sharp_guides,
+    }
     roles = {
         each["name"]: role for role, sent in (("the mask", [mask]), ("the labels", labels)) for each in sent if each
     }
     return {
-        "volume": first,
-        "frames": further,
-        "difference": save_volume(missed, folder / "difference.raw"),
-        "difference_limit": float(np.quantile(difference.ravel()[:: difference.size // 10**6 + 1], 0.999)),
-        "labels": [save_volume(layer, folder / f"carried-{n}.raw") for n, layer in enumerate(carried)],
+        **{
+            role: [save_volume(volume, folder / f"result-{role}{number}.raw") for number, volume in enumerate(each)]
+            for role, each in made.items()
+        },
+        "difference_limit": _quantile(difference, 0.999),
+        "uncertainty_range": uncertainty_range,
         "label_values": [np.unique(layer.voxels).tolist() for layer in carried],
         "poses": [poses.series.tolist() for poses in result.poses],
         "report": {
@@ -65,6 +74,17 @@ def enlarge(
         },
         "seconds": time.monotonic() - started,
     }
+
+
+def _uncertainty_as_bytes(frames: Sequence[Volume]) -> tuple[list[Volume], tuple[float, float]]:
+    """With the size of the errors that stand out, and the top of `companding`."""
+    top = max((float(frame.voxels.max()) for frame in frames), default=0.0) or 1.0
+    limit = _quantile(frames[0].voxels, 0.995) if frames else 0.0
+    return [replace(frame, voxels=companding.compress(frame.voxels, top)) for frame in frames], (limit or top, top)
+
+
+def _quantile(voxels: np.ndarray, share: float) -> float:
+    return float(np.quantile(voxels.ravel()[:: voxels.size // 10**6 + 1], share))
 
 
 def _relabelled(given: Volume, made: Volume) -> Volume:

@@ -56,3 +56,22 @@ def test_nothing_is_offered_without_dicom(user, head, add_volume, truth):
     add_volume(truth, "Head coronal")
     user.click("findSeriesButton")
     assert user.widget("input2Selector").currentNode() is None and "No other" in user.reads("statusLabel")
+
+
+def test_the_other_contrasts_are_offered_as_guides(user, load):
+    first, same = load("T2"), load("T2 again")
+    others = [load("T1", EchoTime=10, RepetitionTime=500), load("FLAIR", InversionTime=2500)]
+    for fields in (
+        {"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]},
+        {"ImageType": ["DERIVED", "PRIMARY", "ADC"]},
+        {"ImageType": ["ORIGINAL", "PRIMARY", "P"]},
+        {"ScanningSequence": "EP"},
+        {"PatientID": "another"},
+        {"StudyInstanceUID": "1.2.3"},
+    ):
+        load("Unfit", EchoTime=10, **fields)
+    user.pick("input1Selector", first)
+    user.click("findSeriesButton")
+    assert user.widget("input2Selector").currentNode() is same and "as guides: T1, FLAIR." in user.reads("statusLabel")
+    user.click("findGuidesButton")
+    assert [user.widget(f"guide{number}Selector").currentNode() for number in ("", 2, 3)] == [*others, None]

@@ -67,3 +67,33 @@ def test_a_guide_that_cannot_be_used_is_refused_before_apply(user, head, guide, 
         user.panel.logic.process(head, guide, guide=guide)
     slicer.mrmlScene.RemoveNode(guide)
     assert user.widget("guideSelector").currentNode() is None and user.can_use("applyButton")
+
+
+def test_one_apply_makes_every_contrast_sharp_on_one_grid(user, gui, head, add_volume, truth, reopen):
+    off = np.eye(4)
+    off[0, 3] = 2
+    contrasts = {"T1": replace(truth, voxels=1000 - truth.voxels), "FLAIR": replace(truth, voxels=3 * truth.voxels)}
+    for selector, axis, (name, contrast) in zip(
+        ("guideSelector", "guide2Selector"), (1, 2), contrasts.items(), strict=True
+    ):
+        scan = thick_slice_scan(contrast, axis=axis)
+        user.pick(selector, add_volume(replace(scan, grid=scan.grid.moved(off)), name))
+    assert user.widget("examSection").text.endswith("(2 guides)") and user.can_use("guide3Selector")
+    user.click("sharpenGuidesBox")
+    user.run("previewButton")
+    user.run("applyButton")
+    assert scene.volume_names() == ["Head", "T1", "FLAIR", "Head sharp", "T1 sharp", "FLAIR sharp"]
+    assert "Also made T1 sharp, FLAIR sharp" in user.reads("statusLabel")
+
+    result = reopen()[1]
+    assert all(f"The guide {name} was rotated" in user.reads("reportLabel") for name in contrasts)
+    for node, (name, contrast) in zip(user.panel.logic.sharp_guides_of(result), contrasts.items(), strict=True):
+        np.testing.assert_allclose(scene.world_bounds(node), scene.world_bounds(result), atol=1e-4)
+        middle = (slice(4, -4),) * 3
+        assert np.corrcoef(arrayFromVolume(node)[middle].ravel(), contrast.voxels[middle].ravel())[0, 1] > 0.9
+        assert arrayFromVolume(node)[middle].mean() == pytest.approx(contrast.voxels[middle].mean(), rel=0.05)
+        user.pick("resultSelector", node)
+        assert f"It is {name}, rotated" in user.reads("reportLabel") and not user.can_use("attributionButton")
+    user.click("compareButton")
+    assert scene.layers()[0].GetName() == "FLAIR aligned" and scene.layers("Red+")[0] is node
+    np.testing.assert_allclose(scene.world_bounds(scene.layers()[0]), scene.world_bounds(node), atol=1)

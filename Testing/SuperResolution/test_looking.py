@@ -8,7 +8,9 @@ import slicer
 from scipy import ndimage
 from slicer.util import arrayFromVolume
 
+from SuperResolutionLib import pipeline
 from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
+from SuperResolutionLib.request import Request
 from Testing.host import scene
 
 
@@ -103,3 +105,38 @@ def test_check_says_when_the_scan_is_too_smooth_to_tell(user, add_volume, truth)
 def test_a_gain_is_no_success_if_quiet_tissue_loses(gui):
     checked = {"gains_db": {"box": 2.0}, "method": "edge", "losses": ["quiet tissue"]}
     assert "narrow window" in gui.wording.verdict(checked)
+
+
+def test_one_click_lays_the_uncertainty_over_the_result_even_in_a_reopened_scene(user, gui, head, sent, reopen):
+    expected = pipeline.enlarge(sent(head)["inputs"], Request(uncertainty=True)).uncertainty[0].voxels
+    user.run("applyButton")
+    result = reopen()[1]
+    user.click("uncertaintyButton")
+    background, overlay = scene.layers()
+    assert background is result and "where the result is a guess" in user.reads("reportLabel")
+    np.testing.assert_allclose(scene.world_bounds(overlay), scene.world_bounds(result), atol=1e-4)
+    np.testing.assert_allclose(arrayFromVolume(overlay), expected, atol=0.005 * expected.max())
+    assert 0.005 < (arrayFromVolume(overlay) > overlay.GetDisplayNode().GetLowerThreshold()).mean() < 0.7
+    user.click("differenceButton")
+    assert user.widget("differenceButton").isChecked() and not user.widget("uncertaintyButton").isChecked()
+    user.click("differenceButton")
+    assert scene.layers() == (result, None) and scene.volume_names() == ["Head", "Head sharp"]
+
+
+def test_a_result_that_is_made_again_without_uncertainty_keeps_no_stale_map(user, head):
+    user.pick("outputSelector", user.run("applyButton"))
+    assert user.can_use("uncertaintyButton")
+    user.click("uncertaintyBox")
+    user.run("applyButton")
+    assert not user.can_use("uncertaintyButton") and user.can_use("differenceButton")
+
+
+def test_a_sequences_uncertainty_is_that_of_the_frame_shown(user, add_volume, truth):
+    scan = thick_slice_scan(truth)
+    browser, _ = scene.add_sequence([add_volume(replace(scan, voxels=gain * scan.voxels), "Frame") for gain in (1, 3)])
+    logic, means = user.panel.logic, []
+    result = logic.process(browser.GetMasterSequenceNode(), method="edge", uncertainty=True)
+    for number in (0, 1):
+        browser.SetSelectedItemNumber(number)
+        means.append(arrayFromVolume(logic.make_uncertainty_overlay(result)).mean())
+    assert 2 < means[1] / means[0] < 4

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -6,8 +7,10 @@ import slicer
 from slicer.util import arrayFromVolume
 
 from SuperResolutionLib.evaluation.phantom import thick_slice_scan
+from SuperResolutionLib.result import ScanReport
 from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
+from SuperResolutionLib.worker.tasks import TASKS
 from Testing.host import scene
 
 
@@ -141,3 +144,16 @@ def test_the_correction_of_slices_can_be_switched_off(user, gui, head):
     assert gui.settings.chosen_job(parameters)[1].slice_correction
     user.click("sliceCorrectionBox")
     assert not gui.settings.chosen_job(parameters)[1].slice_correction
+
+
+def test_a_series_that_is_mostly_left_out_is_named_beside_apply(user, head, coronal, worker, monkeypatch):
+    def call_here(task, folder, arguments, progress):
+        yield True
+        return json.loads(json.dumps(TASKS[task](folder, progress, **arguments)))
+
+    user.run("applyButton")
+    assert user.reads("reportLabel").count("of its own detail") == 2 and not user.reads("warningLabel")
+    monkeypatch.setattr(worker, "call", call_here)
+    monkeypatch.setattr(ScanReport, "is_mostly_left_out", property(lambda scan: scan.name == "Coronal"))
+    user.run("applyButton")
+    assert user.reads("warningLabel").startswith("Coronal is mostly left out") and user.is_in_sight("warningLabel")

@@ -43,7 +43,7 @@ def test_quitting_in_compare_leaves_the_earlier_layout_for_the_next_start(user, 
 
 @pytest.mark.parametrize("is_shown", [True, False])
 def test_the_difference_survives_saving(user, gui, head, reopen, is_shown):
-    expected = gui.differences.of(user.run("applyButton"))[0]
+    expected = gui.kept_maps.of(user.run("applyButton"), "difference")[0]
     if is_shown:
         user.click("differenceButton")
     _, result = reopen()
@@ -58,10 +58,10 @@ def test_the_difference_survives_saving(user, gui, head, reopen, is_shown):
     assert "The overlay marks differences" in user.reads("reportLabel")
 
 
-def test_the_difference_leaves_the_scene_with_its_result(user, head):
+def test_the_difference_and_the_uncertainty_leave_the_scene_with_their_result(user, head):
     user.run("previewButton")
     result = user.run("applyButton")
-    assert len(slicer.util.getNodesByClass("vtkMRMLSequenceNode")) == 1
+    assert len(slicer.util.getNodesByClass("vtkMRMLSequenceNode")) == 2
     slicer.mrmlScene.RemoveNode(result)
     user.settle()
     assert not slicer.util.getNodesByClass("vtkMRMLSequenceNode")
@@ -75,7 +75,7 @@ def test_a_scene_that_release_0_2_0_saved_in_compare_opens_whole(user, host, tmp
     ]
     assert chosen == [head, None, coronal, drawn, merged] and merged.GetAttribute("SuperResolution.Format") == "2"
     assert user.widget("profileBox").currentText().startswith("Box") and user.widget("thicknessBox").value() == 5
-    assert user.widget("sliceCorrectionBox").isChecked()
+    assert user.widget("sliceCorrectionBox").isChecked() and not user.can_use("uncertaintyButton")
     assert "merging 2 series" in user.reads("reportLabel") and "Coronal: " in user.reads("reportLabel")
     assert list(scene.segments(user.panel.logic.labels_of(merged))) == ["Brain"]
     assert user.widget("compareButton").isChecked() and scene.layers("Red+") == (merged, None)

@@ -79,7 +79,7 @@ def test_the_answer_to_a_finished_command_stays_when_it_leaves(process, tmp_path
         pass
     process.stdin.close()
     assert process.wait(60) == 0
-    assert voxel_files.open_volume(event["reply"]["volume"]).grid.shape == (16, 16, 16)
+    assert voxel_files.open_volume(event["reply"]["frames"][0]).grid.shape == (16, 16, 16)
 
 
 def test_an_answer_goes_if_slicer_dies_before_it_has_read_it(process, tmp_path):

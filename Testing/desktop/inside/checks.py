@@ -530,6 +530,29 @@ def exam_a_guide_is_used_reported_and_saved(folder):
     assert "The guide T1" in person.reads("reportLabel") and "torch" not in sys.modules
 
 
+def exam_one_apply_makes_every_contrast_sharp(folder):
+    person, _ = Person(), scans.small_head()
+    person.pick("guideSelector", scans.small_head(axis=1, name="T1", scale=-1))
+    person.pick("guide2Selector", scans.small_head(axis=2, name="FLAIR", scale=3))
+    person.click("sharpenGuidesBox")
+    result = person.run()
+    guides = person.panel.logic.sharp_guides_of(result)
+    assert [node.GetName() for node in guides] == ["T1 sharp", "FLAIR sharp"]
+    for node, scale in zip(guides, (-1, 3), strict=True):
+        np.testing.assert_allclose(arrayFromVolume(node).mean(), scale * arrayFromVolume(result).mean(), rtol=0.05)
+
+
+def the_uncertainty_is_drawn_over_the_result_of_a_reopened_scene(folder):
+    person, _ = Person(), scans.small_head()
+    person.run()
+    _reopen(folder)
+    grey = picture("Green")
+    person.click("uncertaintyButton")
+    assert 0.01 < (np.abs(picture("Green") - grey).max(axis=2) > 20).mean() < 0.7
+    person.click("uncertaintyButton")
+    assert (picture("Green") == grey).all()
+
+
 def exam_one_click_finds_the_series_of_the_same_contrast(folder):
     person, shared, nodes = Person(), series.t2_fields(), []
     for name, own in (("first", {}), ("density", {"EchoTime": 12}), ("tilted", {"tilt_degrees": 20})):

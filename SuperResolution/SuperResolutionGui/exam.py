@@ -1,4 +1,4 @@
-"""The loaded series that can be merged with a volume, going by DICOM. Where that leaves doubt, none is offered."""
+"""The loaded series that can be merged with a volume or guide it, going by DICOM. Where that leaves doubt, none."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 import slicer
 
-from . import dicom, geometry
+from . import dicom, geometry, sequences
 from .results import is_made_here
 from .selection import SCALAR_VOLUME
 
@@ -34,6 +34,36 @@ def series_like(first: Any) -> list[Any]:
         if _is_scan(volume) and _have_one_contrast(first, volume) and _overlap(first, volume):
             found.setdefault(dicom.text(volume, "SeriesInstanceUID"), volume)
     return list(found.values())[1:]
+
+
+def other_contrasts(first: Any) -> list[Any]:
+    """One volume for each MRI series of the study that shows anatomy and cannot be merged with `first`."""
+    if not _is_scan(first):
+        return []
+    found: dict[str, Any] = {}
+    for volume in slicer.util.getNodesByClass(SCALAR_VOLUME):
+        if (
+            _is_scan(volume)
+            and _is_of_the_exam(first, volume)
+            and _is_anatomical_mri(volume)
+            and _overlap(first, volume)
+        ):
+            found.setdefault(dicom.text(volume, "SeriesInstanceUID"), volume)
+    found.pop(dicom.text(first, "SeriesInstanceUID"), None)
+    return [volume for volume in found.values() if not _have_one_contrast(first, volume)]
+
+
+def _is_of_the_exam(first: Any, other: Any) -> bool:
+    return dicom.are_of_one_study(first, other) and dicom.text(first, "PatientID") == dicom.text(other, "PatientID")
+
+
+def _is_anatomical_mri(volume: Any) -> bool:
+    """Echo-planar scans are warped against the rest, and scouts, projections, phase and computed maps lend no edges."""
+    header = dicom.header(volume, volume.GetSpacing()[2])
+    kinds, sequence = (dicom.text(volume, keyword).split("\\") for keyword in ("ImageType", "ScanningSequence"))
+    if header is None or header.modality != "MR" or header.derivation or header.is_phase:
+        return False
+    return not ({"LOCALIZER", "DERIVED"} & set(kinds) or "EP" in sequence or sequences.frame_count(volume) > 1)
 
 
 def _is_scan(volume: Any) -> bool:

@@ -445,6 +445,7 @@ set(RESOURCES
   SuperResolutionLib/reconstruction/uncertainty/model.safetensors
   SuperResolutionLib/weights/compact.safetensors
   SuperResolutionLib/weights/compact.toml
+  SuperResolutionLib/weights/heads.toml
   )
 
 slicerMacroBuildScriptedModule(NAME SuperResolutionLib SCRIPTS ${SCRIPTS} RESOURCES ${RESOURCES})

@@ -17,7 +17,7 @@ from .steps import lack_of_ringing, lack_of_tails
 
 _SLICES = Profile(gaussian=0.55, box=0.45)
 """No header tells a Gaussian from a box, and this loses little on either."""
-_UNKNOWN = Profile(gaussian=0.12, box=0.21)
+_UNKNOWN = Profile(gaussian=0.09, box=0.16)
 """Sharpening a scan that was truncated in k-space, and not blurred, costs more than leaving a blurred one soft."""
 _SLICED_IF_UNKNOWN = (2.0, 2.5)
 """Slice spacing over pixel size: up to the first, a scan without a header may be a 3D MRI, and from the second not."""
@@ -41,6 +41,15 @@ class Assumption:
     @property
     def is_sliced(self) -> bool:
         return _anisotropy(self.acquisition.grid, self.slice_axis) >= ANISOTROPY - 1e-6
+
+    def within_band(self, band: tuple[float, ...]) -> Assumption:
+        """A 3D MRI's slices are thicker than their spacing only as far as they were interpolated."""
+        profiles = [*self.acquisition.profiles]
+        across = profiles[self.slice_axis]
+        if self.thickness_source != "header" or across.sinc < 0.99:
+            return self
+        profiles[self.slice_axis] = replace(across, fill=min(across.fill, 1 / band[self.slice_axis]))
+        return replace(self, acquisition=replace(self.acquisition, profiles=tuple(profiles)))
 
     def checked_against(self, voxels: Any) -> Assumption:
         """Without the part of the profile that the scan's own normalised voxels rule out."""

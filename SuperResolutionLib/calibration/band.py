@@ -19,17 +19,22 @@ _FLANK = 0.09
 """How far to either side of a cut the spectrum is compared. Scanners soften the cut over about twice this."""
 _CLIFF_DB = (3.0, 9.0)
 """A fall of this much more than the trend starts to count as a cut, and counts fully."""
+_STATED_FALL_DB = (3.0, 6.0)
+"""The same, of the whole fall across a cut that the header states."""
 _TREND_MARGIN = 1.4
 _DEPTH_DB = 30
 """Below the spectrum before a cut, everything counts as empty."""
 
 
 def sampled_band(voxels: Any, header: Header) -> tuple[float, ...]:
-    """For each array axis, its share of the Nyquist band: as the header states it, and else as the spectrum shows."""
+    """For each array axis, its share of the Nyquist band: as the header states it, and else as the spectrum shows.
+
+    A statement counts as far as the spectrum bears it out. Some scanners fill the padding in, and sidecars can err.
+    """
     if header.modality not in ("MR", "") or header.derivation == "projection":
         return 1.0, 1.0, 1.0
     stated = header.sampled_band or (0.0, 0.0, 0.0)
-    return tuple(max(share or _band_in_spectrum(voxels, axis), NARROWEST) for axis, share in enumerate(stated))
+    return tuple(max(_band_along(voxels, axis, share), NARROWEST) for axis, share in enumerate(stated))
 
 
 def without_padding(blocks: np.ndarray, band: tuple[float, ...]) -> np.ndarray:
@@ -42,10 +47,18 @@ def without_padding(blocks: np.ndarray, band: tuple[float, ...]) -> np.ndarray:
     return blocks
 
 
-def _band_in_spectrum(voxels: Any, axis: int) -> float:
-    """Anatomy's spectrum falls steadily, and so does a blur's. Only padding ends it in a cliff."""
-    if voxels.shape[axis] < _LEAST_SAMPLES:
-        return 1.0
+def _band_along(voxels: Any, axis: int, stated: float) -> float:
+    if stated == 1 or voxels.shape[axis] < _LEAST_SAMPLES:
+        return stated or 1.0
+    frequencies, decibels = _spectrum(voxels, axis)
+    if not stated:
+        return _band_by_cliff(frequencies, decibels)
+    before, after = np.interp([stated - _FLANK, stated + _FLANK], frequencies, decibels)
+    return float(1 - np.interp(before - after, _STATED_FALL_DB, (0, 1)) * (1 - stated))
+
+
+def _spectrum(voxels: Any, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies as shares of Nyquist's, and the mean power at each in decibels."""
     edges = np.minimum(voxels.shape, np.where(np.arange(3) == axis, _MOST_SAMPLES, _DEPTH))
     starts = (voxels.shape - edges) // 2
     block = np.moveaxis(np.asarray(voxels[as_box(starts, starts + edges)]), axis, -1)
@@ -54,7 +67,11 @@ def _band_in_spectrum(voxels: Any, axis: int) -> float:
     steps = np.diff(block[::rows, ::columns].astype(np.float64))
     power = np.square(np.abs(np.fft.rfft(steps * np.hanning(steps.shape[-1])))).mean((0, 1))[1:]
     frequencies = 2 * np.fft.rfftfreq(steps.shape[-1])[1:]
-    decibels = 10 * np.log10(power / np.sin(np.pi / 2 * frequencies) ** 2 + 1e-20)
+    return frequencies, 10 * np.log10(power / np.sin(np.pi / 2 * frequencies) ** 2 + 1e-20)
+
+
+def _band_by_cliff(frequencies: np.ndarray, decibels: np.ndarray) -> float:
+    """Anatomy's spectrum falls steadily, and so does a blur's. Only padding ends it in a cliff."""
     loudest_beyond = np.maximum.accumulate(decibels[::-1])[::-1]
     earlier, before = (np.interp(_CUTS - flanks * _FLANK, frequencies, decibels) for flanks in (3, 1))
     after = np.interp(_CUTS + _FLANK, frequencies, loudest_beyond)

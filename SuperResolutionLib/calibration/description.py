@@ -26,6 +26,7 @@ def describe(volume: Volume, profile: str = "auto", thickness: float | None = No
     band = sampled_band(voxels, volume.header)
     if slices:
         band = (1.0, *band[1:])
+    assumed = assumed.within_band(band)
     scan = Scan(
         volume.name,
         voxels,

@@ -215,7 +215,7 @@ class UnrolledMethod(NetworkMethod):
         Within the slices, it follows an edge for as far as that may move from one slice to the next.
         """
         reach = super().context(grids, grid)
-        return 1.3 * np.maximum(reach, reach.max() / _CONTEXT_SAMPLES)
+        return np.maximum(1.3 * reach, 1.6 * reach.max() / _CONTEXT_SAMPLES)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(0.06e-6 + self._seconds_a_voxel() + 0.17e-6 * (len(grids) - 1), 100 * (2 if self.exact else 1))

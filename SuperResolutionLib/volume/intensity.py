@@ -52,8 +52,7 @@ class IntensityScale:
             values = values[values > padding]
             rim = sample[scipy.ndimage.binary_dilation(padded) & ~padded & (np.abs(sample) < _NO_VALUE)]
             rim = rim if rim.size else values
-            # The body may touch the padding too, so only the darker part of the rim is air.
-            air = float(np.median(rim[rim <= np.quantile(rim, 0.25) + 0.05 * np.ptp(values)]))
+            air = background_of(rim, np.ptp(values))
         lowest, highest = float(values.min()), float(values.max())
         low, high = (float(value) for value in np.quantile(values, [0.001, 0.999]))
         if high == low:  # a small object in an empty volume
@@ -128,6 +127,11 @@ def _even_sample(voxels: Any) -> np.ndarray:
     k_step, j_step, i_step = (-(-size // _SAMPLE_EDGE) for size in voxels.shape)
     planes = (np.asarray(voxels[k : k + 1, 0:height, 0:width]) for k in range(k_step // 2, depth, k_step))
     return np.concatenate([plane[:, ::j_step, ::i_step].astype(np.float64) for plane in planes])
+
+
+def background_of(rim: np.ndarray, extent: float) -> float:
+    """From the values around a field of view, in a scan whose own span `extent`. The body may touch the rim too."""
+    return float(np.median(rim[rim <= np.quantile(rim, 0.25) + 0.05 * extent]))
 
 
 def _saturates(values: np.ndarray, extreme: float) -> bool:

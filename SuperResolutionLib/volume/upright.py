@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .intensity import IntensityScale
+from .intensity import IntensityScale, background_of
 from .orientation import slices_first, upright_grid
 from .resample import windowed_sinc
 from .slices import AcquiredSlices
@@ -17,7 +17,7 @@ _VOXELS_AT_A_TIME = 2**18
 
 
 def made_upright(volume: Volume) -> Volume:
-    """On its `upright_grid`, in memory. The new corners hold the CT's padding, or else the lowest value."""
+    """On its `upright_grid`, in memory. The new corners hold the CT's padding, or else its background."""
     if (grid := upright_grid(volume.grid)) is volume.grid:
         return volume
     order, scale = slices_first(volume.grid), IntensityScale.measure(volume)
@@ -27,6 +27,7 @@ def made_upright(volume: Volume) -> Volume:
     to_old = grid.index_map_to(volume.grid).round(7)[order][:, [*order, 3]]
     _, rows, columns = np.take(grid.shape, order)
     voxels = np.empty((len(given), rows, columns), given.dtype.newbyteorder("="))
+    outside = _background(given, scale) if scale.padding is None else scale.padding
     step = max(_VOXELS_AT_A_TIME // given[0].size, 1)
     for part in (slice(start, start + step) for start in range(0, len(given), step)):
         # An index of the old grid is that of the new one plus these offsets.
@@ -35,7 +36,6 @@ def made_upright(volume: Volume) -> Volume:
         if to_old[2, 1]:
             along_columns = along_columns + to_old[2, 1] * np.arange(rows)[:, None]
         clean, nearest = scale.normalise(given[part]), given[part]
-        outside = scale.lowest if scale.padding is None else scale.padding
         inside = np.ones(nearest.shape, bool)
         for axis, offsets, size in ((1, along_rows, rows), (2, along_columns, columns)):
             clean = _slid(clean, axis, offsets, size)
@@ -53,6 +53,12 @@ def made_upright(volume: Volume) -> Volume:
         return Volume(slices, grid, volume.name, header)
     thicknesses = None if acquired.thicknesses is None else acquired.thicknesses * shortening
     return Volume(replace(acquired, slices=slices, thicknesses=thicknesses), grid, volume.name, header)
+
+
+def _background(slices: np.ndarray, scale: IntensityScale) -> float:
+    rim = np.concatenate([slices[:, [0, -1]].ravel(), slices[:, :, [0, -1]].ravel()])
+    rim = rim[~scale.is_blank(rim)]
+    return background_of(rim, scale.highest - scale.lowest) if rim.size else scale.lowest
 
 
 def _slid(values: np.ndarray, axis: int, offsets: np.ndarray, size: int) -> np.ndarray:

@@ -73,6 +73,8 @@ def test_a_cropped_file_does_not_claim_its_sidecars_band(tmp_path):
         ((4, 1, 1), None, {"SliceThickness": 4}, 2),
         ((4, 1, 1), 2, {"SliceThickness": 4}, 2),
         ((1, 1, 1), 1, {"SliceThickness": 1}, 1),
+        ((2.4, 1, 1.5), None, {"SliceThickness": 2.4}, 2),
+        ((4, 4, 2), None, {"SliceThickness": 4}, 0),
         ((1, 1, 1), 0, {}, 2),
         ((1, 1, 1), None, {"SliceEncodingDirection": "j-"}, 1),
         ((1, 1, 4), None, {}, None),

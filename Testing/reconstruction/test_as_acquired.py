@@ -100,10 +100,12 @@ def test_the_band_and_the_noise_within_it_are_found_from_the_spectrum(real_mri, 
     assert described.noise * described.intensity.span == pytest.approx(deviation, rel=0.25)
 
 
-def test_a_blur_is_no_band_and_a_header_overrules_the_spectrum():
+def test_a_blur_is_no_band_and_a_header_counts_where_the_spectrum_bears_it_out():
     smooth = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 96, 96)), (1, 2, 3))
     assert band.sampled_band(smooth, Header()) == pytest.approx((1, 1, 1), abs=0.02)
     assert band.sampled_band(smooth, replace(MRI_2D, sampled_band=(1, 0.6, 0)))[:2] == (1, 0.6)
+    white = np.random.default_rng(0).normal(size=smooth.shape)
+    assert band.sampled_band(white, replace(MRI_2D, sampled_band=(1, 0.6, 0.6))) == (1, 1, 1)
     assert band.sampled_band(zero_filled(smooth, (1, 0.4, 0.4)), Header(modality="CT")) == (1, 1, 1)
 
 

@@ -98,6 +98,9 @@ def _acquired_axes(stated: Fields, grid: Grid, slice_axis: int | None) -> list[i
     direction = _array_axis(stated.word("SliceEncodingDirection"))
     if by_orientation and direction in (None, by_orientation[0]):
         return by_orientation
+    # Pixels are square as a rule, so the one axis whose spacing is the thickness lies across the slices.
+    if len(alike := np.flatnonzero(np.isclose(grid.spacing, stated.number("SliceThickness"), rtol=2e-3))) == 1:
+        slice_axis = int(alike[0])
     k = (believed_slice_axis(grid, slice_axis) or 0) if direction is None else direction
     return [k, *(axis for axis in range(3) if axis != k)]
 

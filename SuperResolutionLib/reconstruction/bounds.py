@@ -40,7 +40,7 @@ def local_bounds(
     own = _least_and_negated_greatest(first, intensity, deepening)
     if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
         return own[0].min(), -own[1].min()
-    bounds = [_on_tile(first, values).contiguous() for values in own]
+    bounds = [_on_tile(first, values, sign).contiguous() for values, sign in zip(own, (1, -1), strict=True)]
     for operator in others:
         cover = operator.interpolate(operator.weights)
         for side, values in enumerate(_least_and_negated_greatest(operator, intensity, deepening)):
@@ -73,18 +73,30 @@ def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, d
     return deepened
 
 
-def _on_tile(operator: SeparableOperator, values: Tensor) -> Tensor:
-    """For each voxel, the least of the `values` of the samples around it."""
+def _on_tile(operator: SeparableOperator, values: Tensor, sign: int) -> Tensor:
+    """For each voxel, the least of the `values` of the samples around it. They come from the samples times `sign`."""
     axes = anatomical_order(operator.tile)  # their order matters, and must not be that of the storage
     coarse = [axis for axis in axes if operator.ratios[axis] >= _LEAST_RATIO and values.shape[axis] > 1]
-    matrices = [*operator.interpolation]
+    sharp, matrices = {0, 1, 2} - {*coarse}, [*operator.interpolation]
+    values = _least(values, sharp)
     for axis in coarse:
-        count = values.shape[axis]
-        positions = np.interp(np.arange(2 * count - 1) / 2, np.arange(count), operator.centres[axis])
-        matrices[axis] = constant(linear_matrix(positions, operator.tile.shape[axis]), values.device)
-    values = _least(values, {0, 1, 2} - {*coarse})
-    for axis in coarse:
-        values = _at_and_between(values.movedim(axis, 0)).movedim(0, axis)
+        values, centres = values.movedim(axis, 0), operator.centres[axis]
+        positions = np.interp(np.arange(2 * len(values) - 1) / 2, np.arange(len(values)), centres)
+        if len(coarse) == 1:
+            # What makes an outermost slice darker than the next, such as the air over a head, lies beyond its centre.
+            outer, ends = (
+                values[:: len(values) - 1].clone(),
+                operator.samples.detach().movedim(axis, 0)[:: len(values) - 1],
+            )
+            values[:: len(values) - 1] = _least(sign * ends, (1, 2))
+            values = torch.cat([outer[:1], _at_and_between(values), outer[1:]])
+            positions = np.array([centres[0] - 1, *positions, centres[-1] + 1])
+        else:
+            values = _at_and_between(values)
+        values, matrices[axis] = (
+            values.movedim(0, axis),
+            constant(linear_matrix(positions, operator.tile.shape[axis]), values.device),
+        )
     return along_axes(matrices, values.contiguous(), product)
 
 

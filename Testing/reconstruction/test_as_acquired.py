@@ -13,7 +13,7 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.evaluation import selfcheck
 from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.inputs import Inputs
-from SuperResolutionLib.io import read_volume
+from SuperResolutionLib.io import open_source, read_volume
 from SuperResolutionLib.networks.mtvnet.unrolled import problem
 from SuperResolutionLib.physics.acquisition import Acquisition
 from SuperResolutionLib.plan import plan_for
@@ -169,3 +169,16 @@ def test_a_blob_keeps_its_place_and_its_shape_on_the_upright_grid(order, shear):
 
     upright = made_upright(stored_otherwise(Volume(blob(grid), grid), order, (1,)))
     assert not upright.grid.is_sheared and np.abs(upright.voxels - blob(upright.grid)).max() < 0.02
+
+
+def test_a_real_tilted_ct_gains_no_dark_pockets_between_slices_that_show_tissue(shared):
+    """Through the vertex, where the top slice holds bone, scalp and air. Fat and air lie below -10 HU."""
+    scan = open_source(shared / "volumes/formats/ct_gantrytilt_unequal_dicom.zip").frames[0].in_memory()
+    upright, part = made_upright(scan), np.s_[0:37, 260:324, 96:416]
+    result = pipeline.enlarge([scan], Request(region=upright.grid.cropped(part).corners_lps())).volume
+    tissue = ndimage.minimum_filter(upright.acquired[:, *part[1:]], (1, 3, 3)) > 15
+    heights = upright.grid.to_index(result.grid.to_lps([[k, 0, 0] for k in range(len(result.voxels))]))[:, 0]
+    above = np.searchsorted(upright.voxels.positions, heights)
+    inner = (above > 0) & (above < len(tissue))
+    dark = tissue[above[inner] - 1] & tissue[above[inner]] & (result.voxels[inner] < -10)
+    assert not result.grid.is_sheared and dark.sum() * result.grid.spacing.prod() / 1000 < 0.3

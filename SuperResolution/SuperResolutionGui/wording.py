@@ -16,10 +16,23 @@ _TIMES = " \N{MULTIPLICATION SIGN} "
 _WORTHWHILE_DB = 0.3
 
 
+def _in_panel_terms(text: str) -> str:
+    """The library's advice names the command line's options."""
+    controls = {
+        "give --no-slice-correction": _("turn off Correct slice motion under Advanced"),
+        "give --content scan": _('give content="scan" in a script'),
+        "--guide": _("Guides under Rest of the exam"),
+        "--labels": _("Carry labels under Rest of the exam"),
+    }
+    for option, control in controls.items():
+        text = text.replace(option, control)
+    return text
+
+
 def failure(error: Exception) -> str:
     """What happened and what to do, to follow a word such as "Failed:"."""
     if isinstance(error, SuperResolutionError):
-        return str(error).removesuffix(".") + "."
+        return _in_panel_terms(str(error)).removesuffix(".") + "."
     if isinstance(error, OSError):
         return _("{error}; free some disk space, or choose another temporary folder in Slicer's settings.").format(
             error=error
@@ -157,7 +170,7 @@ def result(report: dict[str, Any]) -> str:
             "It explains {explained:.0%} of the scan's detail."
         )
         lines.append(text.format(**guide))
-    return "\n".join(filter(None, lines + report["notes"] + warnings(report)))
+    return "\n".join(filter(None, [*lines, *map(_in_panel_terms, report["notes"])] + warnings(report)))
 
 
 def overlay(is_uncertainty: bool, low: float, high: float) -> str:

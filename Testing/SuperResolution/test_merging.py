@@ -12,6 +12,8 @@ from SuperResolutionLib.volume.resample import resample
 from SuperResolutionLib.volume.volume import Volume
 from SuperResolutionLib.worker.tasks import TASKS
 from Testing.host import scene
+from Testing.host.dicom_import import load_series
+from Testing.host.series import t2_fields, write_series
 
 
 def test_series_merge_where_their_parent_transforms_put_them(user, head, add_volume, truth):
@@ -157,3 +159,10 @@ def test_a_series_that_is_mostly_left_out_is_named_beside_apply(user, head, coro
     monkeypatch.setattr(ScanReport, "is_mostly_left_out", property(lambda scan: scan.name == "Coronal"))
     user.run("applyButton")
     assert user.reads("warningLabel").startswith("Coronal is mostly left out") and user.is_in_sight("warningLabel")
+
+
+def test_another_contrast_is_refused_with_advice_in_the_panels_terms(user, host, tmp_path):
+    study = t2_fields()
+    for selector, timing in (("input1Selector", {}), ("input2Selector", {"EchoTime": 10, "RepetitionTime": 500})):
+        user.pick(selector, load_series(host, write_series(tmp_path / selector, (0, 8, 16), **study | timing)))
+    assert "Guides under Rest of the exam" in user.reads("problemLabel") and "--" not in user.reads("problemLabel")

@@ -170,7 +170,7 @@ def result(report: dict[str, Any]) -> str:
             "It explains {explained:.0%} of the scan's detail."
         )
         lines.append(text.format(**guide))
-    return "\n".join(filter(None, [*lines, *map(_in_panel_terms, report["notes"])] + warnings(report)))
+    return "\n".join(filter(None, [*lines, *map(_in_panel_terms, report["notes"]), *warnings(report)]))
 
 
 def overlay(is_uncertainty: bool, low: float, high: float) -> str:

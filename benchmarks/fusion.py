@@ -1,6 +1,6 @@
-"""Merging three stacks against enlarging one, and how time and memory grow with the size.
+"""Merging three stacks against enlarging one, and how time and memory grow with the stacks' size and number.
 
-    python benchmarks/fusion.py [--head 160] [--pixels 96,144,216] [--full] [--moving]
+    python benchmarks/fusion.py [--head 160] [--pixels 96,144,216] [--stacks 3,6,12] [--full] [--moving]
 
 The second and third stacks are moved by some degrees and millimetres, and no profile is told, so alignment is included.
 The growth series has 30 slices of 4 mm in each stack; --full extends it to 512 x 512 pixels, which takes minutes.
@@ -57,21 +57,22 @@ def drifting_poses(count, seed):
     return (DRIFT * (path - path.mean(0)) / path.std(0))[np.argsort(np.r_[0:count:2, 1:count:2])]
 
 
-def simulate(head, pixels, pixel_mm, slices, moving=False):
-    """An axial, a coronal and a sagittal stack about the head's centre."""
+def simulate(head, pixels, pixel_mm, slices, moving=False, count=3):
+    """Axial, coronal and sagittal stacks by turns, about the head's centre."""
     stacks, centre = [], head.grid.corners_lps().mean(axis=0)
-    for axis, (degrees, shift) in enumerate(MOTIONS):
+    for number in range(count):
+        axis, (degrees, shift) = number % 3, np.add(MOTIONS[number % 3], 0.7 * (number // 3))
         thick = np.arange(3) == axis
         grid = Grid.axis_aligned(np.where(thick, slices, pixels), np.where(thick, SLICE_MM, pixel_mm))
         grid = grid.moved(rigid(centre, (0, 0, 0), centre - grid.corners_lps().mean(axis=0)))
         motion = rigid(centre, degrees, shift)
         if moving:
             parts = (grid.cropped(as_box(k * thick, np.where(thick, k + 1, pixels))) for k in range(slices))
-            poses = (rigid(centre, pose[:3], pose[3:]) @ motion for pose in drifting_poses(slices, axis))
+            poses = (rigid(centre, pose[:3], pose[3:]) @ motion for pose in drifting_poses(slices, number))
             voxels = np.concatenate([scanned(head, *each) for each in zip(parts, poses, strict=True)], axis)
         else:
             voxels = scanned(head, grid, motion)
-        stacks.append(Volume(voxels, grid, f"stack {axis + 1}"))
+        stacks.append(Volume(voxels, grid, f"stack {number + 1}"))
     return stacks
 
 
@@ -91,6 +92,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--head", type=int, default=160, help="the 1 mm head's edge in mm; 0 skips it")
     parser.add_argument("--pixels", default="96,144,216", help="along a slice's edge, for the growth series")
+    parser.add_argument("--stacks", default="3,6,12", help="numbers of stacks of 96 x 96 x 24")
     parser.add_argument("--full", action="store_true")
     parser.add_argument("--moving", action="store_true")
     arguments = parser.parse_args()
@@ -105,6 +107,12 @@ def main():
             print(f"{count} stack(s) of a {arguments.head} mm head: {seconds:.1f} s, {decibels:+.1f} dB over B-spline")
             times.append(seconds)
         print(f"three stacks take {times[1] / times[0]:.2f} times as long as one", flush=True)
+
+    head, first = make_phantom((96,) * 3), None
+    for count in map(int, filter(None, arguments.stacks.split(","))):
+        each = run(simulate(head, 96, 1.0, 24, arguments.moving, count))[1] / count
+        first = first or each
+        print(f"{count} stacks: {each:.2f} s a stack, {each / first:.2f} times the first row's", flush=True)
 
     head = make_phantom((128,) * 3, spacing=1.5)
     print(f"{'three stacks of':>16}{'M voxels':>10}{'seconds':>9}{'s a M voxels':>14}{'peak GiB':>10}")

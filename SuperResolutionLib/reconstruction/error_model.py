@@ -32,8 +32,8 @@ _OBLIQUE_REGULARISATION = 0.1
 """An oblique scan's slices are resampled within their planes."""
 _MISMATCH_REGULARISATION = 2.0
 """The most that it adds, for slices four pixels thick. With more voxels to a sample, each is less certain."""
-_HALF_MISMATCH, _HALF_MOVED_MISMATCH = 0.004, 0.01
-"""At which it adds half of that. What motion leaves lies at edges, where smoothing does less for it than for noise."""
+_HALF_MISMATCH = 0.004
+"""At which it adds half of that."""
 _HALF_PER_GRAIN = 0.45
 """Of a series' measured noise. Where the mismatch is much less, that grain is texture which the series share."""
 _NOISE_SHARE, _HALF_NOISE = 0.45, 0.01
@@ -63,7 +63,7 @@ def believed_deepening(first: Scan, deepening: float) -> float:
 def merged_regularisation(scan: Scan, first: Scan, *, coarse: bool, oblique: bool) -> float:
     """The prior's weight against a series."""
     thickness = 1 if coarse else min(scan.slice_spacing / scan.grid.spacing.min() / 4, 2)
-    half = max(_HALF_MOVED_MISMATCH if scan.displacement else _HALF_MISMATCH, _HALF_PER_GRAIN * scan.noise)
+    half = max(_HALF_MISMATCH, _HALF_PER_GRAIN * scan.noise)
     sizes = _saturating(scan.mismatch, half), _NOISE_SHARE * _saturating(scan.noise, _HALF_NOISE)
     size = float(np.interp(systematic_share(scan, first), (0, 1), sizes))
     return _LEAST_REGULARISATION + _OBLIQUE_REGULARISATION * oblique + _MISMATCH_REGULARISATION * thickness * size

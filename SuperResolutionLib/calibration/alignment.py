@@ -34,6 +34,10 @@ _SETTLED = 0.02
 _SETTLED_PER_MISMATCH = 2.5
 _STILL = 0.06
 """A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
+_CHANCE = 12.0
+"""So is one whose chi-square, of six degrees of freedom, is below this: any turn fits a round thing about as well."""
+_DRIFT = 2.0
+"""A step with a smaller chi-square only drifts with the noise, and further rounds would add such steps up."""
 _MOTION_SPREAD = 2.0
 """In output voxels, for one round."""
 _STILL_MISMATCH = 0.008
@@ -147,6 +151,7 @@ class _Comparison:
         self.crossings: list[Crossings] = []
         """The first scan's with each other scan, in order, and then the rest."""
         self.bias_fields: list[BiasField] = []
+        self._normal = np.zeros((0, 0))
         self.slice_gains = [np.zeros(scan.grid.shape[scan.slice_axis]) for scan in scans]
         self._splines = [spline_coefficients(scan, device) for scan in scans]
         self.scans = first_guesses(scans)
@@ -163,7 +168,8 @@ class _Comparison:
             if self.adjust(move=True) < max(_SETTLED, _SETTLED_PER_MISMATCH * min(self.mismatch())) and number >= 2:
                 break
         for index, scan in enumerate(self.scans):
-            if self._region.displacement(scan.motion) < _STILL * self.voxel:
+            step = self._region.step_of(scan.motion)
+            if np.linalg.norm(step) < _STILL * self.voxel or self._chi_square(index, step) < _CHANCE:
                 self.scans[index] = scan.with_motion(np.eye(4))
 
     def cross(self, progress: Progress) -> None:
@@ -228,11 +234,11 @@ class _Comparison:
         self.scans = estimate_profiles(self.scans, self.crossings, runs)
 
     def adjust(self, move: bool) -> float:
-        """One robust Gauss-Newton step for all bias fields and motions. Gives the largest move, in output voxels."""
+        """One robust Gauss-Newton step for all bias fields and motions. Gives the largest sure move, in voxels."""
         total = len(self.scans)
         spread = np.concatenate([np.full(6, _MOTION_SPREAD * self.voxel if move else 1e-9), BIAS_SPREAD])
         drift = [np.concatenate([np.zeros(8), bias_field.terms[2:]]) for bias_field in self.bias_fields]
-        normal = np.diag(np.tile(spread**-2, total))
+        self._normal = normal = np.diag(np.tile(spread**-2, total))
         slope = normal @ np.concatenate(drift)
         for crossing in self.crossings:
             values, gradients = self.corrected(crossing)
@@ -252,7 +258,13 @@ class _Comparison:
             scan, bias_field = self.scans[index], self.bias_fields[index]
             self.scans[index] = scan.with_motion(self._region.motion(step[:6]) @ scan.motion)
             self.bias_fields[index] = replace(bias_field, terms=bias_field.terms + step[6:])
-        return float(np.linalg.norm(steps[:, :6], axis=1).max()) / self.voxel
+        moves = (step[:6] for index, step in enumerate(steps, 1) if self._chi_square(index, step[:6]) > _DRIFT)
+        return float(max(map(np.linalg.norm, moves), default=0.0)) / self.voxel
+
+    def _chi_square(self, index: int, step: np.ndarray) -> float:
+        """How surely the crossings tell a scan's motion from one that differs by `step`."""
+        own = slice(index * _UNKNOWNS, index * _UNKNOWNS + 6)
+        return float(step @ self._normal[own, own] @ step)
 
     def _gradient(self, crossing: Crossings, gradients: np.ndarray) -> np.ndarray:
         """Each direction from the scan that is sharp along it."""

@@ -96,8 +96,12 @@ class Region:
 
     def displacement(self, motion: np.ndarray) -> float:
         """About how far a motion takes a typical point, in mm."""
-        degrees, shift = self.size_of(motion)
-        return float(np.hypot(np.radians(degrees) * self.radius, shift))
+        return float(np.linalg.norm(self.step_of(motion)))
+
+    def step_of(self, motion: np.ndarray) -> np.ndarray:
+        """The inverse of `motion`."""
+        turn = Rotation.from_matrix(motion[:3, :3]).as_rotvec() * self.radius
+        return np.append(turn, motion[:3, :3] @ self.centre + motion[:3, 3] - self.centre)
 
 
 def is_within(grid: Grid, indices: np.ndarray) -> np.ndarray:

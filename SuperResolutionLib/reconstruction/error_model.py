@@ -73,6 +73,14 @@ def _saturating(size: float, half: float) -> float:
     return size**2 / (size**2 + half**2)
 
 
+def start_for_weighing(first: Operator) -> Tensor:
+    """Without a coarser level. Interpolation alone is blurred, and every edge would look like a conflict with it."""
+    estimate = first.first_estimate()
+    for _ in range(2):
+        estimate += first.interpolate(first.residual(estimate) * first.weights)
+    return estimate
+
+
 def weigh(scans: Mapping[int, Scan], operators: Mapping[int, Operator], estimate: Tensor) -> None:
     """Give the further series' operators their weights by band and by place.
 

@@ -14,7 +14,7 @@ from ..runtime.progress import Progress
 from ..runtime.transfers import uploaded_model
 from ..volume.grid import Box, Grid
 from .bounds import DEEPENING, local_bounds
-from .error_model import believed_deepening, weigh
+from .error_model import believed_deepening, start_for_weighing, weigh
 from .terms import operator_for
 from .tiles import STAGE, Solved, TileSolver, parts_near
 
@@ -32,7 +32,7 @@ class UnrolledSolver(TileSolver):
         operators = {n: operator_for(scan, grid, self._device) for n, scan in near.items()}
         first, *others = operators.values()
         if others:
-            weigh(near, operators, first.first_estimate())
+            weigh(near, operators, start_for_weighing(first))
         problem = Problem.of(list(near.values()), [first, *others], grid)
         volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))
         bounds = local_bounds(first, others, scans[0].intensity, believed_deepening(scans[0], DEEPENING))

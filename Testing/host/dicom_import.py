@@ -11,7 +11,8 @@ from . import scene
 def load_series(host, files, corrected=True):
     """The slices arrive evenly spaced and untilted; `corrected` adds the transform that moves each to its place."""
     headers = [pydicom.dcmread(file, stop_before_pixels=True) for file in files]
-    along_i, along_j = np.reshape(headers[0].ImageOrientationPatient, (2, 3)).astype(float)
+    cosines = np.reshape(headers[0].ImageOrientationPatient, (2, 3)).astype(float)
+    along_i, along_j = cosines / np.linalg.norm(cosines, axis=1, keepdims=True)  # as ITK does
     normal = np.cross(along_i, along_j)
     headers.sort(key=lambda header: np.dot(header.ImagePositionPatient, normal))
     for header in headers:

@@ -172,7 +172,6 @@ set(SCRIPTS
   SuperResolutionLib/networks/inr/encoding.py
   SuperResolutionLib/networks/inr/field.py
   SuperResolutionLib/networks/inr/paper.py
-  SuperResolutionLib/networks/inr/residual_field.py
   SuperResolutionLib/networks/loading.py
   SuperResolutionLib/networks/metadata.py
   SuperResolutionLib/networks/mtvnet/__init__.py
@@ -243,6 +242,12 @@ set(SCRIPTS
   SuperResolutionLib/reconstruction/driver.py
   SuperResolutionLib/reconstruction/edge_prior.py
   SuperResolutionLib/reconstruction/error_model.py
+  SuperResolutionLib/reconstruction/field/__init__.py
+  SuperResolutionLib/reconstruction/field/fitting.py
+  SuperResolutionLib/reconstruction/field/objective.py
+  SuperResolutionLib/reconstruction/field/preconditioner.py
+  SuperResolutionLib/reconstruction/field/sampling.py
+  SuperResolutionLib/reconstruction/field/solver.py
   SuperResolutionLib/reconstruction/guidance.py
   SuperResolutionLib/reconstruction/interpolation.py
   SuperResolutionLib/reconstruction/labels/__init__.py

@@ -46,6 +46,8 @@ class BlockReport:
     residual_sums: np.ndarray
     """See `Residuals.sums`."""
     difference: Volume | None
+    sampled: np.ndarray | None = None
+    """A continuous method's normalised result on the grid that the plan resamples to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,13 +113,20 @@ class Job:
         reconstruction = prepared.reconstruction
         residuals = Residuals(self.scans, self.plan.domain, box, self.keep_difference)
         uncertainty = Uncertainty(self.scans, self.plan.domain, bool(self.guides), self.method.name in BASELINES)
-        slabs = reconstruction.slabs(box, progress, residuals, uncertainty if self.plan.request.uncertainty else None)
+        sampled = None
+        if self.plan.resampled_to and reconstruction.is_continuous:
+            from .reconstruction.field.sampling import Sampled
+
+            sampled = Sampled(self.plan.domain, self.plan.resampled_to)
+        wanted = uncertainty if self.plan.request.uncertainty else None
+        slabs = reconstruction.slabs(box, progress, residuals, wanted, sampled)
         for (layer, place), part in download(self._finished(slabs)):
             layers[layer][relative_box(place, box)] = part if layer else as_voxels(part, self.source)
         if not np.isfinite(sums := residuals.sums()).all():
             raise SuperResolutionError("the method gives values that are not finite on this scan")
         notes = prepared.notes + reconstruction.notes
-        return BlockReport(str(reconstruction.device), notes, sums, residuals.difference())
+        on_other_grid = sampled.voxels() if sampled else None
+        return BlockReport(str(reconstruction.device), notes, sums, residuals.difference(), on_other_grid)
 
     def _finished(self, slabs: Iterable[tuple[Box, Tensor]]) -> Iterator[tuple[tuple[int, Box], Tensor]]:
         """Each layer by its number, in the source's units, on the device."""

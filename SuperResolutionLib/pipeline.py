@@ -57,7 +57,7 @@ class MemorySink:
         report = job.compute(whole_box(grid.shape), layers, progress)
         frame, *deviations = (Volume(voxels, grid, job.source.name) for voxels in layers)
         self.uncertainty += [regridded_deviation(each, other) if other else each for each in deviations]
-        self.frames.append(regridded(frame, other, job.scans[0].intensity) if other else frame)
+        self.frames.append(regridded(frame, other, job.scans[0].intensity, report.sampled) if other else frame)
         return [report]
 
 

@@ -19,7 +19,7 @@ from .volume.grid import Grid
 FORMAT_VERSION = 1
 _METHODS = {
     "edge": "model-based reconstruction with an edge-preserving anisotropic diffusion prior",
-    "inr": "model-based reconstruction with an implicit neural representation",
+    "inr": "a two-factor implicit neural representation, fitted to the scans through their slice profiles",
     "mtvnet": "the MTVNet neural network",
     "linear": "linear interpolation",
     "spline": "cubic B-spline interpolation",

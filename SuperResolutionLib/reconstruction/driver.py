@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -27,6 +28,9 @@ from .resident import ResidentVoxels
 from .residuals import Residuals
 from .tiles import STAGE, Solved, TileSolver
 from .uncertainty.model import Uncertainty
+
+if TYPE_CHECKING:
+    from .field.sampling import Sampled
 
 _HELD_MARGIN = 128
 """Voxels around the tiles whose samples are uploaded with theirs, for the wider context of coarser levels."""
@@ -53,6 +57,7 @@ class Reconstruction:
         """
         if len(scans) == 1 and _lies_on(scans[0], grid):
             method = Unchanged()
+        self.is_continuous = method.is_continuous
         self.device, self.notes, self._grid = device, method.notes(scans, grid), grid
         if device.type != "cpu" and method.reads_tensors and not is_working:
             scans = [replace(scan, voxels=ResidentVoxels(scan.voxels, device)) for scan in scans]
@@ -72,17 +77,24 @@ class Reconstruction:
         self._lattices = None if context or work.solves_any_box else lattices_for(work, grids, grid, size)
 
     def slabs(
-        self, box: Box, progress: Progress, residuals: Residuals | None = None, uncertainty: Uncertainty | None = None
+        self,
+        box: Box,
+        progress: Progress,
+        residuals: Residuals | None = None,
+        uncertainty: Uncertainty | None = None,
+        sampled: Sampled | None = None,
     ) -> Iterator[tuple[Box, Tensor]]:
         """A box of the grid in parts, in float32 on the first scan's normalised scale.
 
         Each is [layer, k, j, i]: the result and then, with an `uncertainty`, the standard deviation of its error.
+        A continuous method's tiles are also evaluated for `sampled`.
         """
         shape, cell = self._grid.shape, self._work.cell
         tiling = Tiling(self._lattices or one_tile(box, shape, self._context, cell, reversed_axes(self._grid)))
         columns = tiling.columns(box)
         indices = [tiling.over(column) for column in columns]
-        with closing(self._solved(tiling, list(chain(*indices)), box, progress, residuals, uncertainty)) as solved:
+        every = list(chain(*indices))
+        with closing(self._solved(tiling, every, box, progress, residuals, uncertainty, sampled)) as solved:
             for column, own in zip(columns, indices, strict=True):
                 yield from tiling.slabs(islice(solved, len(own)), column)
 
@@ -101,6 +113,7 @@ class Reconstruction:
         progress: Progress,
         residuals: Residuals | None,
         uncertainty: Uncertainty | None,
+        sampled: Sampled | None,
     ) -> Generator[tuple[Index, Tensor]]:
         tiles, share = list(map(tiling.with_context, indices)), self._solver.preparing_share
         around = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1]))
@@ -112,7 +125,8 @@ class Reconstruction:
 
         def solve(index: Index, progress: Progress) -> tuple[Solved, Tensor]:
             tile = tiling.with_context(index)
-            solved, span = self._solver.solve(tile, progress), relative_box(tiling.span(index), tile)
+            solver, span = self._solver, relative_box(tiling.span(index), tile)
+            solved = sampled.solve(solver, tiling, index, progress) if sampled else solver.solve(tile, progress)
             own = solved[0][span]
             return solved, torch.stack([own, uncertainty.of_tile(*solved, tile, span)]) if uncertainty else own[None]
 

@@ -18,8 +18,6 @@ from ..runtime.products import along_all_axes
 from ..runtime.transfers import constant
 from ..volume.matrices import mirrored, spline_matrix
 
-_ISOTROPY = 0.045
-"""Bounds the ratio of the smoothing along an edge to that across it."""
 _RIPPLE = 0.05
 """The weight of second differences, which see the alternating patterns that central differences miss."""
 _STEP_SIZE = 1.08
@@ -39,10 +37,15 @@ class EdgeSettings:
     """The standard deviation, in voxels, of the neighbourhood over which an edge's direction is measured."""
     updates: Container[int]
     """The steps before which the edges are measured again."""
+    isotropy: float = 0.045
+    """Bounds the ratio of the smoothing along an edge to that across it."""
 
 
 class EdgePrior:
     """Volumes are worked on as flat rows, in which a neighbour is a fixed stride away and every pass is contiguous."""
+
+    QUIET_VARIANCE = _STEP_SIZE / 3
+    """The `variance` where there is no edge."""
 
     def __init__(self, like: Tensor, settings: EdgeSettings, bounds: tuple[Tensor, Tensor] | None = None) -> None:
         self._shape, self._settings, self._bounds = like.shape, settings, bounds
@@ -152,7 +155,7 @@ def window_matrices(size: int, sigma: float) -> tuple[np.ndarray, ...]:
 def _diffusion(structure: list[Tensor], strength: Tensor, settings: EdgeSettings) -> list[Tensor]:
     """D, in the order of `_PAIRS`: shaped as the structure tensor's inverse squared, and weaker at strong edges."""
     quiet = strength.reciprocal()
-    scale, floor = quiet / settings.flat_slope**2, quiet * (1 - _ISOTROPY) + _ISOTROPY
+    scale, floor = quiet / settings.flat_slope**2, quiet * (1 - settings.isotropy) + settings.isotropy
     kk, jj, ii = (torch.addcmul(floor, entry, scale) for entry in structure[:3])
     kj, ki, ji = (entry * scale for entry in structure[3:])
     a, b, c = jj * ii - ji * ji, kk * ii - ki * ki, kk * jj - kj * kj  # the adjugate

@@ -60,8 +60,7 @@ class _Lender:
         self._edge_value = local(squares.mul_(self.values)) / self.energy
         spread = local(squares.mul_(self.values)) - self._edge_value.square() * self.energy
         self._value_energy = spread.clamp_(min=0) + _RIDGE * self.energy
-        points = Grid(as_shape(spread.shape), tile.index_to_lps @ np.diag([STRIDE, STRIDE, STRIDE, 1]))
-        self.covered = as_tensor(depth_within(points, guide.scan.grid).clip(0, 1), like.device)
+        self.covered = as_tensor(depth_within(edge_points(tile), guide.scan.grid).clip(0, 1), like.device)
 
     def regression(self, slopes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The coefficient's constant part, its part for each unit of the guide's value, and the energy explained."""
@@ -145,6 +144,12 @@ class GuidedEdgePrior(EdgePrior):
         for _ in range(_VETO_REACH):
             share = -neighbourhood_maximum(-share, self._sharp_axes)
         return self._scan.interpolate(share).reshape(-1)
+
+
+def edge_points(tile: Grid) -> Grid:
+    """Where a tile's edges are measured."""
+    shape = as_shape(-(-size // STRIDE) for size in tile.shape)
+    return Grid(shape, tile.index_to_lps @ np.diag([STRIDE, STRIDE, STRIDE, 1]))
 
 
 def _inner(first: Tensor, second: Tensor) -> Tensor:

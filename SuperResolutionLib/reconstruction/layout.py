@@ -35,7 +35,7 @@ def working_grid(method: Method, output: Grid, ratio: float, band: ArrayLike = 1
     which it sampled only the share `band`.
     """
     factors = np.maximum(method.widening(ratio, output), 1 / np.broadcast_to(band, 3))
-    if method.solves_any_box or factors.max() < _LEAST_WIDENING:
+    if method.solves_any_box or method.is_continuous or factors.max() < _LEAST_WIDENING:
         return output
     return with_wider_voxels(output, np.where(factors < _LEAST_WIDENING, 1, factors))
 

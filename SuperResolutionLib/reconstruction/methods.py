@@ -86,6 +86,8 @@ class Method(Tiled):
     """As users type it."""
     is_local: ClassVar[bool] = True
     """Whether a box comes out as it would within the whole, so that the result can be written block by block."""
+    is_continuous: ClassVar[bool] = False
+    """Whether it fits a function of position, which is sampled on any grid and needs no wider one to work on."""
     reads_tensors: ClassVar[bool] = True
     """Whether its scans' voxels may be tensors on the device."""
     takes_guides: ClassVar[bool] = False
@@ -127,12 +129,19 @@ class FieldMethod(EdgeMethod):
     without: tuple[str, ...] = ()
 
     name = "inr"
+    fits_guides = True
+    is_continuous = True
+    tile_voxels = (1_100_000, 1_500_000)
+
+    def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
+        """Its steps reach across the whole tile, so it feels a cut from farther away than the edge prior does."""
+        return 1.3 * super().context(grids, grid)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
-        return Cost(super().cost(grids, grid).core_seconds + 0.38e-6, 300, 0.6)
+        return Cost(1.5e-6 + 0.5e-6 * (len(grids) - 1), 400 + 20 * len(grids), 0.3)
 
     def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
-        from .network_priors import FieldSolver
+        from .field.solver import FieldSolver
 
         return FieldSolver(scans, guides, grid, device, self.without)
 

@@ -60,12 +60,8 @@ def solve_tile(
     guides: Sequence[Guide] = (),
 ) -> Solved:
     """A box of `whole`."""
-    ratios = [
-        np.linalg.norm(scan.grid.index_map_to(whole)[:3, :3], axis=0) * scan.acquisition.widest_gaps for scan in scans
-    ]
-    tiles = _tiles(whole, box, max(int(np.log2(np.max(ratios) / _LEAST_RATIO)), 0))
-    near = parts_near(scans, tiles[-1])
-    fineness = max(float(np.min(ratios)), 1.0)
+    tiles = level_tiles(whole, box, coarse_levels(scans, whole))
+    fineness = max(float(sample_ratios(scans, whole).min()), 1.0)
     settings = Settings.for_fineness(fineness).for_scans(scans)
     deepening = believed_deepening(scans[0], settings.deepening)
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
@@ -77,14 +73,10 @@ def solve_tile(
 
     volume = None
     for level, tile in reversed(list(enumerate(tiles))):
-        parts = {
-            n: scan.no_finer_than(tile, order=1) if level else scan
-            for n, scan in near.items()
-            if not n or scan.grid.box_around(tile.corners_lps()) is not None
-        }
+        parts = on_level(scans, tile, level)
         operators = {n: operator_for(scan, tile, device) for n, scan in parts.items()}
         first, *others = operators.values()
-        volume = _start(first, None if volume is None else resample(volume, tiles[level + 1], tile))
+        volume = start_from(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
         bounds = None if level else local_bounds(first, others, scans[0].intensity, deepening)
         about_edges = volume, settings.edges(faintest_edge(parts[0]), level), bounds
@@ -102,17 +94,32 @@ def solve_tile(
     return volume, operators
 
 
-def _start(first: Operator, coarser: Tensor | None) -> Tensor:
+def sample_ratios(scans: Sequence[Scan], grid: Grid) -> np.ndarray:
+    """[scan, axis]: the widest gap between samples, in voxels of `grid`."""
+    steps = (np.linalg.norm(scan.grid.index_map_to(grid)[:3, :3], axis=0) for scan in scans)
+    return np.array([step * scan.acquisition.widest_gaps for step, scan in zip(steps, scans, strict=True)])
+
+
+def coarse_levels(scans: Sequence[Scan], grid: Grid) -> int:
+    return max(int(np.log2(sample_ratios(scans, grid).max() / _LEAST_RATIO)), 0)
+
+
+def on_level(scans: Sequence[Scan], tile: Grid, level: int) -> dict[int, Scan]:
+    """The first scan and those that reach a level's tile, no finer than it."""
+    return {n: part.no_finer_than(tile, order=1) if level else part for n, part in parts_near(scans, tile).items()}
+
+
+def start_from(first: Operator, coarser: Tensor | None) -> Tensor:
     if coarser is None:
         return first.first_estimate()
     # What this level is the first to see goes in smoothly. The data step would paint it slice by slice, as bricks.
     return coarser.add_(first.interpolate(first.residual(coarser) * first.weights))
 
 
-def _tiles(whole: Grid, box: Box, coarse_levels: int) -> list[Grid]:
+def level_tiles(whole: Grid, box: Box, count: int) -> list[Grid]:
     """Finest first. Each level's voxels are fixed in the whole output, so that neighbouring tiles agree."""
     tiles = [whole.cropped(box)]
-    for _ in range(coarse_levels):
+    for _ in range(count):
         whole = with_wider_voxels(whole, 2)
         covering = whole.box_around(tiles[-1].corners_lps())
         assert covering is not None

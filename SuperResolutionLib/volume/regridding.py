@@ -10,13 +10,17 @@ from .volume import Volume
 from .warp import depth_within, warp
 
 
-def regridded(volume: Volume, target: Grid, intensity: IntensityScale) -> Volume:
-    """Beyond the volume there is its CT padding, or else its darkest value. Missing values stay missing."""
+def regridded(volume: Volume, target: Grid, intensity: IntensityScale, sampled: np.ndarray | None = None) -> Volume:
+    """Beyond the volume there is its CT padding, or else its darkest value. Missing values stay missing.
+
+    `sampled` is the normalised result on `target`, if the method could give that. Otherwise it is interpolated.
+    """
     matrix, dtype = target.index_map_to(volume.grid), volume.voxels.dtype
     voxels = warp(volume.voxels.astype(np.result_type(dtype, np.float32)), volume.grid, target, order=0).astype(dtype)
     if np.abs(matrix - matrix.round()).max() * max(target.shape) > 0.01:
         clean = intensity.normalise(volume.voxels)
-        smooth = warp(clean, volume.grid, target, order=3).clip(clean.min(), clean.max())
+        smooth = warp(clean, volume.grid, target, order=3) if sampled is None else sampled
+        smooth = smooth.clip(clean.min(), clean.max())
         np.copyto(voxels, intensity.restore(smooth, dtype), where=~intensity.is_blank(voxels))
     voxels[depth_within(target, volume.grid) < 0] = intensity.lowest if intensity.padding is None else intensity.padding
     return Volume(voxels, target, volume.name)

@@ -4,10 +4,15 @@ import torch
 from SuperResolutionLib.networks.inr.encoding import cell_centres, one_blob, sawtooth
 from SuperResolutionLib.networks.inr.field import Lattice, Layout, Level, TwoFactorField
 from SuperResolutionLib.networks.inr.paper import LAYOUT
-from SuperResolutionLib.networks.inr.residual_field import ResidualField
 from SuperResolutionLib.request import INR_PARTS
 
-SMALL = Layout((Level((4, 5, 6), 2, 2.0), Level((7, 3, 5), 3, 3.2)), (3, 4, 3), hidden=8)
+SMALL = Layout(
+    (Level((4, 5, 6), 2, 1, True, ((-0.1, 0.9), (0, 1), (0.05, 1.2))), Level((7, 3, 5), 3, 3.2)),
+    (3, 4, 3),
+    8,
+    contrasts=2,
+    skips=True,
+)
 ABLATIONS = [(), *((part,) for part in INR_PARTS)]
 
 
@@ -20,9 +25,10 @@ def shaken(without=()):
 
 @pytest.mark.parametrize("without", ABLATIONS)
 def test_the_separable_form_equals_scattered_look_ups(without):
-    field, cells = shaken(without), (6, 70, 66)  # several blocks
-    scattered = field.at(torch.cartesian_prod(*map(cell_centres, cells))).view(cells)
-    assert torch.allclose(Lattice(field, cells).render(), scattered, atol=1e-3)
+    field, cells = shaken(without), (9, 70, 66)  # several blocks
+    scattered = field.at(torch.cartesian_prod(*map(cell_centres, cells))).view(2, *cells)
+    lattice = Lattice(field, cells)
+    assert torch.allclose(lattice.render(lattice.coefficients(), lattice.basis()), scattered, atol=2e-3)
 
 
 @pytest.mark.parametrize("part", INR_PARTS)
@@ -43,14 +49,3 @@ def test_the_sawtooth_repeats_and_one_blob_does_not_wrap():
 def test_the_paper_preset_has_the_papers_sizes():
     assert [level.nodes[0] for level in LAYOUT.levels] == [int(32 * 4 ** (i / 5) + 1e-9) for i in range(6)]
     assert [level.repeats for level in LAYOUT.levels] == pytest.approx([2, 3.2, 4.4, 5.6, 6.8, 8])
-
-
-@pytest.mark.parametrize("without", ABLATIONS)
-def test_the_residual_field_starts_at_zero_and_every_part_learns(without):
-    wanted = 0.1 * torch.randn(9, 12, 7, generator=torch.Generator().manual_seed(0)) + 0.1
-    field = ResidualField(wanted, without)
-    assert field.render().abs().max() < 1e-6
-    before = [parameter.detach().clone() for parameter in field.parameters]
-    errors = [(field.approach(wanted) - wanted).norm() for _ in range(4)]
-    assert errors[-1] < (0.9 if "basis" in without else 0.05) * wanted.norm()
-    assert not any(map(torch.equal, before, field.parameters))

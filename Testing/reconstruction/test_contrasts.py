@@ -19,7 +19,7 @@ from SuperResolutionLib.volume.volume import Volume
 
 SPACINGS = {"t1": (1, 1, 4), "t2": (4, 1, 1), "flair": (1, 4, 1)}
 GRID = Grid.axis_aligned((56, 56, 56))
-METHODS = ["auto"]
+METHODS = ["auto", "inr"]
 
 
 def scanned(voxels, name, spacing=None):

@@ -57,7 +57,10 @@ def _fit_points(
     values = as_tensor(np.concatenate([scan.voxels.ravel() for scan in scans])[inside], device)
 
     field = TwoFactorField(LAYOUT, without).to(device)
-    groups = [{"params": field.grids(), "lr": GRID_RATE}, {"params": field.mlp(), "lr": MLP_RATE}]
+    groups = [
+        {"params": field.grids(), "lr": GRID_RATE},
+        {"params": field.hidden_layer() + field.output_layer(), "lr": MLP_RATE},
+    ]
     # Updating the dense grids is most of the cost, so use the fused kernel where torch has one.
     optimiser = torch.optim.AdamW(groups, weight_decay=_WEIGHT_DECAY, fused=torch.__version__ >= "2.4")
     generator = torch.Generator().manual_seed(0)
@@ -66,7 +69,7 @@ def _fit_points(
         for number, batch in enumerate(batches):
             progress(0.98 * (epoch + number / len(batches)) / EPOCHS, "Fitting")
             optimiser.zero_grad()
-            (field.at(where[batch])[:, 0] - values[batch]).square().mean().backward()
+            (field.at(where[batch])[0] - values[batch]).square().mean().backward()
             optimiser.step()
 
     result = np.empty(target.voxel_count, np.float32)
@@ -75,7 +78,7 @@ def _fit_points(
             progress(0.98 + 0.02 * start / len(result), "Rendering")
             flat = np.arange(start, min(start + _RENDER_BATCH, len(result)))
             rendered: Tensor = field.at(as_tensor(_coordinates(target, flat, target), device))
-            result[flat] = rendered[:, 0].cpu().numpy()
+            result[flat] = rendered[0].cpu().numpy()
     return result.reshape(target.shape)
 
 

@@ -225,7 +225,7 @@ def test_no_dark_rim_lines_a_skull(scanner):
 
 @pytest.mark.parametrize("name", DEFAULTS)
 def test_that_measure_catches_a_network_without_bounds(monkeypatch, name):
-    monkeypatch.setattr(bounds, "_on_tile", lambda operator, values, sign: values.min())
+    monkeypatch.setattr(bounds, "_on_tile", lambda operator, values, *_: values.min())
     scanner = SCANNERS[name]()
     assert halo(scanner, scanner, 3071) > 0.01 * 3071
 

@@ -40,7 +40,7 @@ def local_bounds(
     own = _least_and_negated_greatest(first, intensity, deepening)
     if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
         return own[0].min(), -own[1].min()
-    bounds = [_on_tile(first, values, sign).contiguous() for values, sign in zip(own, (1, -1), strict=True)]
+    bounds = [_on_tile(first, values, sign, not others).contiguous() for values, sign in zip(own, (1, -1), strict=True)]
     for operator in others:
         cover = operator.interpolate(operator.weights)
         for side, values in enumerate(_least_and_negated_greatest(operator, intensity, deepening)):
@@ -73,7 +73,7 @@ def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, d
     return deepened
 
 
-def _on_tile(operator: SeparableOperator, values: Tensor, sign: int) -> Tensor:
+def _on_tile(operator: SeparableOperator, values: Tensor, sign: int, is_alone: bool) -> Tensor:
     """For each voxel, the least of the `values` of the samples around it. They come from the samples times `sign`."""
     axes = anatomical_order(operator.tile)  # their order matters, and must not be that of the storage
     coarse = [axis for axis in axes if operator.ratios[axis] >= _LEAST_RATIO and values.shape[axis] > 1]
@@ -82,7 +82,7 @@ def _on_tile(operator: SeparableOperator, values: Tensor, sign: int) -> Tensor:
     for axis in coarse:
         values, centres = values.movedim(axis, 0), operator.centres[axis]
         positions = np.interp(np.arange(2 * len(values) - 1) / 2, np.arange(len(values)), centres)
-        if len(coarse) == 1:
+        if is_alone and len(coarse) == 1:  # other series would show what lies within that slice
             # What makes an outermost slice darker than the next, such as the air over a head, lies beyond its centre.
             outer, ends = (
                 values[:: len(values) - 1].clone(),

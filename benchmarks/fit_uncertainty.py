@@ -35,7 +35,9 @@ EDGE = 64
 """Of the blocks that are scanned, in voxels."""
 SAMPLES = 2000
 """Voxels of each exam."""
-HIDDEN, STEPS, BATCH = 16, 4000, 4096
+HIDDEN, STEPS, BATCH = 24, 4000, 4096
+EMPHASIS = 0.3
+"""A voxel counts as its variance to this power, since users look where the errors are large."""
 LEAST_SQUARE = 1e-7
 """Added to each squared error, so that exactly empty background does not draw the fit to itself."""
 KINDS = ["thick"] * 12 + ["coarse"] * 4 + ["merge"] * 2 + ["guided"] * 2
@@ -97,7 +99,7 @@ def are_contrasts(first, second):
 
 
 def examples(exam, method, random):
-    """[row, voxel], for some voxels of each tile: the squared error, the terms of `log_variance`, and its inputs."""
+    """[row, voxel], for some voxels of each tile: the squared error, and then what `variances` reads."""
     found = []
 
     def record(self, volume, operators, tile, part):
@@ -107,7 +109,8 @@ def examples(exam, method, random):
         places = np.arange(errors.numel()) if exam.scored is None else np.flatnonzero(exam.scored[box])
         chosen = random.choice(places, SAMPLES)
         local = (evidence.on_voxels(feature, part) for feature in evidence.local)
-        maps = [errors.square(), sum(evidence.between_slices)[part], *local]
+        k, j, i = evidence.between_slices
+        maps = [errors.square(), (k[:, None, None] + j[:, None] + i)[part], *local]
         rows = torch.stack([each.reshape(-1)[chosen] for each in maps])
         constants = torch.tensor([evidence.inferred_share, evidence.noise, *evidence.conditions], dtype=torch.float32)
         found.append(torch.cat([rows[:2], constants[:, None].expand(-1, SAMPLES), rows[2:]]))
@@ -124,8 +127,8 @@ def examples(exam, method, random):
 
 def variances(model, rows):
     _, between, share, noise = rows[:4]
-    logarithm, rise = model.log_variance(rows[4 + CONDITIONS :], rows[4 : 4 + CONDITIONS])
-    return share * (logarithm + rise * between).exp() + (1 - share) * noise**2
+    variance, rise = model.variance(rows[4 + CONDITIONS :], rows[4 : 4 + CONDITIONS], share, noise)
+    return variance * (rise * between).exp()
 
 
 def fitted(rows):
@@ -151,7 +154,8 @@ def fitted(rows):
         batch = by_voxel[torch.randint(len(by_voxel), (BATCH,))].T
         variance = variances(model(), batch)
         optimiser.zero_grad()
-        (variance.log() + (batch[0] + LEAST_SQUARE) / variance).mean().backward()
+        weights = variance.detach() ** EMPHASIS
+        (weights @ (variance.log() + (batch[0] + LEAST_SQUARE) / variance) / weights.sum()).backward()
         torch.nn.utils.clip_grad_norm_(learnt, 1.0)
         optimiser.step()
         schedule.step()

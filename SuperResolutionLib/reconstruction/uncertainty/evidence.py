@@ -1,4 +1,4 @@
-"""What a solved tile shows of its own error, on a lattice of every second voxel."""
+"""What a solved tile shows of its own error, on a lattice that is coarser than its voxels."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from torch import Tensor
 
 from ...physics.operator import Operator, as_tensor
 from ...physics.scan import Scan
-from ...runtime.products import along_all_axes
+from ...runtime.products import along_all_axes, product
 from ...runtime.transfers import constant
 from ...volume.grid import Box, Grid, Shape
-from ...volume.matrices import gaussian_matrix, linear_matrix
+from ...volume.matrices import along_axes, gaussian_matrix, linear_matrix
 
 STATISTICS = 6
 """How many of the local features are logarithms of mean squares. They come first."""
-LOCAL_FEATURES = STATISTICS + 3
 CONDITIONS = 8
-_NEAR_SIGMA = 1.1
-"""In voxels."""
+_POINTS_ACROSS_SLICES, _POINTS_WITHIN_SLICES = 2.2, 3.3
+"""Of the lattice, on the length of one slice spacing. Its points are never closer than two voxels."""
+_NEAR_SIGMA = 0.55
+"""In steps of the lattice."""
 _WIDE_SIGMA_SLICES, _LEAST_WIDE_SIGMA = 0.6, 3.0
 _FLOOR = 1e-8
 """Of a mean square, on the normalised scale."""
@@ -37,14 +38,17 @@ class Evidence:
     conditions: Tensor
     """What holds for the whole job, such as its ratio and noise."""
     between_slices: Sequence[Tensor]
-    """For each axis of the tile, shaped to broadcast: 0 at the first scan's samples and up to 1 halfway between."""
+    """For each axis of the tile: 0 at the first scan's samples and up to 1 halfway between."""
     inferred_share: float
     """From 0, where the result is the scan itself, towards 1."""
     noise: float
 
-    def on_voxels(self, values: Tensor, box: Box) -> Tensor:
-        """From the lattice to a box of the tile, linearly."""
-        matrices = [_spreading(size, values.device)[side] for size, side in zip(self.shape, box, strict=True)]
+    def on_voxels(self, values: Tensor, box: Box, rise: Tensor | float = 0.0) -> Tensor:
+        """From the lattice to a box of the tile, linearly, and times exp(`rise`) halfway between slices."""
+        matrices = [
+            _spreading(size, count, values.device)[side] * (rise * between[side, None]).exp()
+            for size, count, side, between in zip(self.shape, values.shape, box, self.between_slices, strict=True)
+        ]
         return along_all_axes(matrices, values)
 
 
@@ -61,19 +65,24 @@ def gather_evidence(
     first, device = scans[0], volume.device
     ratios = (first.acquisition.mean_spacing / tile.spacing).clip(1)
     unsampled = 1 - ratios**-2
-    pooling = [_pooling(size, device) for size in tile.shape]
-    sigmas = np.maximum(_WIDE_SIGMA_SLICES * ratios, _LEAST_WIDE_SIGMA) / 2
-    widening = [_blur(len(each), round(sigma, 2), device) for each, sigma in zip(pooling, sigmas, strict=True)]
+    across = np.maximum(ratios / _POINTS_ACROSS_SLICES, 1)
+    step = np.maximum(across, max(ratios.max() / _POINTS_WITHIN_SLICES, 2))
+    counts, smooth_counts = (np.ceil(tile.shape / each - 0.01).astype(int).clip(1).tolist() for each in (step, across))
+    sigmas = np.maximum(_WIDE_SIGMA_SLICES * ratios, _LEAST_WIDE_SIGMA) / step
+    widening = [_blur(count, round(sigma, 2), device) for count, sigma in zip(counts, sigmas, strict=True)]
 
     def near(values: Tensor) -> Tensor:
-        return along_all_axes(pooling, values)
+        return along_all_axes([_pooling(*sizes, device) for sizes in zip(values.shape, counts, strict=True)], values)
 
     def wide(values: Tensor) -> Tensor:
         return along_all_axes(widening, values)
 
     # What is left of the result when each scan in turn has taken out what it measured.
     inferred = volume - operators[0].interpolate(operators[0].forward(volume))
-    brightness = near(volume)
+    # The result is smooth across thick slices, so fewer planes show its texture as well.
+    fewer = [_pooling(a, b, device) if b < a else None for a, b in zip(tile.shape, smooth_counts, strict=True)]
+    planes = along_axes(fewer, volume, product)
+    brightness = near(planes)
     crossed = torch.zeros_like(brightness)
     for number, operator in operators.items():
         if number:
@@ -82,27 +91,30 @@ def gather_evidence(
             crossed.add_(near(seen), alpha=1 - float(first.normal @ scans[number].normal) ** 2)
     added = near(inferred.square_())
     # Anatomy is about as detailed across the slices as within them, where the scan shows it.
-    steps, kinks = map(near, _roughness(volume, 1 - unsampled, inferred))
+    steps, kinks = map(near, _roughness(planes, 1 - unsampled))
     standing_out = brightness - wide(brightness)
     contrast = wide(standing_out.square())
     local = [added, wide(added), steps, wide(steps), kinks, contrast]
     local += [standing_out * (contrast + _FLOOR).rsqrt_(), brightness.clamp_(0, 1), crossed]
-    features = torch.stack(local)
+    between, beyond = [], []
+    for axis, (share, centres, size) in enumerate(zip(unsampled, _centres(first, tile), tile.shape, strict=True)):
+        shape, places = [-1 if each == axis else 1 for each in range(3)], _lattice(size, counts[axis])
+        between.append(constant(share * _phase(centres, size), device))
+        # Past the outermost slices the result is extrapolated.
+        outside = np.maximum(centres[0] - places, places - centres[-1]) / ratios[axis]
+        beyond.append(constant(share * (1 + outside.clip(-1, 1)), device).view(shape))
+    features = torch.stack([*local, beyond[0].maximum(beyond[1]).maximum(beyond[2])])
     features[:STATISTICS].add_(_FLOOR).log_()
 
     conditions = [*np.log([ratios.max(), ratios.min(), first.slice_profile.fill, first.noise**2 + 10 * _FLOOR])]
     conditions += [first.profile_uncertainty, first.displacement is not None, is_guided, is_interpolated]
-    between = [
-        constant(share * _phase(centres, size), device).view([-1 if each == axis else 1 for each in range(3)])
-        for axis, (share, centres, size) in enumerate(zip(unsampled, _centres(first, tile), tile.shape, strict=True))
-    ]
     share = 1 - float(ratios.prod()) ** -2 if len(scans) == 1 else 1.0
     return Evidence(tile.shape, features, constant(np.array(conditions), device), between, share, first.noise)
 
 
-def _roughness(volume: Tensor, weights: np.ndarray, scratch: Tensor) -> tuple[Tensor, Tensor]:
+def _roughness(volume: Tensor, weights: np.ndarray) -> tuple[Tensor, Tensor]:
     """The squares of the central first and second differences, summed over the axes with `weights`."""
-    steps, kinks = torch.zeros_like(volume), torch.zeros_like(volume)
+    steps, kinks, scratch = torch.zeros_like(volume), torch.zeros_like(volume), torch.empty_like(volume)
     for axis, weight in enumerate((weights / weights.max()).tolist()):
         if (inner := volume.shape[axis] - 2) > 0:
             before, middle, after = (volume.narrow(axis, start, inner) for start in range(3))
@@ -131,22 +143,21 @@ def _phase(centres: np.ndarray, size: int) -> np.ndarray:
     return np.sin(np.pi * np.interp(np.arange(size), places, numbers)) ** 2
 
 
-def _lattice(size: int) -> np.ndarray:
-    """About two voxels apart, and the same from either end, so that a mirrored tile gives a mirrored result."""
-    count = (size + 1) // 2
+def _lattice(size: int, count: int) -> np.ndarray:
+    """The same from either end of an axis, so that a mirrored tile gives a mirrored result."""
     return (np.arange(count) + 0.5) * size / count - 0.5
 
 
 @lru_cache(64)
-def _pooling(size: int, device: torch.device) -> Tensor:
-    sigmas = np.abs(np.arange(size) - _lattice(size)[:, None]) / _NEAR_SIGMA
+def _pooling(size: int, count: int, device: torch.device) -> Tensor:
+    sigmas = np.abs(np.arange(size) - _lattice(size, count)[:, None]) / (_NEAR_SIGMA * size / count)
     weights = np.exp(-0.5 * np.minimum(sigmas, 4) ** 2) * (sigmas < 4)
     return as_tensor(weights / weights.sum(axis=1, keepdims=True), device)
 
 
 @lru_cache(64)
-def _spreading(size: int, device: torch.device) -> Tensor:
-    return as_tensor(linear_matrix(_lattice(size), size), device)
+def _spreading(size: int, count: int, device: torch.device) -> Tensor:
+    return as_tensor(linear_matrix(_lattice(size, count), size), device)
 
 
 @lru_cache(64)

@@ -39,20 +39,21 @@ class VarianceModel:
     """[1, hidden]."""
     output_bias: Tensor
 
-    def log_variance(self, local: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
-        """At the samples, and its rise between them. Arguments are [feature, n] and [condition, 1 or n]."""
+    def variance(
+        self, local: Tensor, conditions: Tensor, inferred_share: Tensor | float, noise: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        """At the slices, and the logarithm of its rise between them. From [feature, n] and [condition, 1 or n]."""
         inputs, level = relative_to_level(local)
         shifts = self.condition_weights @ conditions.clamp(*self.condition_limits) + self.biases
         hidden = torch.addmm(shifts[:-1], self.local_weights, inputs.clamp_(*self.local_limits)).relu_()
-        return (self.output_weights @ hidden)[0] + level + self.output_bias, shifts[-1]
+        inferred = ((self.output_weights @ hidden)[0] + level + self.output_bias).exp()
+        return inferred_share * inferred + (1 - inferred_share) * noise**2, shifts[-1]
 
     def deviation(self, evidence: Evidence, box: Box) -> Tensor:
         """On a box of the tile."""
-        logarithm, rise = self.log_variance(evidence.local.flatten(1), evidence.conditions[:, None])
-        logarithm = evidence.on_voxels(logarithm.view(evidence.local.shape[1:]), box)
-        k, j, i = (each.narrow(a, box[a].start, logarithm.shape[a]) for a, each in enumerate(evidence.between_slices))
-        variance = logarithm.add_(rise * k).add_(rise * (j + i)).exp_().mul_(evidence.inferred_share)
-        return variance.add_((1 - evidence.inferred_share) * evidence.noise**2).sqrt_()
+        local, conditions = evidence.local, evidence.conditions[:, None]
+        variance, rise = self.variance(local.flatten(1), conditions, evidence.inferred_share, evidence.noise)
+        return evidence.on_voxels(variance.sqrt_().view(local.shape[1:]), box, rise / 2)
 
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -35,8 +35,8 @@ EDGE = 64
 """Of the blocks that are scanned, in voxels."""
 SAMPLES = 2000
 """Voxels of each exam."""
-HIDDEN, STEPS, BATCH = 24, 4000, 4096
-EMPHASIS = 0.3
+HIDDEN, STEPS, BATCH = 24, 6000, 2048
+EMPHASIS = 0.4
 """A voxel counts as its variance to this power, since users look where the errors are large."""
 LEAST_SQUARE = 1e-7
 """Added to each squared error, so that exactly empty background does not draw the fit to itself."""
@@ -166,7 +166,7 @@ def fitted(rows):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="of fine volumes")
-    parser.add_argument("--exams", type=int, default=384)
+    parser.add_argument("--exams", type=int, default=336)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     random = np.random.default_rng(arguments.seed)

@@ -17,14 +17,16 @@ from ...runtime.transfers import constant
 from ...volume.grid import Box, Grid, Shape
 from ...volume.matrices import along_axes, gaussian_matrix, linear_matrix
 
-STATISTICS = 6
+STATISTICS = 8
 """How many of the local features are logarithms of mean squares. They come first."""
 CONDITIONS = 8
-_POINTS_ACROSS_SLICES, _POINTS_WITHIN_SLICES = 2.2, 3.3
+_POINTS_ACROSS_SLICES, _POINTS_WITHIN_SLICES = 2.2, 4.0
 """Of the lattice, on the length of one slice spacing. Its points are never closer than two voxels."""
 _NEAR_SIGMA = 0.55
 """In steps of the lattice."""
 _WIDE_SIGMA_SLICES, _LEAST_WIDE_SIGMA = 0.6, 3.0
+_DARK = 0.01
+"""On the normalised scale. Errors differ much between such a faint signal and none."""
 _FLOOR = 1e-8
 """Of a mean square, on the normalised scale."""
 
@@ -92,10 +94,13 @@ def gather_evidence(
     added = near(inferred.square_())
     # Anatomy is about as detailed across the slices as within them, where the scan shows it.
     steps, kinks = map(near, _roughness(planes, 1 - unsampled))
-    standing_out = brightness - wide(brightness)
+    surroundings = wide(brightness)
+    standing_out = brightness - surroundings
     contrast = wide(standing_out.square())
-    local = [added, wide(added), steps, wide(steps), kinks, contrast]
-    local += [standing_out * (contrast + _FLOOR).rsqrt_(), brightness.clamp_(0, 1), crossed]
+    peak = brightness - along_all_axes([_blur(count, 1.0, device) for count in counts], brightness)
+    local = [added, wide(added), steps, wide(steps), kinks, contrast, *_roughness(brightness, unsampled + 0.01)]
+    local += [standing_out * (contrast + _FLOOR).rsqrt_(), peak * (wide(peak.square()) + _FLOOR).rsqrt_()]
+    local += [surroundings.clamp_(0, 1), brightness.clamp_(0, 1), (brightness + _DARK).log_(), crossed]
     between, beyond = [], []
     for axis, (share, centres, size) in enumerate(zip(unsampled, _centres(first, tile), tile.shape, strict=True)):
         shape, places = [-1 if each == axis else 1 for each in range(3)], _lattice(size, counts[axis])

@@ -40,7 +40,7 @@ EMPHASIS = 0.4
 """A voxel counts as its variance to this power, since users look where the errors are large."""
 LEAST_SQUARE = 1e-7
 """Added to each squared error, so that exactly empty background does not draw the fit to itself."""
-KINDS = ["thick"] * 12 + ["coarse"] * 4 + ["merge"] * 2 + ["guided"] * 2
+KINDS = ["thick"] * 12 + ["coarse"] * 4 + ["merge"] * 3 + ["guided"] * 2
 """Of exams, in the proportions in which they are drawn."""
 
 
@@ -88,7 +88,16 @@ def exams(folder, count, random):
         box = random_block(fine, random)
         fine, guides = fine.cropped(box), [guide.cropped(box) for guide in guides]
         methods = ["auto"] if kind in ("merge", "guided") else ["auto"] * 5 + ["edge"] * 2 + ["linear", "spline"]
-        yield random_simulation(kind, fine, random).exam(fine, guides), str(random.choice(methods))
+        exam = random_simulation(kind, fine, random).exam(fine, guides)
+        if kind == "merge" and random.random() < 0.4:
+            exam = replace(exam, scans=[exam.scans[0], *(part_of(scan, random) for scan in exam.scans[1:])])
+        yield exam, str(random.choice(methods))
+
+
+def part_of(scan, random):
+    """Further series often cover less than the first."""
+    size = np.where(np.arange(3) == random.integers(3), np.ceil(np.multiply(scan.grid.shape, 0.6)), scan.grid.shape)
+    return scan.cropped(as_box((0, 0, 0), size))
 
 
 def are_contrasts(first, second):

@@ -157,7 +157,7 @@ def _surfaces(references: Sequence[Reference], voxels: np.ndarray, grid: Grid) -
     if not references:
         return []
     structures = [each.structure for each in references]
-    depth = np.full(grid.shape, -np.inf, np.float32)
+    depth = np.full(grid.shape, -1e30, np.float32)
     for structure in [each for each in structures if each.label is None] or structures:
         np.maximum(depth[structure.box], structure.depth(voxels), out=depth[structure.box])
     return [rendered(depth, grid, view) for view in VIEWS]

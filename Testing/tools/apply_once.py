@@ -4,11 +4,17 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import slicer
-from host.application import Host
-from host.user import User
+
+# Importing from the checkout's root would also offer the library, which the module has to find by itself.
+sys.modules["Testing"] = ModuleType("Testing")
+sys.modules["Testing"].__path__ = [str(Path(__file__).resolve().parents[1])]
+
+from Testing.host.application import Host  # noqa: E402
+from Testing.host.user import User  # noqa: E402
 
 with tempfile.TemporaryDirectory(suffix=" dé jà") as folder:
     host = Host(folder)

@@ -31,7 +31,8 @@ _LEAST_CROSSINGS = 30
 _MOST_ROUNDS = 12
 _SETTLED = 0.02
 """Of an output voxel."""
-_SETTLED_PER_MISMATCH = 2.5
+_STALLED = 0.95
+"""Of the mismatch a round before."""
 _STILL = 0.06
 """A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
 _CHANCE = 12.0
@@ -158,14 +159,19 @@ class _Comparison:
 
     def settle(self, progress: Progress) -> None:
         """Improve the rigid motions, the bias fields and the profiles by turns."""
+        before = np.inf
         for number in range(_MOST_ROUNDS):
             self.cross(part_of(progress, number / _MOST_ROUNDS, (number + 1) / _MOST_ROUNDS))
             if number == 0:
                 self.adjust(move=False)
-            else:
+            mismatch = np.array(self.mismatch())
+            # Series that differ in other ways too have no exact rigid motion to settle on. Along fibres they would
+            # slide on and on, for next to no gain.
+            is_stalled = mismatch.min() > _STILL_MISMATCH and mismatch.sum() > _STALLED * before
+            if number:
                 self.measure_profiles()
-            # Series that differ in other ways too have no exact rigid motion to settle on.
-            if self.adjust(move=True) < max(_SETTLED, _SETTLED_PER_MISMATCH * min(self.mismatch())) and number >= 2:
+            before = sum(self.mismatch())
+            if is_stalled or (self.adjust(move=True) < _SETTLED and number >= 2):
                 break
         for index, scan in enumerate(self.scans):
             step = self._region.step_of(scan.motion)

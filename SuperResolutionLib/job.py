@@ -34,7 +34,7 @@ _ONE_AT_A_TIME = threading.Lock()  # a block already uses every core, or the GPU
 _FINISHED_VOXELS = (2**25, 2**20)
 """Restored at a time on a card, where one part crosses while the next is made, and on a CPU, within its cache."""
 _TILE_SHARE = 0.5
-"""Of a card's free memory. The rest is for the scans, the slabs and the libraries' workspaces."""
+"""As a share of a card's free memory. The rest is for the scans, the slabs and the libraries' workspaces."""
 _LEAST_TILE_BYTES = 2**28
 """About a CPU's tile. A card that has no room for that is of no use."""
 

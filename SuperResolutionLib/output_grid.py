@@ -67,7 +67,7 @@ def _like(request: Request) -> Grid:
 
 
 def part_of_like(request: Request) -> Grid | None:
-    """Of another volume's grid, if the output is to take one: what lies in the region."""
+    """The part of another volume's grid, if the output is to take one: what lies in the region."""
     if not (request.grid and request.region):
         return _like(request) if request.grid else None
     if (box := _like(request).box_around(request.region)) is None:

@@ -16,11 +16,13 @@ shapes = st.sampled_from(["gaussian", "box", "sinc"])
 
 
 @given(shapes, st.floats(1, 15), st.floats(0.5, 2), st.integers(1, 12))
-def test_scanning_and_restoring_keep_a_constant(shape, ratio, fill, count):
+def test_scanning_and_restoring_keep_a_constant(shape, ratio, relative_thickness, count):
     coarse = Grid.axis_aligned((count, 1, 1), (ratio, 1, 1))
     axis = AxisSampling.between(coarse, coarse.with_spacing(1))[0]
-    assert np.allclose(profile_matrix(axis.centres, axis.fine_count, axis.ratio, Profile.named(shape, fill)).sum(1), 1)
-    assert np.allclose(restoration_matrix(axis, Profile.named(shape, fill)).sum(1), 1)
+    assert np.allclose(
+        profile_matrix(axis.centres, axis.fine_count, axis.ratio, Profile.named(shape, relative_thickness)).sum(1), 1
+    )
+    assert np.allclose(restoration_matrix(axis, Profile.named(shape, relative_thickness)).sum(1), 1)
 
 
 @pytest.mark.parametrize("shape", ["gaussian", "box"])

@@ -37,7 +37,7 @@ class Acquired:
 
 
 def acquisition_of(volume: Any) -> Acquired:
-    """Of a node with voxels."""
+    """The acquisition of a node with voxels."""
     grid = geometry.own_grid(volume)
     stated = dicom.header(volume, float(grid.spacing[0])) or bids.header(volume, grid) or Header()
     plain = Acquired(grid, volume.GetParentTransformNode(), stated)

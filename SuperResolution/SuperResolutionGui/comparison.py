@@ -129,7 +129,7 @@ class Comparison:
                     slicer.mrmlScene.RemoveNode(node)
 
     def _confine(self, segmentation: Any, row: Sequence[str]) -> None:
-        """Of these six views, to those of `row`. Other views go on showing it or not."""
+        """Limits a segmentation, among these six views, to those of `row`. Other views go on showing it or not."""
         others = {view.GetID() for view in slicer.util.getNodesByClass("vtkMRMLAbstractViewNode")}
         others -= {view.GetID() for view in self._views.values()}
         for display in map(segmentation.GetNthDisplayNode, range(segmentation.GetNumberOfDisplayNodes())):

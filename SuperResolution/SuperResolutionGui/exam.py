@@ -18,7 +18,7 @@ _STATED_AND_EQUAL = {
 }
 _EQUAL = ("PatientID", "Modality", "ImageType", "ContrastBolusAgent", "MRAcquisitionType", "DiffusionBValue")
 _FAT_SUPPRESSION = {"FS", "SFS", "WE"}
-"""Of the scan options. The others, such as saturation bands, change with the plane."""
+"""The marks of fat suppression among the scan options. The others, such as saturation bands, change with the plane."""
 _TOLERANCE = 0.1
 """Scanners fit the timing to each plane's slices."""
 _RELAXED_MILLISECONDS = 2500

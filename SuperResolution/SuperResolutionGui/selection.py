@@ -91,7 +91,7 @@ class Selection:
 
     @cached_property
     def acquisitions(self) -> tuple[Acquired, ...]:
-        """Of `scans`."""
+        """The acquisitions of `scans`."""
         return tuple(map(acquisition_of, self.scans))
 
     @property

@@ -15,7 +15,7 @@ from . import interpreter
 KEY = "SuperResolution/Timings"
 _FORMAT = 1
 _JOBS_KEPT = 12
-"""Of each kind."""
+"""How many are kept of each kind."""
 _LIKE_SIZE = np.log(4)
 """Short jobs are mostly overhead and say little of long ones: a job four times as long or short counts 61%."""
 _PLAN_WEIGHT = 0.2

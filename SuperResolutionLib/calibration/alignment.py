@@ -30,9 +30,9 @@ _MOST_SHARES = 8
 _LEAST_CROSSINGS = 30
 _MOST_ROUNDS = 12
 _SETTLED = 0.02
-"""Of an output voxel."""
+"""As a share of an output voxel."""
 _STALLED = 0.95
-"""Of the mismatch a round before."""
+"""As a share of the mismatch a round before."""
 _STILL = 0.06
 """A motion below this share of an output voxel is taken as none, which spares the scan from being resampled."""
 _CHANCE = 12.0
@@ -42,7 +42,10 @@ _DRIFT = 2.0
 _MOTION_SPREAD = 2.0
 """In output voxels, for one round."""
 _STILL_MISMATCH = 0.008
-"""Of the intensity range. Scans that agree this well once rigidly aligned are not searched for further motion."""
+"""As a share of the intensity range.
+
+Scans that agree this well once rigidly aligned are not searched for further motion.
+"""
 _PROFILE_MISMATCH = 0.04
 """Beyond it, what is measured of a profile is mostly the mismatch, and the profile stays as it was assumed."""
 _DISPLACING_ROUNDS = 2

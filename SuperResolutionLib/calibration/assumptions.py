@@ -23,7 +23,7 @@ _SLICED_IF_UNKNOWN = (2.0, 2.5)
 """Slice spacing over pixel size: up to the first, a scan without a header may be a 3D MRI, and from the second not."""
 _SLICED = (1.3, ANISOTROPY)
 """The same, over which a CT's slices come to be means of thinner ones."""
-_PLAUSIBLE_FILLS = (0.05, 2.6)
+_PLAUSIBLE_RELATIVE_THICKNESSES = (0.05, 2.6)
 """Thickness over spacing: from lung CT with wide gaps to overlapping reconstructions. A slab's thickness is more."""
 _BLURRED_MODALITIES = ("CT", "PT", "PET", "NM")
 
@@ -48,7 +48,9 @@ class Assumption:
         across = profiles[self.slice_axis]
         if self.thickness_source != "header" or across.sinc < 0.99:
             return self
-        profiles[self.slice_axis] = replace(across, fill=min(across.fill, 1 / band[self.slice_axis]))
+        profiles[self.slice_axis] = replace(
+            across, relative_thickness=min(across.relative_thickness, 1 / band[self.slice_axis])
+        )
         return replace(self, acquisition=replace(self.acquisition, profiles=tuple(profiles)))
 
     def checked_against(self, voxels: Any) -> Assumption:
@@ -58,7 +60,9 @@ class Assumption:
             return self
         findings, sliced = [], float(np.interp(_anisotropy(self.acquisition.grid, axis), _SLICED, (0, 1)))
         if (across := profiles[axis]).gaussian and sliced:
-            moved = lack_of_tails(voxels, axis, across.fill) * sliced * (1 - across.sinc) * across.gaussian
+            moved = (
+                lack_of_tails(voxels, axis, across.relative_thickness) * sliced * (1 - across.sinc) * across.gaussian
+            )
             profiles[axis] = replace(across, gaussian=across.gaussian - moved, box=across.box + moved)
             findings += ["its edges are steep"] * bool(moved)
         if across.sinc > 1e-6:
@@ -91,7 +95,7 @@ def assume(
     thickness_source: ProfileSource = "user" if thickness else "default"
     widths = np.full(len(gaps), thickness) if thickness else np.minimum(gaps, np.median(gaps))
     if not thickness and stated is not None and header.derivation != "projection":
-        if _PLAUSIBLE_FILLS[0] <= np.median(stated / gaps) <= _PLAUSIBLE_FILLS[1]:
+        if _PLAUSIBLE_RELATIVE_THICKNESSES[0] <= np.median(stated / gaps) <= _PLAUSIBLE_RELATIVE_THICKNESSES[1]:
             widths, thickness_source = np.broadcast_to(stated, len(gaps)), "header"
         else:
             notes.append(
@@ -99,9 +103,12 @@ def assume(
                 f"{np.median(gaps):.3g} mm apart. That is not plausible, so they are taken to be as thick as they are "
                 "apart; give the thickness to overrule this."
             )
-    fills = widths / grid.spacing[axis]
-    profiles = tuple(replace(across, fill=float(np.median(fills))) if a == axis else within for a in range(3))
-    uneven = UnevenSlices(axis, np.asarray(positions, float), fills) if slices else None
+    relative_thicknesses = widths / grid.spacing[axis]
+    profiles = tuple(
+        replace(across, relative_thickness=float(np.median(relative_thicknesses))) if a == axis else within
+        for a in range(3)
+    )
+    uneven = UnevenSlices(axis, np.asarray(positions, float), relative_thicknesses) if slices else None
     return Assumption(Acquisition(grid, profiles, uneven), axis, source, thickness_source, reason, notes)
 
 
@@ -132,7 +139,7 @@ def _shapes(anisotropy: float, header: Header, named: str) -> tuple[Profile, Pro
 
 def describe_profile(acquisition: Acquisition, axis: int, reason: str, thickness_source: ProfileSource) -> str:
     """A sentence for the user on the blur along the slice axis."""
-    widths = acquisition.fills(axis) * acquisition.grid.spacing[axis]
+    widths = acquisition.relative_thicknesses(axis) * acquisition.grid.spacing[axis]
     thin, thick = f"{widths.min():.3g}", f"{widths.max():.3g}"
     origin = {"user": "as asked", "header": "as stated", "estimated": "as measured", "default": "their spacing"}
     return (

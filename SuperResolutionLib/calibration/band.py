@@ -11,7 +11,7 @@ from ..volume.grid import as_box
 from ..volume.header import Header
 
 NARROWEST = 0.25
-"""Of the Nyquist band. Scanners make up to four pixels of one."""
+"""As a share of the Nyquist band. Scanners make up to four pixels of one."""
 _LEAST_SAMPLES, _MOST_SAMPLES = 32, 192
 _LINES_AN_EDGE, _DEPTH = 24, 96
 _CUTS = np.linspace(0.3, 0.85, 56)

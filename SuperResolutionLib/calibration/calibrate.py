@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import torch
 
 _NO_DETAIL = 1e-4
-"""Of the intensity range."""
+"""As a share of the intensity range."""
 _MOTION_MARGIN = 4
 """In slice spacings: what a further scan keeps beyond the output, since aligning it may bring that inside."""
 

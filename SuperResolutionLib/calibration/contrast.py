@@ -26,7 +26,7 @@ _T2_WEIGHTED_MS = 50.0
 
 _BINS = 16
 _BACKGROUND = 0.12
-"""Of the values' range."""
+"""As a share of the values' range."""
 _MOST_ASYMMETRY = 0.27
 """Real prostate and fetal series reach 0.21."""
 _LEVELS = 5

@@ -40,7 +40,7 @@ class Runs:
     slices: np.ndarray
     """The slice of each crossing."""
     offsets: np.ndarray
-    """Of the taps from the other scan's slice centre, in taps."""
+    """The offsets of the taps from the other scan's slice centre, in taps."""
     ratio: float
     """The other scan's slice spacing, in taps."""
 
@@ -64,7 +64,7 @@ class Crossings:
     """[crossing, 3] in LPS. They come in twins, a slice spacing apart on one line."""
     runs: tuple[Runs, Runs]
     sine: float
-    """Of the angle between the slices."""
+    """The sine of the angle between the slices."""
 
     @property
     def is_crossing(self) -> bool:
@@ -80,7 +80,7 @@ class Crossings:
 
 
 def spline_coefficients(scan: Scan, device: torch.device) -> Tensor:
-    """Of the cubic B-spline through the voxels, mirrored at their edges."""
+    """The spline coefficients of the cubic B-spline through the voxels, mirrored at their edges."""
     return cubic_coefficients(as_tensor(scan.voxels, device))
 
 
@@ -161,7 +161,7 @@ def _line(scan: Scan, other: Scan, sine: float, voxel: float) -> tuple[np.ndarra
     if sine > LEAST_CROSSING_SINE and abs(np.log(scan.slice_spacing / other.slice_spacing)) < np.log(1.5):
         # At any angle, a slice blurred within its plane by about its own thickness has a round blur, as has the other.
         direction = (direction - (direction @ scan.normal) * scan.normal) / sine
-    reach = _RUN_THICKNESSES * other.slice_spacing * max(other.slice_profile.fill, 1.0)
+    reach = _RUN_THICKNESSES * other.slice_spacing * max(other.slice_profile.relative_thickness, 1.0)
     step = max(voxel, 2 * reach / _MOST_TAPS)
     ratio = other.slice_spacing / step
     # Taps sit where output voxels would, so that an estimated profile means the same in the fit.

@@ -13,7 +13,10 @@ from ..volume.volume import Volume
 from ..volume.warp import voxel_extent, warp
 
 _LEAST_EXPLAINED = 0.2
-"""Of the scan's detail. Real guides of the same person explained 0.32 to 0.53, and of other people 0.06 to 0.17."""
+"""As a share of the scan's detail.
+
+Real guides of the same person explained 0.32 to 0.53, and of other people 0.06 to 0.17.
+"""
 _OVERSAMPLING = 1.3
 """A guide that is coarser than the output is rotated at this much more than its own resolution."""
 

@@ -27,7 +27,7 @@ _FIT_STEPS = 16
 _OVER_RELAXATION = 1.5
 """The weights favour what fits already, which makes plain steps fall short."""
 _SETTLED = 0.02
-"""Of the finest spacing at which the two are compared."""
+"""As a share of the finest spacing at which the two are compared."""
 _WINDOW = 5
 """Samples along each edge of a neighbourhood."""
 _FAINT = 0.005**2

@@ -14,7 +14,7 @@ from .crossings import Crossings
 _LEAST_SINE = 0.7
 _SHAPES = ((1.0, 0.0), (0.5, 0.5), (0.0, 1.0), (0.5, 0.0), (0.0, 0.5), (0.0, 0.0))
 """Shares of Gaussian and box; the rest is k-space truncation."""
-_FILLS = np.arange(0.4, 1.61, 0.05)
+_RELATIVE_THICKNESSES = np.arange(0.4, 1.61, 0.05)
 _ODD_WIDTH_COST = 0.2
 """Where the evidence is weak, slices are taken to be about as thick as they are apart."""
 _DOUBTFUL_MISMATCH = 0.015
@@ -62,8 +62,17 @@ def _choices(scan: Scan) -> list[Profile]:
     current = scan.slice_profile
     if scan.profile_source != "estimated":
         return [current]
-    fills = _FILLS.tolist() if scan.thickness_source == "estimated" else [current.fill]
-    return [current, *(replace(current, gaussian=g, box=b, fill=fill) for g, b in _SHAPES for fill in fills)]
+    relative_thicknesses = (
+        _RELATIVE_THICKNESSES.tolist() if scan.thickness_source == "estimated" else [current.relative_thickness]
+    )
+    return [
+        current,
+        *(
+            replace(current, gaussian=g, box=b, relative_thickness=relative_thickness)
+            for g, b in _SHAPES
+            for relative_thickness in relative_thicknesses
+        ),
+    ]
 
 
 def _costs(crossing: Crossings, values: np.ndarray, choices: list[list[Profile]], noises: list[float]) -> np.ndarray:
@@ -82,5 +91,5 @@ def _costs(crossing: Crossings, values: np.ndarray, choices: list[list[Profile]]
     best = np.unravel_index(mismatch.argmin(), mismatch.shape)
     unexplained = max(mismatch[best] - noise[best], 0)
     costs = np.log(np.maximum(mismatch, 1e-12) / (noise + unexplained))
-    oddness = [np.log([profile.fill for profile in choices[index]]) ** 2 for index in crossing.pair]
+    oddness = [np.log([profile.relative_thickness for profile in choices[index]]) ** 2 for index in crossing.pair]
     return costs + (_ODD_WIDTH_COST + unexplained / _DOUBTFUL_MISMATCH**2) * (oddness[0][:, None] + oddness[1])

@@ -49,7 +49,7 @@ class Region:
         self.radius = float(np.sqrt(points.var(axis=0).sum()))
         """Root mean square distance from the centre, in mm."""
         self.volume = float(self.grid.spacing.prod() * self.grid.voxel_count)
-        """Of its bounding box, in cubic mm."""
+        """The volume of its bounding box, in cubic mm."""
 
     def without(self, part: Volume) -> Region:
         """With the same centre, so that motions keep their meaning."""

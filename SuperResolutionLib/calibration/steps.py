@@ -15,7 +15,7 @@ import numpy as np
 from ..volume.grid import as_box
 
 _LEAST_STEP = 0.15
-"""Of the intensity range."""
+"""As a share of the intensity range."""
 _LEAST_STEPS = 200
 _NO_FOOT = 0.03
 _NO_RINGING = 0.015
@@ -27,7 +27,7 @@ _FOOTLESS, _FOOTLESS_PER_GAP, _FLAT = 0.06, 0.5, 0.04
 _LONGEST, _WIDEST, _COLUMNS_AN_EDGE = 160, 512, 128
 
 
-def lack_of_tails(voxels: Any, axis: int, fill: float) -> float:
+def lack_of_tails(voxels: Any, axis: int, relative_thickness: float) -> float:
     """From 0, where nothing speaks against a Gaussian slice profile, to 1. The voxels are normalised."""
     _, plain, foot, step = _rises_to_steps(voxels, [axis])
     chosen = (step > 0) & (np.abs(plain) < _NO_FOOT * step)
@@ -36,7 +36,7 @@ def lack_of_tails(voxels: Any, axis: int, fill: float) -> float:
         return 0.0
     # Noise and anatomy scatter feet to both sides of zero, so those below it count against.
     footless = np.mean(np.abs(feet) < _NO_FOOT) - np.mean(np.abs(feet + 2 * _NO_FOOT) < _NO_FOOT)
-    return float(np.clip((footless - _FOOTLESS - _FOOTLESS_PER_GAP * max(1 - fill, 0)) / 0.1, 0, 1))
+    return float(np.clip((footless - _FOOTLESS - _FOOTLESS_PER_GAP * max(1 - relative_thickness, 0)) / 0.1, 0, 1))
 
 
 def lack_of_ringing(voxels: Any, axes: Iterable[int]) -> float:

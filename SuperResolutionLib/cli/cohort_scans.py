@@ -26,7 +26,7 @@ class CohortScan:
     names: tuple[Path, ...]
     """Its output's, without the extension; then those it would have had before other series joined its folder."""
     number: int
-    """Of its path among the cohort's, from 1."""
+    """The place of its path among the cohort's, from 1."""
     series: Series | None = None
     is_all_of_path: bool = True
 

@@ -129,7 +129,7 @@ class Task:
 
             write_result_page(first.frames[0], result, record, page)
         further = [Path(path) for path in (*guide_paths, *label_paths, uncertainty, transforms, page) if path]
-        companions.write(record, further, spared=self._input_files() if arguments.overwrite else None)
+        companions.write(record, further, kept=self._input_files() if arguments.overwrite else None)
 
         self._say(*result.notes, *notes, *companions.notes, *_scan_lines(result), *_guide_lines(result))
         self._say(*(f"Wrote {path}" for path in further))

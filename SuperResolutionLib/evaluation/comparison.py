@@ -153,7 +153,7 @@ def _agreements(references: Sequence[Reference], voxels: np.ndarray) -> dict[str
 
 
 def _surfaces(references: Sequence[Reference], voxels: np.ndarray, grid: Grid) -> list[np.ndarray]:
-    """Of all the structures at once or, since a threshold's would hide the others, of that alone."""
+    """The surfaces of all the structures at once or, since a threshold's would hide the others, of that alone."""
     if not references:
         return []
     structures = [each.structure for each in references]
@@ -164,6 +164,6 @@ def _surfaces(references: Sequence[Reference], voxels: np.ndarray, grid: Grid) -
 
 
 def mean_of(rows: Sequence[Sequence[float]]) -> list[float]:
-    """Of each column, over the rows in which it is a number."""
+    """The mean of each column, over the rows in which it is a number."""
     values = np.array(rows, float)
     return np.ma.masked_array(values, np.isnan(values)).mean(axis=0).filled(np.nan).tolist()

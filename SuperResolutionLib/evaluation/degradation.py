@@ -79,7 +79,7 @@ class Degradation:
         return fine.cropped(as_box((0, 0, 0), shape))
 
     def thickness_on(self, coarse: Grid) -> float:
-        """Of the slices, in mm."""
+        """The thickness of the slices, in mm."""
         return self.thickness or (1 - self.gap) * float(coarse.spacing[coarse.thick_axis])
 
     def band_on(self, coarse: Grid) -> np.ndarray:

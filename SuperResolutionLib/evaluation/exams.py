@@ -34,7 +34,7 @@ class Exam:
     scored: np.ndarray | None = None
     """The truth's voxels that count, if not all do."""
     thicknesses: tuple[float, ...] = ()
-    """Of each scan's slices in mm, if they were simulated."""
+    """The thicknesses of each scan's slices in mm, if they were simulated."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,12 @@ class Simulation:
     header: bool = False
     """Whether each scan states what a scanner's DICOM would."""
     misalignment: float = 0.0
-    """Of later series and of guides, as wholes: the standard deviation, in mm along and in degrees about each axis."""
+    """The misalignment of later series and of guides, as wholes.
+
+    That is the standard deviation, in mm along and in degrees about each axis.
+    """
     deformation: float = 0.0
-    """Of later series: the standard deviation of a smooth displacement, in mm along each axis."""
+    """The deformation of later series: the standard deviation of a smooth displacement, in mm along each axis."""
 
     def __post_init__(self) -> None:
         if not all(0 <= amount < math.inf for amount in (self.misalignment, self.deformation)):
@@ -128,7 +131,7 @@ def _moved(fine: Volume, rigid: float, bend: float, random: np.random.Generator)
 
 
 def _band_left(scanner: Degradation, coarse: Grid, fine: Grid) -> np.ndarray:
-    """Of the fine grid's band, along the zero-filled axes that are not enlarged."""
+    """What is left of the fine grid's band, along the zero-filled axes that are not enlarged."""
     return np.where(coarse.spacing > 1.001 * fine.spacing, 1, scanner.band_on(coarse))
 
 

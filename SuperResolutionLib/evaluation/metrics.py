@@ -17,7 +17,7 @@ _TRIMMED_COARSE_VOXELS = 4
 _FOREGROUND_LEVEL = 0.05
 _FOREGROUND_SHARE = 0.2
 _WINDOW = 11
-"""Of SSIM's Gaussian weights, whose sigma is 1.5 voxels."""
+"""The width of SSIM's Gaussian weights, whose sigma is 1.5 voxels."""
 
 
 class Scores(NamedTuple):
@@ -67,9 +67,9 @@ class Coverage(NamedTuple):
     """How well an uncertainty map tells the error, in percent. NaN for a method that gave none."""
 
     within_two_deviations: float = math.nan
-    """Of the voxels. It is 95 for Gaussian errors."""
+    """A percentage of the voxels. It is 95 for Gaussian errors."""
     error_in_top_tenth: float = math.nan
-    """Of the squared error, in the tenth of the voxels with the largest deviation. Guessing gives 10."""
+    """The percentage of the squared error, in the tenth of the voxels with the largest deviation. Guessing gives 10."""
 
 
 def coverage(errors: np.ndarray, deviations: np.ndarray) -> Coverage:

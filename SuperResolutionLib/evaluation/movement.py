@@ -12,7 +12,7 @@ from ..volume.matrices import along_axes
 _DEFORMATION_NODES = 4
 """Along each axis of the volume."""
 _FAINTEST_WEIGHT = 2e-3
-"""Of a slice profile's peak. Fainter planes are not worth moving."""
+"""As a share of a slice profile's peak. Fainter planes are not worth moving."""
 
 
 def rigid_motion(grid: Grid, pose: np.ndarray) -> np.ndarray:

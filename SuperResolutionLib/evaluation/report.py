@@ -131,7 +131,7 @@ def write_html(comparisons: Sequence[Comparison], notes: Iterable[str], path: Pa
 
 
 def _names(tables: Sequence[Rows]) -> list[str]:
-    """Of the columns that any of the tables has."""
+    """The names of the columns that any of the tables has."""
     present = {name for rows in tables for row in rows.values() for name in row}
     return [name for name in COLUMNS | STRUCTURE_COLUMNS if name in present]
 

@@ -58,12 +58,12 @@ def check(volume: Volume, request: Request, progress: Progress = silent, mask: V
     assumed = assume(volume.grid, volume.header, known, thickness, volume.name)
     across = assumed.acquisition.profiles[assumed.slice_axis]
     is_stated = assumed.thickness_source != "default" and ratios[assumed.slice_axis] >= 0.99 * ratios.max()
-    fill = across.fill if is_stated else None
+    relative_thickness = across.relative_thickness if is_stated else None
     ratios = np.sort(ratios)[::-1]
     intensity = IntensityScale.measure(volume)
     truth, marked = _truth(volume, intensity, request, ratios, mask)
     coarse = truth.grid.with_spacing(truth.grid.spacing * ratios)
-    thickness = float(fill * coarse.spacing[0]) if fill else None
+    thickness = float(relative_thickness * coarse.spacing[0]) if relative_thickness else None
     inner = as_box(rim := np.where(ratios > 1, np.ceil(ratios), 0), truth.grid.shape - rim)
     scored = np.zeros_like(marked)
     scored[inner] = marked[inner]

@@ -17,11 +17,14 @@ BONE_HU = 300.0
 _RIM_VOXELS = (1.5, 3.5)
 """The distances from a label between which its surroundings are read, clear of its partial volume."""
 _MOST_POINTS = 50_000
-"""Of a surface, whose distances to the other are measured."""
+"""The most points of a surface, whose distances to the other are measured."""
 
 
 class Agreement(NamedTuple):
-    """Of a structure in an estimate with that in the truth. Distances are NaN where the estimate has lost it."""
+    """The agreement of a structure in an estimate with that in the truth.
+
+    Distances are NaN where the estimate has lost it.
+    """
 
     surface_mm: float
     """The mean distance from each surface to the other."""

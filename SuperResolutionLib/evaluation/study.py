@@ -23,7 +23,7 @@ from .structures import BONE_HU, Structure, above, labelled
 from .visibility import ct_windows
 
 _LEAST_COVERED = 0.5
-"""Of a fine volume. A real coarse scan that covers less has probably lost its spacing or its place."""
+"""As a share of a fine volume. A real coarse scan that covers less has probably lost its spacing or its place."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,10 @@ from ..volume.resample import SINC_LOBES, narrowed
 from ..volume.volume import Volume
 
 _CONTEXT = 24
-"""Of the unrolled network's tile, in its own voxels on every side of the region. That makes a tile as in training."""
+"""The context of the unrolled network's tile, in its own voxels on every side of the region.
+
+That makes a tile as in training.
+"""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ CT_WINDOWS = {"brain": (0.0, 80.0), "soft tissue": (-160.0, 240.0), "bone": (-50
 _TISSUE_LEVEL = 0.1
 _QUIET_SHARE = 0.4
 _UNSEEN = 1e-3
-"""Of the intensity range. A smaller error shows in no window, so it earns nothing."""
+"""As a share of the intensity range. A smaller error shows in no window, so it earns nothing."""
 
 
 def ct_windows(intensity: IntensityScale, header: Header) -> Windows:
@@ -41,7 +41,7 @@ def marked_on(grid: Grid, mask: Volume) -> np.ndarray:
 
 
 def quiet_tissue(voxels: np.ndarray, scored: np.ndarray) -> np.ndarray:
-    """Of the `scored` voxels that are brighter than air, those whose surroundings vary least. Normalised voxels."""
+    """Among the `scored` voxels that are brighter than air, those whose surroundings vary least. Normalised voxels."""
     smooth = ndimage.gaussian_filter(voxels, 1)
     tissue, variation = scored & (smooth > _TISSUE_LEVEL), ndimage.morphological_gradient(smooth, 5)
     return tissue & (variation <= np.quantile(variation[tissue], _QUIET_SHARE)) if tissue.any() else tissue

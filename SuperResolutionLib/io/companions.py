@@ -40,10 +40,10 @@ class Companions:
         if gradients and not (self._format == ".nrrd" and gradients.is_complete and len(source.frames) > 1):
             self._tables |= as_tables(gradients, new)
 
-    def write(self, record: dict[str, Any], further: Sequence[Path] = (), spared: Sequence[str] | None = None) -> None:
+    def write(self, record: dict[str, Any], further: Sequence[Path] = (), kept: Sequence[str] | None = None) -> None:
         """`further` are the job's other outputs, already written.
 
-        Unless `spared` is None, what an earlier run wrote beside the output and this one did not is removed, except for
+        Unless `kept` is None, what an earlier run wrote beside the output and this one did not is removed, except for
         those files and any that have been changed since.
         """
         self.record = self._record_path()  # something may have appeared there meanwhile
@@ -51,8 +51,8 @@ class Companions:
         for ending, digest in earlier.get("tables_sha256", {}).items():
             if (path := self._table_path(ending)).is_file() and _digest(path) == digest:
                 remove(path)
-        if spared is not None:
-            self._remove_stale(earlier.get("further_outputs", ()), [*further, *map(Path, spared)])
+        if kept is not None:
+            self._remove_stale(earlier.get("further_outputs", ()), [*further, *map(Path, kept)])
         hashes = {}
         for ending, content in self._tables.items():
             if os.path.lexists(path := self._table_path(ending)):
@@ -101,7 +101,7 @@ class Companions:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, or of all the files in a folder."""
+    """The digest of a file, or of all the files in a folder."""
     if path.is_dir():
         return hashlib.sha256(" ".join(map(_digest, sorted(path.iterdir()))).encode()).hexdigest()
     with path.open("rb") as file:

@@ -14,7 +14,7 @@ from .lazy import failures_as_messages
 from .tiff.folder import natural_order, slice_stacks
 
 UNFINISHED_SUFFIX = ".unfinished"
-"""Of the folder in which a block-wise run builds its output."""
+"""The suffix of the folder in which a block-wise run builds its output."""
 
 
 def find_volumes(folder: str | os.PathLike[str], *, with_reports: bool = False) -> list[Path]:

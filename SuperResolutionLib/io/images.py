@@ -12,7 +12,7 @@ from .source import Reading, Source
 
 
 def ijk_to_lps_of(image: Any) -> np.ndarray:
-    """Of an image of three or more dimensions, or of a reader that has read its header."""
+    """The 4 x 4 matrix of an image of three or more dimensions, or of a reader that has read its header."""
     count = image.GetDimension()
     matrix = np.eye(4)
     matrix[:3, :3] = np.reshape(image.GetDirection(), (count, count))[:3, :3] * image.GetSpacing()[:3]

@@ -177,7 +177,10 @@ def _to_ras(image: Any) -> np.ndarray:
 
 
 def _forms_of(image: Any) -> tuple[Form, ...]:
-    """Of a NIfTI image. Its affine comes first: nibabel leaves the header behind when that is changed."""
+    """The sform and qform of a NIfTI image.
+
+    Its affine comes first: nibabel leaves the header behind when that is changed.
+    """
     if not hasattr(image, "get_sform") or image.affine is None:
         return ()
     stated = {kind: getattr(image, f"get_{kind}")(coded=True) for kind in ("sform", "qform")}

@@ -19,7 +19,7 @@ class UnevenSlices:
     axis: int
     positions: np.ndarray
     """Rising, continuous indices of the grid along `axis`."""
-    fills: np.ndarray
+    relative_thicknesses: np.ndarray
     """Each slice's thickness over the grid's spacing."""
 
     @property
@@ -29,10 +29,10 @@ class UnevenSlices:
         if len(gaps) < 2:
             return np.zeros(len(self.positions))
         nearest = np.minimum(np.append(gaps, np.inf), np.append(np.inf, gaps))
-        return (1 - nearest / np.minimum(np.median(gaps), self.fills) / 0.7).clip(0)
+        return (1 - nearest / np.minimum(np.median(gaps), self.relative_thicknesses) / 0.7).clip(0)
 
     def __getitem__(self, side: slice) -> UnevenSlices:
-        return UnevenSlices(self.axis, self.positions[side], self.fills[side])
+        return UnevenSlices(self.axis, self.positions[side], self.relative_thicknesses[side])
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class AxisAcquisition:
     """Plain values, so that what is built from them can be cached."""
 
     centres: tuple[float, ...]
-    """Of the samples, as continuous indices of a row of `fine_count` voxels."""
-    fills: tuple[float, ...]
+    """The centres of the samples, as continuous indices of a row of `fine_count` voxels."""
+    relative_thicknesses: tuple[float, ...]
     fine_count: int
     ratio: float
     profile: Profile
@@ -51,7 +51,9 @@ class AxisAcquisition:
     def matrix(self) -> np.ndarray | None:
         if self.is_kept:
             return None
-        return profile_matrix(np.array(self.centres), self.fine_count, self.ratio, self.profile, np.array(self.fills))
+        return profile_matrix(
+            np.array(self.centres), self.fine_count, self.ratio, self.profile, np.array(self.relative_thicknesses)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,18 +67,21 @@ class Acquisition:
     @classmethod
     def named(cls, grid: Grid, profile: str, thickness: float | None = None) -> Acquisition:
         """One profile shape on every axis, `thickness` mm wide on the thick one."""
-        fills = np.ones(3)
+        relative_thicknesses = np.ones(3)
         if thickness is not None:
-            fills[grid.thick_axis] = thickness / grid.spacing[grid.thick_axis]
-        return cls(grid, tuple(Profile.named(profile, float(fill)) for fill in fills))
+            relative_thicknesses[grid.thick_axis] = thickness / grid.spacing[grid.thick_axis]
+        return cls(
+            grid,
+            tuple(Profile.named(profile, float(relative_thickness)) for relative_thickness in relative_thicknesses),
+        )
 
     @property
     def shape(self) -> Shape:
-        """Of the samples."""
+        """The shape of the samples."""
         return as_shape(len(self.positions(axis)) for axis in range(3))
 
     def positions(self, axis: int) -> np.ndarray:
-        """Of the samples along an axis, as continuous indices of the grid."""
+        """The positions of the samples along an axis, as continuous indices of the grid."""
         return self.uneven.positions if self.uneven and self.uneven.axis == axis else np.arange(self.grid.shape[axis])
 
     @property
@@ -90,10 +95,10 @@ class Acquisition:
         gaps = (np.diff(self.positions(axis)) for axis in range(3))
         return self.grid.spacing * [each.mean() if len(each) else 1 for each in gaps]
 
-    def fills(self, axis: int) -> np.ndarray:
+    def relative_thicknesses(self, axis: int) -> np.ndarray:
         if self.uneven and self.uneven.axis == axis:
-            return self.uneven.fills
-        return np.full(self.grid.shape[axis], self.profiles[axis].fill)
+            return self.uneven.relative_thicknesses
+        return np.full(self.grid.shape[axis], self.profiles[axis].relative_thickness)
 
     def nearest(self, axis: int, indices: np.ndarray) -> np.ndarray:
         """The sample nearest to each continuous index of the grid."""
@@ -121,7 +126,7 @@ class Acquisition:
         return Acquisition(self.grid.cropped(as_box(starts, stops)), self.profiles, uneven)
 
     def centres(self, fine: Grid) -> list[np.ndarray]:
-        """Of the samples along each axis, as continuous indices of the parallel grid `fine`."""
+        """The centres of the samples along each axis, as continuous indices of the parallel grid `fine`."""
         axes = AxisSampling.between(self.grid, fine)
         return [axis.first + axis.ratio * self.positions(number) for number, axis in enumerate(axes)]
 
@@ -133,10 +138,12 @@ class Acquisition:
         """One axis, as the parallel grid `fine` sees it."""
         sampling, profile = AxisSampling.between(self.grid, fine)[axis], self.profiles[axis]
         is_uneven = self.uneven and self.uneven.axis == axis
-        is_kept = sampling.is_identity and not is_uneven and (profile.fades or profile.fill <= 1)
+        is_kept = sampling.is_identity and not is_uneven and (profile.fades or profile.relative_thickness <= 1)
         centres = sampling.first + sampling.ratio * self.positions(axis)
-        fills = tuple(self.fills(axis).tolist())
-        return AxisAcquisition(tuple(centres.tolist()), fills, sampling.fine_count, sampling.ratio, profile, is_kept)
+        relative_thicknesses = tuple(self.relative_thicknesses(axis).tolist())
+        return AxisAcquisition(
+            tuple(centres.tolist()), relative_thicknesses, sampling.fine_count, sampling.ratio, profile, is_kept
+        )
 
     def forward(self, anatomy: Any, fine: Grid) -> Any:
         """The scan of `anatomy`, a float array or tensor on the parallel grid `fine`."""

@@ -29,7 +29,10 @@ from .scan import Scan
 from .splines import quintic_in_slices
 
 _PLANES_PER_WIDTH = 3.0
-"""Of the slice profile. A Gaussian passes 0.03% of the finest pattern that so many planes hold."""
+"""Planes for each width of the slice profile.
+
+A Gaussian passes 0.03% of the finest pattern that so many planes hold.
+"""
 _LEAST_PITCH = 1.25
 """In voxels, from plane to plane. A smaller reduction costs more than it saves."""
 
@@ -50,11 +53,14 @@ class ObliqueOperator(Operator):
         rise = across[z]  # along z, from one slice to the next
         slope = across / rise
         chosen = scan.acquisition.samples_within(tile)[thick]
-        slices, fills = scan.acquisition.positions(thick)[chosen], scan.acquisition.fills(thick)[chosen]
+        slices, relative_thicknesses = (
+            scan.acquisition.positions(thick)[chosen],
+            scan.acquisition.relative_thicknesses(thick)[chosen],
+        )
 
         # Detail within a tilted slice also varies along z, in proportion to the tilt.
         tilt = np.abs(to_scan[thick, [y, x]] / to_scan[thick, z]).sum()
-        count = int(np.ceil(depth * (_PLANES_PER_WIDTH / (abs(rise) * fills.min()) + tilt)))
+        count = int(np.ceil(depth * (_PLANES_PER_WIDTH / (abs(rise) * relative_thicknesses.min()) + tilt)))
         count = count if count * _LEAST_PITCH <= depth else depth
         pitch = depth / count
         heights = (np.arange(count) + 0.5) * pitch - 0.5 - depth // 2
@@ -92,8 +98,11 @@ class ObliqueOperator(Operator):
         to_voxels = as_tensor(_from_planes(len(levels), pitch), device)
         stretch = len(to_voxels) / (len(levels) * pitch)
         self._profile = torch.empty(*centres.shape, len(levels), device=device)
-        for fill in np.unique(fills):
-            profile, alike = replace(scan.slice_profile, fill=fill), np.flatnonzero(fills == fill).tolist()
+        for relative_thickness in np.unique(relative_thicknesses):
+            profile, alike = (
+                replace(scan.slice_profile, relative_thickness=relative_thickness),
+                np.flatnonzero(relative_thicknesses == relative_thickness).tolist(),
+            )
             at = (centres[:, alike] + 0.5 + reach * pitch) * stretch - 0.5
             self._profile[:, alike] = _blur(at, len(to_voxels), abs(rise) * stretch, profile, device) @ to_voxels
         between = np.interp(((levels + 0.5) * pitch - 0.5 - lift_x[:, None]) / rise, slices, np.arange(len(slices)))
@@ -110,13 +119,13 @@ class ObliqueOperator(Operator):
         along[x] = torch.add(as_tensor(columns[1][:, None, None], device), height, alpha=slope[x])
         self._positions = torch.stack([along[axis] for axis in range(3)])
         """[3, *samples], in the tile's indices."""
-        widths = as_tensor(np.abs(across)[:, None] * fills, device)
+        widths = as_tensor(np.abs(across)[:, None] * relative_thicknesses, device)
         inside = torch.stack([share_inside(along[a], widths[a], scan, tile, a) for a in range(3)]).amin(0)
         inside *= self.within(whole_box(tile.shape))
         samples, weights = _slice_values(scan, chosen, self._positions, to_scan)
         self.weights = weights.mul_(inside).contiguous()
         self.samples = samples.mul_(inside > 0).contiguous()
-        self._pull: Tensor | None = None
+        self._back_projection: Tensor | None = None
 
     def forward(self, volume: Tensor) -> Tensor:
         slide_y, slide_x = self._slides
@@ -137,9 +146,11 @@ class ObliqueOperator(Operator):
         return self._back((self._voxels_per_level * samples) @ self._between)
 
     def response(self, variance: Tensor) -> Tensor:
-        if self._pull is None:
-            self._pull = self.adjoint(torch.full_like(self.samples, self.voxels_per_sample)).abs_().contiguous()
-        return self.forward(self._pull * variance).abs_()
+        if self._back_projection is None:
+            self._back_projection = (
+                self.adjoint(torch.full_like(self.samples, self.voxels_per_sample)).abs_().contiguous()
+            )
+        return self.forward(self._back_projection * variance).abs_()
 
     def within(self, box: Box) -> Tensor:
         ends = np.array([(side.start, side.stop) for side in box]).T[..., None, None, None] - 0.5

@@ -19,7 +19,7 @@ class Profile:
 
     gaussian: float = 0.0
     box: float = 0.0
-    fill: float = 1.0
+    relative_thickness: float = 1.0
     """Full width at half maximum over spacing: below 1 slices have gaps, above 1 they overlap."""
     fades: bool = True
     """Whether an axis that keeps its spacing is left as sharp as it is. Not so where other scans see the blur."""
@@ -29,8 +29,8 @@ class Profile:
         return max(0.0, 1.0 - self.gaussian - self.box)
 
     @classmethod
-    def named(cls, name: str, fill: float = 1.0) -> Profile:
-        return cls(*_SHAPES[name], fill)
+    def named(cls, name: str, relative_thickness: float = 1.0) -> Profile:
+        return cls(*_SHAPES[name], relative_thickness)
 
     def towards(self, other: Profile, share: float) -> Profile:
         """A mixture, with that share of the other's shape."""
@@ -51,15 +51,19 @@ class Profile:
 
 
 def profile_matrix(
-    centres: np.ndarray, fine_count: int, ratio: float, profile: Profile, fills: np.ndarray | None = None
+    centres: np.ndarray, fine_count: int, ratio: float, profile: Profile, relative_thicknesses: np.ndarray | None = None
 ) -> np.ndarray:
     """[coarse, fine]: how samples at `centres` (fine indices, `ratio` apart) weigh the fine voxels. Rows sum to 1.
 
-    `fills` gives each sample a width of its own, in place of the profile's.
+    `relative_thicknesses` gives each sample a width of its own, in place of the profile's.
     """
     # An axis that nearly keeps its spacing must not behave very differently from one that does.
-    blurred = float(np.clip(2 * (ratio * (1 if profile.fades else max(profile.fill, 1)) - 1), 0, 1))
-    width = np.maximum(ratio * np.reshape(profile.fill if fills is None else fills, (-1, 1)), 1.0)
+    blurred = float(np.clip(2 * (ratio * (1 if profile.fades else max(profile.relative_thickness, 1)) - 1), 0, 1))
+    width = np.maximum(
+        ratio
+        * np.reshape(profile.relative_thickness if relative_thicknesses is None else relative_thicknesses, (-1, 1)),
+        1.0,
+    )
     matrix = np.zeros((len(centres), fine_count))
 
     def add(share: float, weights: np.ndarray) -> None:

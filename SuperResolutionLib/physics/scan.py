@@ -30,7 +30,7 @@ class Scan:
     acquisition: Acquisition
     slice_axis: int
     profile_source: ProfileSource
-    """Of the profiles' shape."""
+    """The source of the profiles' shape."""
     thickness_source: ProfileSource
     noise: float
     """Standard deviation, on the voxels' scale."""
@@ -77,7 +77,7 @@ class Scan:
         return normal / np.linalg.norm(normal)
 
     def sine_to(self, other: Scan) -> float:
-        """Of the angle between the two scans' slices."""
+        """The sine of the angle between the two scans' slices."""
         return float(np.linalg.norm(np.cross(self.normal, other.normal)))
 
     def crosses(self, other: Scan) -> bool:
@@ -143,7 +143,9 @@ class Scan:
         shrunk = Grid(as_shape(shape), grid.index_to_lps @ new_to_old)
         scan = self._resampled(resampling_matrices(grid, shrunk, order), shrunk, uneven)
         profiles = (
-            replace(profile, fill=profile.fill / factor) if is_finer and not profile.fades else profile
+            replace(profile, relative_thickness=profile.relative_thickness / factor)
+            if is_finer and not profile.fades
+            else profile
             for profile, factor, is_finer in zip(self.acquisition.profiles, step, finer, strict=True)
         )
         band = np.where(finer, step, 1) * self.band
@@ -159,7 +161,9 @@ class Scan:
         scan = self.no_finer_than(target, SINC, 1e-6)
         # Where slices were interpolated, a header's thickness is the spacing of those that were acquired.
         profiles = (
-            replace(profile, fill=max(profile.fill * share, min(profile.fill, 1)))
+            replace(
+                profile, relative_thickness=max(profile.relative_thickness * share, min(profile.relative_thickness, 1))
+            )
             for profile, share in zip(scan.acquisition.profiles, self.band, strict=True)
         )
         return replace(scan, acquisition=replace(scan.acquisition, profiles=tuple(profiles)), band=(1.0, 1.0, 1.0))
@@ -176,7 +180,7 @@ class Scan:
         if uneven:
             axis = order.index(uneven.axis)
             positions = new_to_old[uneven.axis, axis] * uneven.positions + new_to_old[uneven.axis, 3]
-            uneven = UnevenSlices(axis, positions, uneven.fills)[steps[axis]]
+            uneven = UnevenSlices(axis, positions, uneven.relative_thicknesses)[steps[axis]]
         grid = Grid(as_shape(np.take(grid.shape, order)), grid.index_to_lps @ new_to_old)
         return replace(
             self,

@@ -24,13 +24,13 @@ from .splines import cosine_filter
 _TAPS_PER_WIDTH = 3.0
 _LEAST_WEIGHT = 0.012
 _LOOK_UP_VARIANCE = 1 / 6
-"""Of the blur of a linear look-up along each axis, in voxels squared."""
+"""The variance of the blur of a linear look-up along each axis, in voxels squared."""
 _MOST_DRIFT = 0.4
 """In voxels: how far the slices' normals may leave the tile's axis over one standard deviation of their profile."""
 _LEAST_DRIFT = 0.07
 """Below it, as for slices that turned by a degree or so, the tilt of their profile makes no difference."""
 _LEAST_WIDTH = 1.5
-"""Of a profile, in voxels. A narrower one takes few look-ups as it is."""
+"""The least width of a profile, in voxels. A narrower one takes few look-ups as it is."""
 _DECONVOLUTION_FLOOR = 0.003
 _PICKING_DEVICES = ("cpu",)
 """These skip the samples that have no weight. On a card, picking them out would mean waiting for it."""
@@ -112,8 +112,8 @@ class ScatteredOperator(Operator):
 def _taps_across(scan: Scan, tile: Grid) -> _Taps:
     """The whole profile as look-ups along the normal, which suits any tilt."""
     ratio = float(np.linalg.norm(scan.slice_step(tile)))
-    pitch = max(ratio * scan.slice_profile.fill / _TAPS_PER_WIDTH, 1.0)
-    half = int(np.ceil(1.5 * ratio * max(scan.slice_profile.fill, 1) / pitch))
+    pitch = max(ratio * scan.slice_profile.relative_thickness / _TAPS_PER_WIDTH, 1.0)
+    half = int(np.ceil(1.5 * ratio * max(scan.slice_profile.relative_thickness, 1) / pitch))
     weights = profile_matrix(np.array([half]), 2 * half + 1, ratio / pitch, scan.slice_profile)[0]
     taps = np.flatnonzero(np.abs(weights) > _LEAST_WEIGHT)
     matrices = [_sharpening(size, _LOOK_UP_VARIANCE) for size in tile.shape]
@@ -129,20 +129,22 @@ def _few_taps(scan: Scan, tile: Grid) -> _Taps | None:
     profile, step = scan.slice_profile, scan.slice_step(tile)
     axis, to_lps = int(np.abs(step).argmax()), tile.index_to_lps[:3, :3]
     steps = scan.displacement.rotations @ (to_lps @ step) @ np.linalg.inv(to_lps).T
-    drifts = np.sqrt(np.square(steps).mean(axis=0)) * profile.fill / FWHM_PER_SIGMA * (np.arange(3) != axis)
+    drifts = (
+        np.sqrt(np.square(steps).mean(axis=0)) * profile.relative_thickness / FWHM_PER_SIGMA * (np.arange(3) != axis)
+    )
     ratio = abs(float(step[axis]))
-    if np.linalg.norm(drifts) > _MOST_DRIFT or ratio * profile.fill < _LEAST_WIDTH:
+    if np.linalg.norm(drifts) > _MOST_DRIFT or ratio * profile.relative_thickness < _LEAST_WIDTH:
         return None
     if np.linalg.norm(drifts) < _LEAST_DRIFT:
         offsets, variances = np.zeros((1, 3)), _LOOK_UP_VARIANCE - drifts**2
     else:
         # The look-ups hold only this share of the profile's variance, so they lean further to give it the slice's tilt.
         share = profile.gaussian * FWHM_PER_SIGMA**2 / 16 + (1 - profile.gaussian) * 12 / 16
-        offsets = np.outer([-1, 1], profile.fill / 4 * np.where(np.arange(3) == axis, 1, 1 / share))
+        offsets = np.outer([-1, 1], profile.relative_thickness / 4 * np.where(np.arange(3) == axis, 1, 1 / share))
         variances = _LOOK_UP_VARIANCE + drifts**2 * (1 / share - 1)
     matrices = [_sharpening(size, variance) for size, variance in zip(tile.shape, variances, strict=True)]
 
-    half = int(np.ceil(8 * ratio * profile.fill))
+    half = int(np.ceil(8 * ratio * profile.relative_thickness))
     frequencies = _frequencies(tile.shape[axis])
     kernel = profile_matrix(np.array([half]), 2 * half + 1, ratio, profile)[0]
     wanted = np.cos(np.outer(frequencies, np.arange(-half, half + 1))) @ kernel
@@ -157,7 +159,7 @@ def _sharpening(size: int, variance: float) -> np.ndarray:
 
 
 def _frequencies(size: int) -> np.ndarray:
-    """Of an axis' cosine components, in radians a voxel."""
+    """The frequencies of an axis' cosine components, in radians a voxel."""
     return np.pi * np.arange(size) / size
 
 

@@ -25,13 +25,13 @@ class SeparableOperator(Operator):
     def __init__(self, scan: Scan, tile: Grid, device: torch.device) -> None:
         part = scan.cropped(scan.acquisition.samples_within(tile))
         self.centres = part.acquisition.centres(tile)
-        """Of the samples along each axis, as continuous indices of the tile."""
+        """The centres of the samples along each axis, as continuous indices of the tile."""
         self.tile = tile
         self.ratios = ratios = scan.grid.spacing / tile.spacing
         self.voxels_per_sample = float(ratios.prod())
         self.samples = as_tensor(part.voxels, device)
         self.axis_weights = [
-            weights * share_inside(centres, ratio * part.acquisition.fills(axis), scan, tile, axis)
+            weights * share_inside(centres, ratio * part.acquisition.relative_thicknesses(axis), scan, tile, axis)
             for axis, (weights, centres, ratio) in enumerate(zip(part.weights, self.centres, ratios, strict=True))
         ]
         self.weights = self._outer(self.axis_weights)
@@ -77,7 +77,7 @@ class SeparableOperator(Operator):
 
 @lru_cache(256)
 def _axis_matrices(axis: AxisAcquisition, device: torch.device) -> tuple[Tensor | None, ...]:
-    """Of `forward`, `adjoint`, `interpolate`, `response` and `sharpen`. A row of tiles shares them."""
+    """The matrices of `forward`, `adjoint`, `interpolate`, `response` and `sharpen`. A row of tiles shares them."""
     if (rows := axis.matrix()) is None:
         return (None,) * 5
     with torch.inference_mode(False), torch.no_grad():

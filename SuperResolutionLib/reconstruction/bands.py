@@ -41,7 +41,7 @@ class SlicePlane:
 
     def seen_by(self, other: Scan, cutoff: float = SHARED_CUTOFF) -> np.ndarray:
         """[row, column]: from 1, for what lies along the other series' slices, to 0 for fine detail across them."""
-        width = other.slice_spacing * max(other.slice_profile.fill, 1)
+        width = other.slice_spacing * max(other.slice_profile.relative_thickness, 1)
         return np.mean(1 / (1 + (self._frequencies @ other.normal * width / cutoff) ** 6), axis=0)
 
     def gaussian(self, sigma: float) -> np.ndarray:

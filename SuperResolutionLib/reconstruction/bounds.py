@@ -21,12 +21,15 @@ from ..volume.intensity import IntensityScale
 from ..volume.matrices import along_axes, linear_matrix
 from ..volume.orientation import anatomical_order
 
-DEEPENING = 1.4
+UNDERSHOOT = 1.4
 """How far a valley may deepen, over its depth in the scan."""
-_DEEPENING_BEYOND = 0.25
+_UNDERSHOOT_BEYOND = 0.25
 """How far a valley may go below the darkest value of the whole scan, over its depth."""
 _FAINT_DEPTH = 0.1
-"""Of the contrast around a valley. A shallower one is noise beside an edge, and deepening it would line the edge."""
+"""As a share of the contrast around a valley.
+
+A shallower one is noise beside an edge, and deepening it would line the edge.
+"""
 _DRAINING = 2
 """Pixels over which a valley drains into a plain of its own level, as where a slice just touches the skull's inside."""
 _LEAST_RATIO = 1.5
@@ -34,22 +37,22 @@ _LEAST_RATIO = 1.5
 
 
 def local_bounds(
-    first: Operator, others: Sequence[Operator], intensity: IntensityScale, deepening: float = DEEPENING
+    first: Operator, others: Sequence[Operator], intensity: IntensityScale, undershoot: float = UNDERSHOOT
 ) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each voxel. The greatest are the least of the negated scans."""
-    own = _least_and_negated_greatest(first, intensity, deepening)
+    own = _least_and_negated_greatest(first, intensity, undershoot)
     if not isinstance(first, SeparableOperator):  # slices that moved leave gaps, with no samples around them
         return own[0].min(), -own[1].min()
     bounds = [_on_tile(first, values, sign, not others).contiguous() for values, sign in zip(own, (1, -1), strict=True)]
     for operator in others:
         cover = operator.interpolate(operator.weights)
-        for side, values in enumerate(_least_and_negated_greatest(operator, intensity, deepening)):
+        for side, values in enumerate(_least_and_negated_greatest(operator, intensity, undershoot)):
             other = operator.interpolate(_least(values) * operator.weights) / cover
             bounds[side] = torch.where(cover > 0.5, torch.minimum(bounds[side], other), bounds[side])
     return bounds[0], bounds[1].neg_()
 
 
-def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, deepening: float) -> list[Tensor]:
+def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, undershoot: float) -> list[Tensor]:
     """Each sample, less a multiple of its depth below what would fill the valleys; and the same of the negated scan."""
     samples = operator.samples.detach()
     ratios = operator.ratios if isinstance(operator, SeparableOperator) else ()
@@ -67,9 +70,9 @@ def _least_and_negated_greatest(operator: Operator, intensity: IntensityScale, d
         depth = filled.sub_(values)
         squared = depth.square()
         depth = depth.mul_(squared).div_(squared.add_(faint))
-        beyond = torch.add(values.clamp(max=least), depth, alpha=-_DEEPENING_BEYOND)
+        beyond = torch.add(values.clamp(max=least), depth, alpha=-_UNDERSHOOT_BEYOND)
         beyond = torch.maximum(beyond, values.clamp(max=limit))
-        deepened.append(torch.maximum(torch.add(values, depth, alpha=-deepening), beyond))
+        deepened.append(torch.maximum(torch.add(values, depth, alpha=-undershoot), beyond))
     return deepened
 
 
@@ -116,7 +119,7 @@ def _at_and_between(values: Tensor) -> Tensor:
 
 
 def _least(values: Tensor, axes: Iterable[int] = range(3)) -> Tensor:
-    """Of each sample and its neighbours. Shifted slices are several times faster than pooling."""
+    """The least of each sample and its neighbours. Shifted slices are several times faster than pooling."""
     for axis in axes:
         least, length = values.clone(), values.shape[axis] - 1
         for here, beside in ((0, 1), (1, 0)):

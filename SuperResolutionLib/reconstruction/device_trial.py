@@ -19,7 +19,7 @@ from ..volume.tiling import Tiling
 from ..volume.volume import Volume
 
 _TOLERANCE = 0.1
-"""Of the detail that the network adds. Rounding in bfloat16 stays well below this."""
+"""As a share of the detail that the network adds. Rounding in bfloat16 stays well below this."""
 
 
 def agrees_with_cpu(device: torch.device, dtype: torch.dtype) -> bool:

@@ -116,7 +116,7 @@ class EdgePrior:
         self._differentiate(volume.view(-1))
 
     def _structure(self) -> list[Tensor]:
-        """Of the slopes, at every `STRIDE` voxels, in the order of `_PAIRS`."""
+        """The structure tensor of the slopes, at every `STRIDE` voxels, in the order of `_PAIRS`."""
         products = (torch.mul(self._axes[a].slopes, self._axes[b].slopes, out=self._flux) for a, b in _PAIRS)
         return [along_all_axes(self._shrink, product.view(self._shape)) / 4 for product in products]
 

@@ -20,7 +20,7 @@ from ..physics.scan import Scan
 from .bands import SlicePlane
 
 _INTERPOLATION_ERROR = 0.008
-"""Of the intensity range: the mismatch that aliasing and resampling leave between series that agree."""
+"""As a share of the intensity range: the mismatch that aliasing and resampling leave between series that agree."""
 _CONFLICT_TIMES, _LEAST_CONFLICT = 2.0, 0.04
 """A place's weight has fallen to 1/e where a series differs this many times more than usual, and by at least this."""
 _PLACE_WIDTH = 0.5
@@ -35,7 +35,10 @@ _MISMATCH_REGULARISATION = 2.0
 _HALF_MISMATCH = 0.004
 """At which it adds half of that."""
 _HALF_PER_GRAIN = 0.45
-"""Of a series' measured noise. Where the mismatch is much less, that grain is texture which the series share."""
+"""As a share of a series' measured noise.
+
+Where the mismatch is much less, that grain is texture which the series share.
+"""
 _NOISE_SHARE, _HALF_NOISE = 0.45, 0.01
 """Smoothing does not remove a systematic mismatch. In its place, noise adds up to this share of that most."""
 _DISPUTED_EDGE = 1.5
@@ -43,7 +46,10 @@ _DISPUTED_EDGE = 1.5
 
 
 def systematic_share(scan: Scan, first: Scan) -> float:
-    """Of the variance of a series' mismatch: what neither noise nor the first series' moving slices account for."""
+    """The share of the variance of a series' mismatch.
+
+    That is what neither noise nor the first series' moving slices account for.
+    """
     if first.displacement:
         return 0.0
     independent = scan.noise**2 + _INTERPOLATION_ERROR**2
@@ -55,9 +61,9 @@ def faintest_edge(first: Scan) -> float:
     return max(first.noise, _DISPUTED_EDGE * systematic_share(first, first) * first.mismatch)
 
 
-def believed_deepening(first: Scan, deepening: float) -> float:
+def believed_undershoot(first: Scan, undershoot: float) -> float:
     """Where series disagree, a thin valley or ridge may be one slice's own brightness, and no blur to be undone."""
-    return deepening * (1 - systematic_share(first, first))
+    return undershoot * (1 - systematic_share(first, first))
 
 
 def merged_regularisation(scan: Scan, first: Scan, *, coarse: bool, oblique: bool) -> float:

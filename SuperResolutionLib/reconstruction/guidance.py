@@ -29,7 +29,7 @@ from .edge_prior import STRIDE, EdgePrior, EdgeSettings, window_matrices
 _WINDOW = 1.8
 """The standard deviation, in voxels, of the neighbourhood of a regression."""
 _FAINT_SLOPE = 0.004
-"""Of the guide, in intensity range a voxel. Gentler slopes get no coefficient to speak of."""
+"""A faint slope of the guide, in intensity range a voxel. Gentler slopes get no coefficient to speak of."""
 _RIDGE = 0.001
 """The variance of the guide's values at its edges, below which those edges share one coefficient."""
 _HALF_CONFIDENCE = 0.06
@@ -153,7 +153,7 @@ def edge_points(tile: Grid) -> Grid:
 
 
 def _inner(first: Tensor, second: Tensor) -> Tensor:
-    """Of two fields of slopes, at each voxel."""
+    """The inner product of two fields of slopes, at each voxel."""
     return (first[0] * second[0]).addcmul_(first[1], second[1]).addcmul_(first[2], second[2])
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from .tiles import TileSolver
 
 TRAINED_MODALITIES = ("CT", "MR", "OT")
-"""Of the built-in network. DICOM's "other" says no more than a missing header does."""
+"""The modalities in the training of the built-in network. DICOM's "other" says no more than a missing header does."""
 _PARALLEL = math.cos(math.radians(5))
 _CONTEXT_SAMPLES = 2
 _FURTHER_CONTEXT_SAMPLES = 1
@@ -42,7 +42,7 @@ class Cost:
     core_seconds: float
     """On a CPU, for each voxel of each tile."""
     tile_bytes: float
-    """Of working memory, for each voxel of a tile."""
+    """Bytes of working memory, for each voxel of a tile."""
     start_seconds: float = 0.0
 
 
@@ -53,7 +53,10 @@ class Tiled(ABC):
     cell: ClassVar[int] = 2
     """Tiles begin and end on multiples of this many voxels, so that neighbours see the anatomy in the same phase."""
     tile_voxels: ClassVar[tuple[int, int]] = (1_100_000, 1_100_000)
-    """Of a tile with its context, on a CPU, for a small and for a large result. More would fall out of the cache."""
+    """The voxels of a tile with its context, on a CPU, for a small and for a large result.
+
+    More would fall out of the cache.
+    """
     tiles_a_thread: ClassVar[int] = 1
     """With fewer, the cores share each tile. A thread's working memory has to be paged in, which few do not repay."""
     solves_any_box: ClassVar[bool] = False

@@ -24,7 +24,7 @@ from ..volume.orientation import reversed_axes, with_wider_voxels
 from ..volume.resample import resample
 from .bounds import local_bounds
 from .edge_prior import STRIDE, EdgePrior
-from .error_model import believed_deepening, faintest_edge
+from .error_model import believed_undershoot, faintest_edge
 from .guidance import GuidedEdgePrior
 from .settings import Settings
 from .solver import Prior, solve
@@ -63,7 +63,7 @@ def solve_tile(
     tiles = level_tiles(whole, box, coarse_levels(scans, whole))
     fineness = max(float(sample_ratios(scans, whole).min()), 1.0)
     settings = Settings.for_fineness(fineness).for_scans(scans)
-    deepening = believed_deepening(scans[0], settings.deepening)
+    undershoot = believed_undershoot(scans[0], settings.undershoot)
     work, done = sum(tile.voxel_count * settings.steps_at(level) for level, tile in enumerate(tiles)), 0
 
     def tick(voxel_count: int) -> None:
@@ -78,7 +78,7 @@ def solve_tile(
         first, *others = operators.values()
         volume = start_from(first, None if volume is None else resample(volume, tiles[level + 1], tile))
         terms = data_terms(parts, operators, volume, level, fineness, merged=len(scans) > 1)
-        bounds = None if level else local_bounds(first, others, scans[0].intensity, deepening)
+        bounds = None if level else local_bounds(first, others, scans[0].intensity, undershoot)
         about_edges = volume, settings.edges(faintest_edge(parts[0]), level), bounds
         if lending := [
             guide for guide in guides if guide.picture and guide.picture.grid.box_around(tile.corners_lps())

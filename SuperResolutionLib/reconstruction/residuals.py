@@ -49,7 +49,10 @@ class Residuals:
         return torch.stack(self._sums).cpu().double().sum(0).numpy()
 
     def difference(self) -> Volume | None:
-        """Of the first scan, in its units. Uneven slices are each shown on the grid's slices nearest to them."""
+        """The difference of the first scan, in its units.
+
+        Uneven slices are each shown on the grid's slices nearest to them.
+        """
         if self._difference is None:
             return None
         acquisition, voxels = self._first.acquisition.cropped(self._samples), self._difference

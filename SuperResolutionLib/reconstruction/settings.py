@@ -18,7 +18,7 @@ _NOISE_REGULARISATION = 0.36
 _HALF_NOISE = 0.013
 _MERGED_STEPS = 0.625
 _COARSE_SHARE = 0.07
-"""Of the regularisation of the next finer level."""
+"""As a share of the regularisation of the next finer level."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Settings:
     steps: int
     coarse_steps: int
     flat_slope: float
-    deepening: float
+    undershoot: float
     """How far a valley may deepen, over its depth in the scan."""
 
     @staticmethod
@@ -53,10 +53,10 @@ class Settings:
         return EdgeSettings(flat_slope, 0.6, 0.87, (0, 2, 6, 12))
 
 
-SLICES = Settings(12, 20, flat_slope=0.014, deepening=1.4)
-DOUBLED = Settings(16, 20, flat_slope=0.03, deepening=1.4)
+SLICES = Settings(12, 20, flat_slope=0.014, undershoot=1.4)
+DOUBLED = Settings(16, 20, flat_slope=0.03, undershoot=1.4)
 """With no sharp axis to tell a smooth object from a blurred one, gentle slopes are not steepened into edges."""
-FAR_APART = Settings(20, 32, flat_slope=0.007, deepening=0.1)
+FAR_APART = Settings(20, 32, flat_slope=0.007, undershoot=0.1)
 """Slopes a voxel are gentler, an edge has farther to settle, and no sharp axis shows how deep a valley is."""
 
 

@@ -22,7 +22,7 @@ _RELAXATION = 0.9
 _QUIET_RESPONSE = 1.0
 """Above that of any sample in quiet tissue."""
 _MOST_OVERSHOOT = 0.9
-"""Of the step that is best along its direction. It keeps momentum stable, whatever the profile."""
+"""As a multiple of the step that is best along its direction. It keeps momentum stable, whatever the profile."""
 
 
 class Prior(Protocol):

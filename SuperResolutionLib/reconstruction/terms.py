@@ -20,7 +20,7 @@ from .settings import regularisation
 from .solver import DataTerm
 
 _QUIET_DIFFERENCE = 0.003
-"""Of the intensity range; about 8 HU in a head CT."""
+"""As a share of the intensity range; about 8 HU in a head CT."""
 _ALTERNATION_GAIN = 1.2
 
 

@@ -13,8 +13,8 @@ from ..runtime.device import fast_dtype
 from ..runtime.progress import Progress
 from ..runtime.transfers import uploaded_model
 from ..volume.grid import Box, Grid
-from .bounds import DEEPENING, local_bounds
-from .error_model import believed_deepening, start_for_weighing, weigh
+from .bounds import UNDERSHOOT, local_bounds
+from .error_model import believed_undershoot, start_for_weighing, weigh
 from .terms import operator_for
 from .tiles import STAGE, Solved, TileSolver, parts_near
 
@@ -35,5 +35,5 @@ class UnrolledSolver(TileSolver):
             weigh(near, operators, start_for_weighing(first))
         problem = Problem.of(list(near.values()), [first, *others], grid)
         volume = self._model(problem, self._dtype, lambda done: progress(done, STAGE))
-        bounds = local_bounds(first, others, scans[0].intensity, believed_deepening(scans[0], DEEPENING))
+        bounds = local_bounds(first, others, scans[0].intensity, believed_undershoot(scans[0], UNDERSHOOT))
         return volume.clamp_(*bounds), operators

@@ -17,7 +17,9 @@ from ..volume.matrices import along_axes
 from .problem_examples import Draw
 from .scanners import Scanner
 
-_SLICE_PROFILES = [Profile.named("gaussian", fill) for fill in np.linspace(0.5, 1.3, 27).tolist()]
+_SLICE_PROFILES = [
+    Profile.named("gaussian", relative_thickness) for relative_thickness in np.linspace(0.5, 1.3, 27).tolist()
+]
 _TRUNCATED_PROFILES = [Profile(gaussian=share) for share in np.linspace(0, 0.7, 8).tolist()]
 _PROFILES_KEPT = 5
 

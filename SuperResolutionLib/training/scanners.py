@@ -37,7 +37,7 @@ class Scanner:
     matrices: Tensor
     """[stack, kind, axis, edge, edge]."""
     per_axis: Tensor
-    """[stack, 2, axis, edge]: the samples' weights and their doubt, which multiply and add over the axes."""
+    """[stack, 2, axis, edge]: the samples' weights and their model error, which multiply and add over the axes."""
     voxels_per_sample: Tensor
     description: Tensor
     largest_ratio: float
@@ -60,8 +60,8 @@ class Scanner:
                     matrices[number, kind, axis, : len(matrix), : matrix.shape[1]] = matrix
                 per_axis[number, 0, axis, : len(centres)] = operator.axis_weights[axis]
             if uneven := scan.acquisition.uneven:
-                doubt = np.ravel(operator.model_error)
-                per_axis[number, 1, uneven.axis, : len(doubt)] = doubt
+                model_error = np.ravel(operator.model_error)
+                per_axis[number, 1, uneven.axis, : len(model_error)] = model_error
         scans = [scan for scan, _ in stacks]
         arrays = (matrices, per_axis, densities, describe_scans(scans, tile))
         first, second, third, fourth = (as_tensor(array, device) for array in arrays)
@@ -73,8 +73,12 @@ def believed(actual: Acquisition, header: Header, profile: str = "auto", thickne
     assumed = assume(actual.grid, header, profile, thickness, "")
     acquisition = assumed.acquisition
     if uneven := actual.uneven:
-        fills = uneven.fills / actual.profiles[uneven.axis].fill * acquisition.profiles[uneven.axis].fill
-        acquisition = replace(acquisition, uneven=replace(uneven, fills=fills))
+        relative_thicknesses = (
+            uneven.relative_thicknesses
+            / actual.profiles[uneven.axis].relative_thickness
+            * acquisition.profiles[uneven.axis].relative_thickness
+        )
+        acquisition = replace(acquisition, uneven=replace(uneven, relative_thicknesses=relative_thicknesses))
     weights = tuple(np.ones(size, np.float32) for size in actual.shape)
     sources = assumed.profile_source, assumed.thickness_source
     return Scan(
@@ -90,9 +94,9 @@ def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> l
     across = Profile.named(name)
     if not simulation.profile and rng.random() < (0.1 if is_named else 0.3):
         across = _near(across, rng) if is_named or not is_sliced else random_profile(rng, 0)
-    within, fill = across, 1.0
+    within, relative_thickness = across, 1.0
     if is_sliced and name != "sinc" and rng.random() < 0.45:
-        fill = rng.uniform(0.65, 1.2) if rng.random() < 0.85 else log_uniform(rng, 0.4, 2.2)
+        relative_thickness = rng.uniform(0.65, 1.2) if rng.random() < 0.85 else log_uniform(rng, 0.4, 2.2)
 
     header = Header()
     if known_from == "header" and not is_named:
@@ -104,11 +108,13 @@ def one_stack(rng: np.random.Generator, simulation: Simulation, tile: Grid) -> l
             header, within = Header(modality="CT"), random_profile(rng, 0) if is_sliced else across
     grid = placed(rng, ratios, tile)
     uneven = (
-        _uneven(rng, grid, fill) if is_sliced and name != "sinc" and ratios[0] > 2.5 and rng.random() < 0.1 else None
+        _uneven(rng, grid, relative_thickness)
+        if is_sliced and name != "sinc" and ratios[0] > 2.5 and rng.random() < 0.1
+        else None
     )
-    actual = Acquisition(grid, (replace(across, fill=fill), within, within), uneven)
+    actual = Acquisition(grid, (replace(across, relative_thickness=relative_thickness), within, within), uneven)
     is_stated = known_from != "none" or uneven or rng.random() < 0.1
-    thickness = fill * ratios[0] if is_sliced and is_stated else None
+    thickness = relative_thickness * ratios[0] if is_sliced and is_stated else None
     scan = believed(actual, header, name if is_named else "auto", thickness)
     return [(scan if is_named else _as_checked(rng, scan, across), actual)]
 
@@ -120,7 +126,7 @@ def several_stacks(rng: np.random.Generator, simulation: Simulation, tile: Grid)
     if rng.random() < 0.08:
         axes[1] = 0
     profile = Profile.named(simulation.profile) if simulation.profile else random_profile(rng, 0)
-    profile = replace(profile, fill=1.0 if rng.random() < 0.5 else rng.uniform(0.7, 1.15))
+    profile = replace(profile, relative_thickness=1.0 if rng.random() < 0.5 else rng.uniform(0.7, 1.15))
     is_measured, error = rng.random() < 0.8, log_uniform(rng, 0.03, 0.8) * (rng.random() < 0.5)
     stacks: list[tuple[Scan, Acquisition]] = []
     for axis in axes:
@@ -129,7 +135,9 @@ def several_stacks(rng: np.random.Generator, simulation: Simulation, tile: Grid)
         actual = Acquisition(grid, tuple(profile if each == axis else Profile() for each in range(3)))
         scan = believed(actual, Header())
         if is_measured:
-            guess = replace(_near(profile, rng), fill=profile.fill * rng.uniform(0.95, 1.05))
+            guess = replace(
+                _near(profile, rng), relative_thickness=profile.relative_thickness * rng.uniform(0.95, 1.05)
+            )
             scan = replace(
                 scan.with_slice_profile(guess if rng.random() < 0.4 else profile), profile_source="estimated"
             )
@@ -182,7 +190,7 @@ def placed(rng: np.random.Generator, ratios: np.ndarray, tile: Grid) -> Grid:
     return Grid(tuple(counts), tile.index_to_lps @ new_to_old)
 
 
-def _uneven(rng: np.random.Generator, grid: Grid, fill: float) -> UnevenSlices:
+def _uneven(rng: np.random.Generator, grid: Grid, relative_thickness: float) -> UnevenSlices:
     """Two blocks of slices, of which one is wider, with any gap where they meet; or one slice is missing."""
     count, meeting = grid.shape[0], rng.integers(grid.shape[0])
     widths = np.where((np.arange(count) < meeting) == (rng.random() < 0.5), 1.0, rng.choice([1, rng.uniform(1, 2)]))
@@ -190,4 +198,4 @@ def _uneven(rng: np.random.Generator, grid: Grid, fill: float) -> UnevenSlices:
     gaps[max(meeting - 1, 0)] *= rng.choice([1, 2, rng.uniform(0.2, 1.5)])
     positions = np.append(0, gaps.cumsum())
     kept = positions < count - 0.5
-    return UnevenSlices(0, positions[kept], fill * widths[kept])
+    return UnevenSlices(0, positions[kept], relative_thickness * widths[kept])

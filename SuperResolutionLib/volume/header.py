@@ -28,9 +28,12 @@ class Header:
     modality: str = ""
     """DICOM's code: 'CT', 'MR', 'PT' and so on."""
     acquisition_type: str = ""
-    """Of an MRI: '2D' or '3D'. It describes the acquisition, even if the volume is a later `derivation`."""
+    """The acquisition type of an MRI: '2D' or '3D'.
+
+    It describes the acquisition, even if the volume is a later `derivation`.
+    """
     thickness: float | None = None
-    """Of the slices, in mm along `slice_axis`; along the grid's thick axis if that is None."""
+    """The thickness of the slices, in mm along `slice_axis`; along the grid's thick axis if that is None."""
     patient: str = ""
     """Equal for scans of one patient, and empty if unknown. It is a hash, and is never shown or stored."""
     slice_axis: int | None = None
@@ -42,7 +45,10 @@ class Header:
     is_phase: bool = False
     """Whether the values are the angles of a complex MRI, in any unit."""
     sequence: str = ""
-    """Of an MRI: DICOM's codes for the scanning sequence, sorted and joined by underscores, such as 'IR_SE'."""
+    """The sequence of an MRI.
+
+    DICOM's codes for the scanning sequence, sorted and joined by underscores, such as 'IR_SE'.
+    """
     echo_time: float | None = None
     """In ms, as are the repetition and inversion times."""
     repetition_time: float | None = None
@@ -58,7 +64,7 @@ class Header:
 
     @classmethod
     def from_fields(cls, source: str, field: Callable[[str], Any], slice_spacing: float | None = None) -> Header:
-        """Of DICOM slices stacked along k, `slice_spacing` mm apart.
+        """The header of DICOM slices stacked along k, `slice_spacing` mm apart.
 
         `field` gives the value for a DICOM keyword, or None. Several values come as a list, or joined by backslashes.
         """

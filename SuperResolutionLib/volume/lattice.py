@@ -18,9 +18,12 @@ BLOCK_EDGE = 384
 FADE = 3
 """Voxels on either side of a cut over which two tiles are cross-faded."""
 MOST_VOXELS = 2**26
-"""Of a tile, whatever the device. Some of a card's kernels count a tensor's elements in 32 bits."""
+"""The most voxels of a tile, whatever the device. Some of a card's kernels count a tensor's elements in 32 bits."""
 LONGEST_EDGE = 200
-"""Of a tile that fits a processor's cache. Matrices along an axis are dense, so their cost a voxel grows with it."""
+"""The longest edge of a tile that fits a processor's cache.
+
+Matrices along an axis are dense, so their cost a voxel grows with it.
+"""
 _CACHED_VOXELS = 4_000_000
 _LEAST_PITCH = 16
 
@@ -28,7 +31,7 @@ _LEAST_PITCH = 16
 @dataclass(frozen=True, eq=False)
 class AxisLattice:
     spans: Sequence[slice]
-    """Of each tile's result, in output voxels."""
+    """The spans of each tile's result, in output voxels."""
     weights: Sequence[np.ndarray]
     """Over each span. They sum to 1 everywhere, so no volume of summed weights is needed."""
     reads: Sequence[slice] = ()

@@ -27,7 +27,7 @@ def regridded(volume: Volume, target: Grid, intensity: IntensityScale, sampled: 
 
 
 def regridded_deviation(deviation: Volume, target: Grid) -> Volume:
-    """Of a result's error. Beyond the result it is 0, as it is in padding."""
+    """The standard deviation of a result's error. Beyond the result it is 0, as it is in padding."""
     voxels = warp(deviation.voxels, deviation.grid, target, order=1)
     voxels[(depth_within(target, deviation.grid) < 0) | (warp(deviation.voxels, deviation.grid, target, 0) == 0)] = 0
     return Volume(voxels, target, deviation.name)

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 _CARRIERS = {"uint16": "int16", "uint32": "int64", "uint64": "float64"}
 """Types that torch 2.2 lacks, and those that hold their values until numpy has them."""
 _DEVIATION_STEP = 2**18
-"""Of a float32's bits. It rounds by at most 1.6%, far less than an estimate is off, and the file is much smaller."""
+"""A step in a float32's bits.
+
+It rounds by at most 1.6%, far less than an estimate is off, and the file is much smaller.
+"""
 
 
 def nearest_voxels(source: Volume, grid: Grid) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -11,7 +11,7 @@ import numpy as np
 from .grid import Box, Grid, Shape
 
 POSITION_ROUNDING = 0.05
-"""Of a slice gap: what positions written with few decimals can be off by."""
+"""As a share of a slice gap: what positions written with few decimals can be off by."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,10 +21,10 @@ class AcquiredSlices:
     slices: Any
     """[slice, j, i]: an array, or lazy voxels."""
     positions: np.ndarray
-    """Of the slices, as rising, continuous k indices of the volume's grid."""
+    """The positions of the slices, as rising, continuous k indices of the volume's grid."""
     depth: int
     thicknesses: np.ndarray | None = None
-    """Of each slice, in mm along k, where the header states them."""
+    """The thicknesses of each slice, in mm along k, where the header states them."""
 
     @property
     def shape(self) -> Shape:

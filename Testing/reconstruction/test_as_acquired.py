@@ -123,7 +123,7 @@ def test_zero_filled_mri_gains_more_when_it_is_solved_on_its_band(real_mri):
 def test_a_thickness_goes_to_the_headers_slice_axis_even_if_pixels_are_wider():
     grid = Grid.axis_aligned(HEAD.grid.shape, (2, 4, 4))
     scan = describe(Volume(HEAD.voxels, grid, header=Header(modality="PT", thickness=3, slice_axis=0)))[0]
-    assert [profile.fill for profile in scan.acquisition.profiles] == [1.5, 1, 1] and scan.slice_axis == 0
+    assert [profile.relative_thickness for profile in scan.acquisition.profiles] == [1.5, 1, 1] and scan.slice_axis == 0
 
 
 @pytest.mark.parametrize(("derivation", "is_blurred"), [("", False), ("reformat", True), ("projection", False)])

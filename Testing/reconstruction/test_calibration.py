@@ -42,14 +42,14 @@ def test_the_profile_follows_from_the_header(spacing, header, across, within, so
 
 def test_the_users_thickness_outranks_the_headers():
     volume = blank((1, 5, 1), thickness=4)
-    assert [profile.fill for profile in describe(volume)[0].acquisition.profiles] == [1, 0.8, 1]
-    assert [profile.fill for profile in describe(volume, "box", 6)[0].acquisition.profiles] == [1, 1.2, 1]
+    assert [profile.relative_thickness for profile in describe(volume)[0].acquisition.profiles] == [1, 0.8, 1]
+    assert [profile.relative_thickness for profile in describe(volume, "box", 6)[0].acquisition.profiles] == [1, 1.2, 1]
 
 
 @pytest.mark.parametrize(("thickness", "fill"), [(40, 1), (0.01, 1), (8, 2), (0.4, 0.1)])
 def test_an_implausible_thickness_is_named_and_not_believed(thickness, fill):
     scan, _, notes = describe(blank((4, 1, 1), thickness=thickness))
-    assert scan.slice_profile.fill == pytest.approx(fill)
+    assert scan.slice_profile.relative_thickness == pytest.approx(fill)
     assert len(notes) == (fill == 1) and all("not plausible" in note for note in notes)
 
 

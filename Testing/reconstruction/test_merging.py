@@ -91,7 +91,7 @@ def test_unknown_profiles_are_measured(scanner):
     plan = plan_for(Inputs.of(*volumes), Request(spacing=1))
     found = [scan.slice_profile for scan in calibrate(volumes, plan, (), silent).scans]
     assert [(profile.gaussian, profile.box) for profile in found] == [(0, 1), (1, 0), (0, 1)]
-    assert [profile.fill for profile in found] == pytest.approx([0.75, 1.25, 1], abs=0.06)
+    assert [profile.relative_thickness for profile in found] == pytest.approx([0.75, 1.25, 1], abs=0.06)
 
 
 @pytest.mark.parametrize("index", [0, 1])

@@ -90,7 +90,7 @@ class Comparison:
     level: Tensor
     """Their mean."""
     slope: Tensor
-    """Of the anatomy, per mm."""
+    """The slope of the anatomy, per mm."""
     usable: Tensor
 
 

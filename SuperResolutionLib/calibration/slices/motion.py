@@ -31,8 +31,11 @@ _LEAST_POINTS = 300
 _HELD_BACK = 6
 """One point in this many only judges the fit."""
 _WORTHWHILE, _WORTHWHILE_LOOSE = 0.95, 0.7
-"""Of the mismatch at the held-back points, below which a fit is kept. With only two directions, slices can slide
-against each other in ways that lower it and distort the anatomy, so there poses must earn much more."""
+"""As a share of the mismatch at the held-back points, below which a fit is kept.
+
+With only two directions, slices can slide against each other in ways that lower it and distort the anatomy, so there
+poses must earn much more.
+"""
 _LEAST_MOTION = 0.1
 """In slice spacings. Smaller poses or fields only fit the aliasing of a still patient, and they slow the solver."""
 _POSE_SCHEDULE = ((1.0, 5, 3), (0.5, 4, 2), (0.25, 3, 1), (0.0, 3, 1))
@@ -54,8 +57,10 @@ _FIELD_DRIFT = 0.3
 _FIXED = 1e-5
 """The standard deviation of what may not vary."""
 _MODEL_ERROR = 0.01
-"""Of the intensity range: what interpolation and aliasing leave at the edges of a still patient. Taking cleaner scans
-as more exact than this would turn the slices of anything round, to fit those errors."""
+"""As a share of the intensity range: what interpolation and aliasing leave at the edges of a still patient.
+
+Taking cleaner scans as more exact than this would turn the slices of anything round, to fit those errors.
+"""
 _OUTLIER = 2.0
 _UNSOUND_TIMES = 3.0
 _LONGEST_STEP = 0.5

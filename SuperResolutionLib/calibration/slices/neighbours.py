@@ -24,7 +24,7 @@ _LEAST_PIXELS, _MOST_PIXELS = 16, 96
 _PIXELS_PER_SPACING = 3.0
 _PATCHES, _PATCH_PIXELS = 8, 4
 _QUIET = 0.002
-"""Of the intensity range. A patch that its neighbours predict better than this counts no more for it."""
+"""As a share of the intensity range. A patch that its neighbours predict better than this counts no more for it."""
 _SHARED_ERRORS = 2.0
 """Adjacent patches err alike, so the true variance is this many times what their scatter shows."""
 _PATCH_WANDER, _SLICE_WANDER = 0.1, 0.02

@@ -12,11 +12,11 @@ from ...volume.grid import ANISOTROPY
 from ...volume.header import Header
 
 _SHARES = (0.0, 1 / 9, 1 / 3, 1.0)
-"""Of a `Spread`: the sizes that are tried, each as an explanation of its own."""
+"""Shares of a `Spread`: the sizes that are tried, each as an explanation of its own."""
 _ANATOMY_SHARE = 5.0
-"""Of a `Spread`. What is this large, the acquisition cannot have done."""
+"""A multiple of a `Spread`. What is this large, the acquisition cannot have done."""
 _ERROR_SCALES = (0.3, 1.0)
-"""Of the errors' stated variance, which is itself only an estimate."""
+"""Multiples of the errors' stated variance, which is itself only an estimate."""
 _TAILS = 3.0
 """Degrees of freedom of Student's t. Anatomy now and then mimics motion in one slice, which says little of the rest."""
 _ENVELOPE_SLICES = 12.0
@@ -44,7 +44,7 @@ class SlicePrior:
     shift: Spread = Spread()
     """In mm."""
     gain: Spread = Spread()
-    """Of its logarithm."""
+    """The spread of its logarithm."""
     pose: float = 0.0
     """In slice spacings: the standard deviation of a slice's pose where other series cross it, and so can tell more."""
     flicker: float = 0.0
@@ -101,8 +101,8 @@ def believed(evidence: Evidence, spread: Spread) -> np.ndarray:
         multipliers = (whitening @ whitened)[..., 0]
         surprise = (_TAILS + 1) * np.log1p(whitened**2 / _TAILS).sum() + np.log(variances).sum()
         scores.append(np.log(odds) - surprise / 2)
-        pull = design.T @ multipliers.T * is_blamed
-        means.append(independent**2 * pull + alternating**2 * by_turns @ pull)
+        evidence = design.T @ multipliers.T * is_blamed
+        means.append(independent**2 * evidence + alternating**2 * by_turns @ evidence)
     weights = np.exp(scores - np.max(scores))
     return np.tensordot(weights / weights.sum(), means, 1)
 

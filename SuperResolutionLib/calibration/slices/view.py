@@ -11,7 +11,7 @@ from ...volume.grid import Box, Shape, relative_box, widened
 from ...volume.matrices import mirrored
 
 _LOBES = 4
-"""Of the Lanczos kernel. Its reach is finite, so a box equals that box of the whole."""
+"""The lobes of the Lanczos kernel. Its reach is finite, so a box equals that box of the whole."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ from ..formats import format_of, nifti_pair, sidecar_path, suffix_of
 from .layout import applying_to
 
 RECORD_KEY = "SuperResolution"
-"""Of a result's record, within its JSON file."""
+"""The key of a result's record, within its JSON file."""
 _PHASE_NAME = re.compile(r"_part-phase_|_phase(1|2|diff)?$")
 _MODALITY_OF_SUFFIX = {"pet": "PT", "ct": "CT"}
 

@@ -72,7 +72,7 @@ class Series:
 
 
 def series_at(path: Path, *more: Path) -> list[Series]:
-    """Of a file, an archive, or one or more folders without those below them."""
+    """The series of a file, an archive, or one or more folders without those below them."""
     with failures_as_messages(path.name):
         files = (file for folder in (path, *more) for file in visible_files(folder))
         contents = sort_files(files) if more else contents_at(path, nearby=False)[0]

@@ -25,7 +25,7 @@ class Layout:
     uneven_k: np.ndarray | None = None
     """The slices as continuous k indices of the grid, if they do not lie on it."""
     thicknesses: np.ndarray | None = None
-    """Of each slice, in mm along k."""
+    """The thicknesses of each slice, in mm along k."""
     notes: tuple[str, ...] = ()
 
 

@@ -72,7 +72,7 @@ def pet_fields(frames: Sequence[Sequence[Slice]]) -> dict[str, Any]:
 
 
 def becquerels_per_value(fields: Mapping[str, Any]) -> float | None:
-    """Of an image in a unit of activity per millilitre."""
+    """The factor to becquerels of an image in a unit of activity per millilitre."""
     activity, _, volume = Fields(fields.get).word("Units").replace("BQML", "BQ/ML").partition("/")
     return _BECQUERELS.get(activity) if volume in ("ML", "CC", "CM3", "CM^3") else None
 

@@ -38,7 +38,7 @@ class Slice:
     frame: int
     header: Any
     groups: tuple[Any, ...] = ()
-    """Of a multi-frame file: what holds for this frame alone, then what all its frames share."""
+    """The functional groups of a multi-frame file: what holds for this frame alone, then what all its frames share."""
 
     def get(self, keyword: str, default: Any = None) -> Any:
         tags = [pydicom.datadict.tag_for_keyword(name) for name in (_ENHANCED_NAMES.get(keyword), keyword) if name]

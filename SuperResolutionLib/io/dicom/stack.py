@@ -30,7 +30,7 @@ class Stack:
 
     @property
     def heights(self) -> np.ndarray:
-        """Of each slice, in mm along the normal."""
+        """The heights of each slice, in mm along the normal."""
         return np.array([piece.numbers("ImagePositionPatient") for piece in self.slices]) @ self.normal
 
     @property

@@ -89,7 +89,10 @@ def sort_files(files: Iterable[Any]) -> Contents:
 
 
 def _may_belong(header: Any, stack: Stack) -> bool:
-    """Of a broken file. The series' UID and the position come before the rows, so with those they are whole."""
+    """Whether the stack may be that of a broken file.
+
+    The series' UID and the position come before the rows, so with those they are whole.
+    """
     if header is None or "Rows" not in header:
         return True
     is_placed = "ImagePositionPatient" in header or "NumberOfFrames" in header

@@ -10,7 +10,7 @@ from ..source import FrameAxis
 from .slices import Slice
 
 _EVEN = 0.02
-"""Of a step: how far scanners' clocks stray from the sequence's own timing."""
+"""As a share of a step: how far scanners' clocks stray from the sequence's own timing."""
 
 
 def frame_timing(frames: Sequence[Sequence[Slice]], name: str) -> tuple[float, FrameAxis | None, tuple[str, ...]]:

@@ -29,7 +29,7 @@ class Slices:
     """From one of the grid's slices to the next. With gantry tilt it is not along the normal."""
     normal: np.ndarray
     positions: np.ndarray
-    """Of the slices, in steps from the first."""
+    """The positions of the slices, in steps from the first."""
     scan: Grid | None = None
 
     @classmethod

@@ -22,19 +22,19 @@ from .objective import Objective
 from .preconditioner import Modes
 
 NODE_SPACING = 1.2
-"""Of the finest basis grid, in voxels. No grid of the field is finer."""
+"""As a share of the finest basis grid, in voxels. No grid of the field is finer."""
 _REPEATING_SPACING = 2.4
 _COEFFICIENT_SPACING = 2.0
 """In sample spacings. Coefficients that changed faster would turn what no scan sees into what one contradicts."""
 _HIDDEN = 8
 _STEPS = 4
-"""Of conjugate gradients, before the edges are measured again."""
+"""As a share of conjugate gradients, before the edges are measured again."""
 _MOST_START = 3.0
-"""Of a coefficient, at the strongest edges."""
+"""As a share of a coefficient, at the strongest edges."""
 _MOST_FREEDOM = 30.0
 """The most that a step is lengthened at an edge, where the penalty hardly resists."""
 _FAINT = 0.002
-"""Of the intensity range. Where one factor is fainter than this, the other's steps grow no further."""
+"""As a share of the intensity range. Where one factor is fainter than this, the other's steps grow no further."""
 _REPEATING_START = 0.01
 _FEATURE_GAIN = 100.0
 """On the MLP's start values: products of a hundredth of the intensity range should reach its kinks."""
@@ -80,7 +80,7 @@ def field_for(
 
 
 def finest_lookups(field: TwoFactorField, cells: Shape) -> list[np.ndarray]:
-    """Of the first of the field's grids."""
+    """The finest lookups of the first of the field's grids."""
     return (field.layout.levels[0] if field.basis else field.layout.coefficient_level).lookups(cells)
 
 

@@ -81,6 +81,6 @@ class Objective:
 
 
 def _weights(term: DataTerm) -> Tensor:
-    """Of each sample against the penalty."""
+    """The weights of each sample against the penalty."""
     operator = term.operator
     return operator.weights * operator.voxels_per_sample / (term.regularisation + operator.model_error)

@@ -102,7 +102,7 @@ def _normal_matrices(scan: Scan, term: DataTerm, tile: Grid) -> list[Tensor]:
 
 def _passed(scan: Scan, tile: Grid, frequencies: Sequence[Tensor]) -> Tensor:
     """The power that a Gaussian slice profile passes. A mode is four plane waves, and the best seen counts."""
-    k, j, i = (scan.slice_step(tile) * min(scan.slice_profile.fill, 1) / FWHM_PER_SIGMA).tolist()
+    k, j, i = (scan.slice_step(tile) * min(scan.slice_profile.relative_thickness, 1) / FWHM_PER_SIGMA).tolist()
     waves = (
         k * frequencies[0] + a * j * frequencies[1] + b * i * frequencies[2] for a, b in product((1, -1), repeat=2)
     )

@@ -23,7 +23,7 @@ from ...volume.orientation import reversed_axes
 from ...volume.resample import resample
 from ...volume.warp import depth_within, voxel_extent
 from ..bounds import local_bounds
-from ..error_model import believed_deepening, faintest_edge
+from ..error_model import believed_undershoot, faintest_edge
 from ..guidance import edge_points
 from ..pyramid import coarse_levels, level_tiles, on_level, sample_ratios, start_from
 from ..settings import Settings
@@ -126,8 +126,8 @@ class FieldSolver(TileSolver):
                 starts = list(resample(fit.volumes, grid, tiles[level - 1]))
         own, rendered = contrasts[0], fit.render()[0]
         first, *others = own.operators.values()
-        deepening = believed_deepening(self._scans[0], own.settings.deepening)
-        volume = (own.under + rendered).clamp_(*local_bounds(first, others, self._scans[0].intensity, deepening))
+        undershoot = believed_undershoot(self._scans[0], own.settings.undershoot)
+        volume = (own.under + rendered).clamp_(*local_bounds(first, others, self._scans[0].intensity, undershoot))
         return FittedTile(volume, own.operators, field, rendered)
 
     def _begin(self, contrasts: Sequence[_OnLevel], tile: Grid, level: int) -> tuple[TwoFactorField, Fit]:

@@ -53,7 +53,7 @@ def consistent_winners(contest: Contest, as_drawn: np.ndarray, is_open: np.ndarr
 def _beyond_half(
     lost: np.ndarray, contest: Contest, owners: np.ndarray, drawn: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of the `lost` parts, those of drawn voxels that lose more than half; and how many more each drawn voxel loses.
+    """Among the `lost` parts, those of drawn voxels that lose more than half; and how many more each drawn voxel loses.
 
     They are in the order of their drawn voxels, and within one, of how narrowly they were lost.
     """

@@ -30,7 +30,7 @@ class Drawing:
     axis: int
     """The array axis across the slices."""
     positions: np.ndarray
-    """Of the slices, as rising, continuous indices of the grid along `axis`."""
+    """The positions of the slices, as rising, continuous indices of the grid along `axis`."""
     poses: np.ndarray | None
     """[slice, 4, 4] in LPS mm: from where the grid has each slice to where it lies in the result. None if still."""
 

@@ -30,7 +30,7 @@ class Contest:
     first: np.ndarray
     second: np.ndarray
     lead: np.ndarray
-    """Of the first over the second, in mm of depth. The second wins where this is negative."""
+    """The lead of the first over the second, in mm of depth. The second wins where this is negative."""
 
     def __getitem__(self, which: np.ndarray) -> Contest:
         return Contest(self.first[which], self.second[which], self.lead[which])

@@ -21,20 +21,20 @@ STATISTICS = 8
 """How many of the local features are logarithms of mean squares. They come first."""
 CONDITIONS = 8
 _POINTS_ACROSS_SLICES, _POINTS_WITHIN_SLICES = 2.2, 4.0
-"""Of the lattice, on the length of one slice spacing. Its points are never closer than two voxels."""
+"""As a share of the lattice, on the length of one slice spacing. Its points are never closer than two voxels."""
 _NEAR_SIGMA = 0.55
 """In steps of the lattice."""
 _WIDE_SIGMA_SLICES, _LEAST_WIDE_SIGMA = 0.6, 3.0
 _DARK = 0.01
 """On the normalised scale. Errors differ much between such a faint signal and none."""
 _FLOOR = 1e-8
-"""Of a mean square, on the normalised scale."""
+"""The least value of a mean square, on the normalised scale."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
     shape: Shape
-    """Of the tile."""
+    """The shape of the tile."""
     local: Tensor
     """[feature, k, j, i] on the lattice."""
     conditions: Tensor
@@ -111,7 +111,9 @@ def gather_evidence(
     features = torch.stack([*local, beyond[0].maximum(beyond[1]).maximum(beyond[2])])
     features[:STATISTICS].add_(_FLOOR).log_()
 
-    conditions = [*np.log([ratios.max(), ratios.min(), first.slice_profile.fill, first.noise**2 + 10 * _FLOOR])]
+    conditions = [
+        *np.log([ratios.max(), ratios.min(), first.slice_profile.relative_thickness, first.noise**2 + 10 * _FLOOR])
+    ]
     conditions += [first.profile_uncertainty, first.displacement is not None, is_guided, is_interpolated]
     share = 1 - float(ratios.prod()) ** -2 if len(scans) == 1 else 1.0
     return Evidence(tile.shape, features, constant(np.array(conditions), device), between, share, first.noise)
@@ -131,7 +133,7 @@ def _roughness(volume: Tensor, weights: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 def _centres(scan: Scan, tile: Grid) -> list[np.ndarray]:
-    """Of the samples along each axis, as indices of the tile on the line through its middle."""
+    """The centres of the samples along each axis, as indices of the tile on the line through its middle."""
     to_tile, middle = scan.grid.index_map_to(tile), scan.grid.to_index(tile.corners_lps().mean(axis=0))
     return [
         (tile.shape[axis] - 1) / 2 + to_tile[axis, axis] * (scan.acquisition.positions(axis) - middle[axis])

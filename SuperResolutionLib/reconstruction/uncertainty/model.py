@@ -67,7 +67,7 @@ def relative_to_level(local: Tensor) -> tuple[Tensor, Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Of one job's tiles, as a standard deviation on the first scan's normalised scale."""
+    """The expected error of one job's tiles, as a standard deviation on the first scan's normalised scale."""
 
     scans: Sequence[Scan]
     grid: Grid

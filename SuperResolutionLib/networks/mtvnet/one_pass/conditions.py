@@ -35,11 +35,18 @@ class Conditioning(nn.Module):
 
     def forward(self, sampling: Tensor, global_conditions: Tensor, contrast: Tensor) -> tuple[Tensor, Tensor]:
         """Coefficients [B, layers, waves, channels] for `phase_waves`, and the data consistency [B] between 0 and 1."""
-        ratio, gaussian, box, fill = sampling[..., :4].unbind(-1)
+        ratio, gaussian, box, relative_thickness = sampling[..., :4].unbind(-1)
         known, noise, damping = global_conditions.unbind(-1)
         # The profile of an axis that is not enlarged means nothing.
         enlarged = (2 * (ratio - 1)).clamp(0, 1)
-        per_axis = [ratio.clamp(max=8).log(), enlarged, 2 / ratio - 1, gaussian, box, 3 * fill.clamp(0.5, 2).log()]
+        per_axis = [
+            ratio.clamp(max=8).log(),
+            enlarged,
+            2 / ratio - 1,
+            gaussian,
+            box,
+            3 * relative_thickness.clamp(0.5, 2).log(),
+        ]
         whole = [
             2 * known - 1,
             (noise / contrast).clamp(1e-2, 3).log() / 2 + 1,

@@ -36,7 +36,7 @@ class AnyRatioInputs(Resampled):
         """The network's other arguments, for cores of edge `core` whose first voxels are `core_starts`, [B, 3]."""
         count = len(core_starts)
         per_axis = [
-            [axis.ratio, profile.gaussian, profile.box, profile.fill, *texture]
+            [axis.ratio, profile.gaussian, profile.box, profile.relative_thickness, *texture]
             for axis, profile, texture in zip(
                 self._axes, self.scan.acquisition.profiles, self.scan.texture, strict=True
             )

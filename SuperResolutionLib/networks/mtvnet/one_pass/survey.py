@@ -86,7 +86,7 @@ def _with_unknown_profile(acquisition: Acquisition) -> Acquisition:
     shape = _UNKNOWN_SLICES if spacing[2] >= (ANISOTROPY - 1e-6) * spacing[1] else _UNKNOWN_ISOTROPIC
     thick_axis = acquisition.grid.thick_axis
     profiles = (
-        replace(shape if axis == thick_axis else _UNKNOWN_ISOTROPIC, fill=profile.fill)
+        replace(shape if axis == thick_axis else _UNKNOWN_ISOTROPIC, relative_thickness=profile.relative_thickness)
         for axis, profile in enumerate(acquisition.profiles)
     )
     return replace(acquisition, profiles=tuple(profiles))

@@ -15,7 +15,7 @@ _WINDOW = 4
 _HEADS = 2
 _POSITION_WIDTH = 16
 _FAINTEST = 1e-3
-"""Of the intensity range. Fainter features count as flat."""
+"""As a share of the intensity range. Fainter features count as flat."""
 
 
 class _Layer(nn.Module):

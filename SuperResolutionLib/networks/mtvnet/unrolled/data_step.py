@@ -10,7 +10,7 @@ from torch import Tensor
 from ....physics.operator import Operator
 
 _MOST_OVERSHOOT = 1.5
-"""Of the step that is best along its direction. Below 2 it cannot diverge, whatever the profile."""
+"""As a multiple of the step that is best along its direction. Below 2 it cannot diverge, whatever the profile."""
 
 
 def data_step(

@@ -18,7 +18,7 @@ from .stage import Stage, differences
 
 _CONDITIONING_WIDTH = 64
 _LEAST_DEVIATION = 3e-4
-"""Of the intensity range: what no estimate is surer than."""
+"""As a share of the intensity range: what no estimate is surer than."""
 _USUAL_MODEL_ERROR = 0.03
 _USUAL_NOISE_SHARE = 0.1
 

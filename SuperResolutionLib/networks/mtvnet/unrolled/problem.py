@@ -69,14 +69,17 @@ def describe_scans(scans: Sequence[Scan], tile: Grid) -> np.ndarray:
     first, order = scans[0], list(coarsest_first(scans[0], tile))
     ratios = np.array([_ratios(scan, tile)[order] for scan in scans]).clip(1, TRAINED_RATIO)
     across, within = (first.acquisition.profiles[axis] for axis in order[:2])
-    fill = first.acquisition.fills(order[0]).mean() * (first.grid.spacing / first.acquisition.mean_spacing)[order[0]]
+    relative_thickness = (
+        first.acquisition.relative_thicknesses(order[0]).mean()
+        * (first.grid.spacing / first.acquisition.mean_spacing)[order[0]]
+    )
     is_enlarged = ratios[0, 1] > 1.01  # or the profile within the slices plays no part
     numbers = [
         *np.log(ratios[0]),
         *np.log(ratios.min(axis=0)),
         across.gaussian,
         across.box,
-        2 * np.log(np.clip(fill, 0.4, 2.6)),
+        2 * np.log(np.clip(relative_thickness, 0.4, 2.6)),
         within.gaussian * is_enlarged,
         within.box * is_enlarged,
         first.profile_source == "user",

@@ -101,8 +101,8 @@ def believed(evidence: Evidence, spread: Spread) -> np.ndarray:
         multipliers = (whitening @ whitened)[..., 0]
         surprise = (_TAILS + 1) * np.log1p(whitened**2 / _TAILS).sum() + np.log(variances).sum()
         scores.append(np.log(odds) - surprise / 2)
-        evidence = design.T @ multipliers.T * is_blamed
-        means.append(independent**2 * evidence + alternating**2 * by_turns @ evidence)
+        back_projection = design.T @ multipliers.T * is_blamed
+        means.append(independent**2 * back_projection + alternating**2 * by_turns @ back_projection)
     weights = np.exp(scores - np.max(scores))
     return np.tensordot(weights / weights.sum(), means, 1)
 

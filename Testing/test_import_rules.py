@@ -65,6 +65,10 @@ def test_imports_point_up_the_list_of_roles_and_none_knows_of_files_or_interface
     assert not named_in_imports(LIBRARY / role) & later
 
 
+def test_the_runtime_imports_no_other_role():
+    assert not named_in_imports(LIBRARY / "runtime") & {*ROLES, "training", "evaluation", "io", "cli", "worker", "plan"}
+
+
 def test_methods_and_training_import_on_a_bare_gpu_node():
     modules = set(modules_in("networks", "reconstruction", "training")) - {
         "SuperResolutionLib.calibration.registration"

@@ -19,12 +19,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from common import GIB, clinical_ct, heads, large_ct, measure, thick_heads
-from release import labels_of_head, moving_stacks, other_contrast
+from release import labels_of_head, moving_stacks, other_contrast, plan_of, thick_contrast, twelve_stacks
 
 from SuperResolutionLib import io
-from SuperResolutionLib.inputs import Inputs
-from SuperResolutionLib.plan import plan_for
-from SuperResolutionLib.request import Request
 
 ALL = ("command", "python", "panel")
 PARTS = ("start-up", "reading", "computing", "other", "writing")
@@ -53,6 +50,8 @@ JOBS = {
     "guide small": (ALL, lambda: [thick_heads(SMALL, 4), other_contrast(SMALL)], {"guide": None}, ".nrrd", ".nrrd"),
     "guide head": (ALL, lambda: [thick_heads(HEAD, 4), other_contrast(HEAD)], {"guide": None}, ".nrrd", ".nrrd"),
     "labels head": (ALL[::2], lambda: [thick_heads(HEAD, 4), labels_of_head()], {"labels": None}, ".nrrd", ".nrrd"),
+    "twelve stacks": (ALL, twelve_stacks, {}, ".nrrd", ".nrrd"),
+    "contrasts head": (ALL, lambda: [thick_heads(HEAD, 4), thick_contrast(2)()], {"guide": None}, ".nrrd", ".nrrd"),
     "edge head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "edge"}, ".nrrd", ".nrrd"),
     "inr small": (ALL, lambda: [thick_heads(SMALL, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
     "inr head": (ALL[:1], lambda: [thick_heads(HEAD, 4)], {"method": "inr"}, ".nrrd", ".nrrd"),
@@ -119,9 +118,7 @@ def main():
                 )
                 size = estimate = ""
                 if interface in ALL:
-                    kinds = {"guide": "guides", "labels": "labels"}
-                    more = {kinds[name]: [volume] for name, (_, volume) in named.items() if name in kinds}
-                    plan = plan_for(Inputs.of(*volumes, **more), Request(**request))
+                    plan = plan_of(volumes, {name: volume for name, (_, volume) in named.items()}, request)
                     size, estimate = f"{plan.grid.voxel_count / 1e6:.1f}", f"{plan.seconds():.1f}"
                 split = (f"{parts[part]:9.2f}" for part in PARTS)
                 print(

@@ -85,8 +85,9 @@ def _on_tile(operator: SeparableOperator, values: Tensor, sign: int, is_alone: b
     for axis in coarse:
         values, centres = values.movedim(axis, 0), operator.centres[axis]
         positions = np.interp(np.arange(2 * len(values) - 1) / 2, np.arange(len(values)), centres)
-        if is_alone and len(coarse) == 1:  # other series would show what lies within that slice
-            # What makes an outermost slice darker than the next, such as the air over a head, lies beyond its centre.
+        if is_alone and sign > 0 and len(coarse) == 1:
+            # What darkens an outermost slice, such as the air over a head, lies beyond its centre. Nearer, it would
+            # read as a pocket under the skull. Other series would show where it lies.
             outer, ends = (
                 values[:: len(values) - 1].clone(),
                 operator.samples.detach().movedim(axis, 0)[:: len(values) - 1],

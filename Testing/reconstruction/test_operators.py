@@ -13,9 +13,9 @@ from SuperResolutionLib.physics.oblique import ObliqueOperator
 from SuperResolutionLib.physics.profile import Profile
 from SuperResolutionLib.physics.separable import SeparableOperator
 from SuperResolutionLib.physics.tilted import TiltedOperator
-from SuperResolutionLib.reconstruction.network_priors import FieldPrior
-from SuperResolutionLib.reconstruction.pyramid import solve_tile
+from SuperResolutionLib.reconstruction.methods import choose_method
 from SuperResolutionLib.reconstruction.terms import operator_for
+from SuperResolutionLib.request import Request
 from SuperResolutionLib.runtime.progress import silent
 from SuperResolutionLib.volume import lattice
 from SuperResolutionLib.volume.grid import Grid, box_shape, whole_box
@@ -119,11 +119,15 @@ def test_slices_are_taken_where_they_lie_each_as_thick_as_it_is_along_its_normal
 
 
 @pytest.mark.parametrize("device", ["meta", pytest.param("cuda", marks=pytest.mark.cuda)])
-def test_a_tile_leaves_no_tensor_on_another_device_and_never_waits_for_it(scanner, device):
+@pytest.mark.parametrize("name", ["edge", "inr", "mtvnet"])
+def test_a_tile_leaves_no_tensor_on_another_device_and_never_waits_for_it(scanner, device, name):
     """Reading any value of a tensor on the meta device raises."""
     scans = [scan_of(scanner.scan("a", turn), scanner.grid) for turn in ((0, 0, 0), (60, 20, 10))]
-    box, finest = whole_box(scanner.grid.shape), lambda edges, start: FieldPrior(edges, start, ())
-    volume, _ = solve_tile(scans, scanner.grid, box, torch.device(device), finest, silent)
+    method = choose_method(Request(name), [scan.grid for scan in scans])
+    with torch.no_grad():
+        volume, _ = method.solver(scans, (), scanner.grid, torch.device(device)).solve(
+            whole_box(scanner.grid.shape), silent
+        )
     assert volume.device.type == device and volume.shape == scanner.grid.shape
 
 

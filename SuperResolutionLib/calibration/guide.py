@@ -13,10 +13,7 @@ from ..volume.volume import Volume
 from ..volume.warp import voxel_extent, warp
 
 _LEAST_EXPLAINED = 0.2
-"""As a share of the scan's detail.
-
-Real guides of the same person explained 0.32 to 0.53, and of other people 0.06 to 0.17.
-"""
+"""Share of the scan's detail. The same person's guides explained 0.29 to 0.58, and other people's 0.06 to 0.17."""
 _OVERSAMPLING = 1.3
 """A guide that is coarser than the output is rotated at this much more than its own resolution."""
 
@@ -57,7 +54,7 @@ def guide_on(output: Grid, scan: Scan, sharp: Volume | None) -> Guide | None:
     if (box := grid.box_around(sharp.grid.corners_lps())) is None:
         return None
     grid = grid.cropped(box)
-    return Guide(scan, Volume(warp(sharp.voxels, sharp.grid, grid, order=2), grid))
+    return Guide(scan, Volume(warp(sharp.voxels, sharp.grid, grid, order=3), grid))
 
 
 def _as_volume(scan: Scan) -> Volume:

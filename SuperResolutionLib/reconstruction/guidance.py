@@ -9,6 +9,7 @@ to the plain edge prior.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -38,6 +39,8 @@ _SHRINKAGE = 0.6
 """The estimate already holds what earlier steps took from the guide, so a full coefficient would feed on itself."""
 _LENT = 5.0
 """The weight of the guide's edge directions against the estimate's own, which thick slices blur."""
+_ISOTROPY = 0.015
+"""Less than the plain prior's, since a guide's directions are surer than the estimate's own."""
 _SHOWN = (0.5, 1.2)
 """The slope that the scan shows over that which the guide claims: where the claim starts to count, and counts fully."""
 _VETO_BLUR, _VETO_REACH = 0.14, 3
@@ -84,7 +87,7 @@ class GuidedEdgePrior(EdgePrior):
         scan: SeparableOperator,
     ) -> None:
         self._scan = scan
-        super().__init__(like, settings, bounds)
+        super().__init__(like, replace(settings, isotropy=_ISOTROPY), bounds)
         self._window = [as_tensor(window_matrices(size, _WINDOW)[0], like.device) for size in like.shape]
         self._lenders = [_Lender(self, guide, scan.tile, like) for guide in guides]
         self._sharp_axes = [axis for axis in range(3) if scan.ratios[axis] < 2 * scan.ratios.min()]

@@ -80,7 +80,8 @@ def lesions(edge):
                 ]
             over = np.mean(np.greater(shown, 0.05))
             print(
-                f"{method}, {kind} guide, {len(shown)} lesions: mean {np.mean(shown):.1%}, worst {max(shown):.0%}; {over:.0%} are over 5%",
+                f"{method}, {kind} guide, {len(shown)} lesions: "
+                f"mean {np.mean(shown):.1%}, worst {max(shown):.0%}; {over:.0%} are over 5%",
                 flush=True,
             )
 

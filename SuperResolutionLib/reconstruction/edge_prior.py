@@ -37,7 +37,7 @@ class EdgeSettings:
     """The standard deviation, in voxels, of the neighbourhood over which an edge's direction is measured."""
     updates: Container[int]
     """The steps before which the edges are measured again."""
-    isotropy: float = 0.045
+    isotropy: float | Tensor = 0.045
     """Bounds the ratio of the smoothing along an edge to that across it."""
 
 

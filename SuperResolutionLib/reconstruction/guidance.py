@@ -87,9 +87,12 @@ class GuidedEdgePrior(EdgePrior):
         scan: SeparableOperator,
     ) -> None:
         self._scan = scan
-        super().__init__(like, replace(settings, isotropy=_ISOTROPY), bounds)
+        super().__init__(like, settings, bounds)
         self._window = [as_tensor(window_matrices(size, _WINDOW)[0], like.device) for size in like.shape]
         self._lenders = [_Lender(self, guide, scan.tile, like) for guide in guides]
+        self._covered = torch.stack([lender.covered for lender in self._lenders])
+        isotropy = settings.isotropy + self._covered.amax(0) * (_ISOTROPY - settings.isotropy)
+        self._settings = replace(settings, isotropy=isotropy)
         self._sharp_axes = [axis for axis in range(3) if scan.ratios[axis] < 2 * scan.ratios.min()]
         self._blur = [
             as_tensor(box_matrix(np.arange(size), size, 1 + 2 * _VETO_BLUR), like.device)
@@ -112,7 +115,7 @@ class GuidedEdgePrior(EdgePrior):
         energy = self.local(_inner(self._slopes, self._slopes)) + 1e-10
         fits = [lender.regression(self._slopes) for lender in self._lenders]
         explained = [(fit[2] / energy).square_() for fit in fits]
-        total = (torch.stack(explained) * torch.stack([lender.covered for lender in self._lenders])).sum(0)
+        total = (torch.stack(explained) * self._covered).sum(0)
         self._claims, lent = [], []
         for lender, fit, own in zip(self._lenders, fits, explained, strict=True):
             confidence = own * lender.covered / (torch.maximum(own, total) + _HALF_CONFIDENCE**2)

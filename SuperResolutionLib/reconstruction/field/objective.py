@@ -14,7 +14,7 @@ from torch import Tensor
 from ..edge_prior import EdgePrior, EdgeSettings
 from ..solver import DataTerm
 
-_LENT = 2.0
+_LENT = 3.0
 """The weight of another contrast's edges against a contrast's own, which its thick slices blur."""
 
 

@@ -46,6 +46,8 @@ FINEST_STEPS = (
 _COARSE_EDGES: dict[str, Any] = {"exponent": 0.45, "window": 1.8, "isotropy": 0.005}
 _FINEST_EDGES: dict[str, Any] = {"window": 1.0, "isotropy": 0.015}
 """In place of the edge prior's own. This fit comes nearer to the minimum, where those join a scalp to its skull."""
+_SHARED_EDGES: dict[str, Any] = {"exponent": 0.4, "window": 0.8}
+"""At the finest level. Several contrasts show an edge's direction in a smaller window, and make it look stronger."""
 _UNDER_DAMPING = 3.0
 """Times a scan's regularisation: how much less of its residual goes into the interpolation under the field."""
 
@@ -142,6 +144,8 @@ class FieldSolver(TileSolver):
         for guide in contrasts[1:]:
             covered = depth_within(edge_points(tile), guide.scans[0].grid).clip(0, 1)
             parts.append(Contrast(guide.terms, guide.edges, as_tensor(covered, self._device)))
+        if len(parts) > 1 and not level:
+            parts = [replace(part, edges=replace(part.edges, **_SHARED_EDGES)) for part in parts]
         modes = [Modes(lookups, list(each.scans.values()), each.terms, tile) for each in contrasts]
         under = torch.stack([each.under for each in contrasts])
         fit = Fit(field, under, Objective(parts, under[0]), modes)

@@ -94,7 +94,7 @@ class Job:
                 del prepared
                 if device.type == "cpu":
                     raise TooLargeError("there is too little free memory for this job; close other programs")
-                if is_full and tile_bytes and tile_bytes > _LEAST_TILE_BYTES:
+                if is_full and tile_bytes and not self.method.solves_any_box and tile_bytes > _LEAST_TILE_BYTES:
                     self._prepare(device, notes, tile_bytes / 3)
                 else:
                     trouble = "ran out of memory" if is_full else f"failed ({failure})"

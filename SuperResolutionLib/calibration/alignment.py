@@ -172,7 +172,9 @@ class _Comparison:
             # slide on and on, for next to no gain.
             is_stalled = mismatch.min() > _STILL_MISMATCH and mismatch.sum() > _STALLED * before
             if number:
+                profiles = [scan.slice_profile for scan in self.scans]
                 self.measure_profiles()
+                is_stalled &= profiles == [scan.slice_profile for scan in self.scans]
             before = sum(self.mismatch())
             if is_stalled or (self.adjust(move=True) < _SETTLED and number >= 2):
                 break

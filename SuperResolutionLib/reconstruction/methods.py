@@ -66,6 +66,7 @@ class Tiled(ABC):
         """The voxels of `grid` along each axis that a tile needs around its own, for scans on `grids`."""
         steps = np.array([np.abs(each.index_map_to(grid)[:3, :3]).max(axis=1) for each in grids])
         reach = np.maximum(_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
+        reach = np.maximum(reach, np.minimum(3 * steps[0], 6))  # the tails of k-space truncation, at small ratios
         return np.ceil(reach - 0.05).clip(*_CONTEXT_LIMITS)
 
     @abstractmethod

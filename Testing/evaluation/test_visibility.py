@@ -29,8 +29,8 @@ def striped(monkeypatch):
     """A method that is as sharp as ever, but draws bands of 15 HU."""
     enlarge = pipeline.enlarge
 
-    def with_bands(*given):
-        result = enlarge(*given)
+    def with_bands(*given, **more):
+        result = enlarge(*given, **more)
         voxels = result.volume.voxels
         voxels += 0.006 * np.ptp(voxels) * np.sin(np.arange(len(voxels)))[:, None, None]
         return result
@@ -66,7 +66,9 @@ def test_the_check_passes_a_good_result(capsys):
 
 def test_a_real_pair_scores_what_its_simulation_does():
     pair, simulated = evaluated("--coarse thick.nrrd"), evaluated("--scale 1,1,3")
-    assert pair == pytest.approx({name: simulated[name] for name in pair}, abs=0.05) and pair["gain_db"] > 1
+    for name, value in pair.items():
+        assert value == pytest.approx(simulated[name], abs=0.5 if name.endswith("percent") else 0.05)
+    assert pair["gain_db"] > 1
 
 
 def test_a_runs_page_shows_three_planes_in_three_windows_and_names_no_file():

@@ -89,14 +89,12 @@ def test_where_two_blocks_of_the_real_ct_meet_no_dark_specks_form(shared, monkey
     request = Request(region=volume.grid.to_lps([(13.3, 240, 96), (15, 271, 415)]), keep_tilt=True)
     tissue = (ndimage.minimum_filter(volume.acquired[14:16], (1, 3, 3)) > 15).all(axis=0)[240:272, 96:416]
 
-    def specks(method):
-        result = pipeline.enlarge([volume], replace(request, method=method))
-        return np.count_nonzero(result.volume.voxels[:, tissue] < -10)
+    def brain():
+        return pipeline.enlarge([volume], request).volume.voxels[:, tissue]
 
-    assert specks("auto") == 0
-    few = specks("edge")
+    result = brain()
     monkeypatch.setattr(separable, "_CROWDED_ERROR", 0)
-    assert few < 0.5 * specks("edge")
+    assert result.min() > -10 and np.count_nonzero(result < 15) < 0.7 * np.count_nonzero(brain() < 15)
 
 
 def test_the_real_tilted_ct_gains_no_dark_band_under_its_skull(shared):

@@ -96,7 +96,8 @@ def align(
 
     aligned, notes = [], []
     for number, (scan, mismatch) in enumerate(zip(given, comparison.mismatch(), strict=True)):
-        even, scan = comparison.scans[number], replace(scan, mismatch=mismatch)
+        is_crossed = any(crossing.is_crossing and number in crossing.pair for crossing in comparison.crossings)
+        even, scan = comparison.scans[number], replace(scan, mismatch=mismatch, is_crossed=is_crossed)
         if mismatch < _PROFILE_MISMATCH:
             scan = replace(scan, profile_source=even.profile_source, thickness_source=even.thickness_source)
             scan = scan.with_slice_profile(even.slice_profile)

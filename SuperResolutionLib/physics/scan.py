@@ -43,6 +43,8 @@ class Scan:
     """What the voxels were multiplied by to match the first scan."""
     mismatch: float = 0.0
     """The typical difference from other scans where they cross, on the voxels' scale."""
+    is_crossed: bool = True
+    """If not, the mismatch is with a parallel series, and holds what lies between the slices of either."""
     slices_down_weighted: int = 0
     """How many count less than half, since they contradict the other scans."""
     displacement: Displacement | None = None

@@ -48,9 +48,10 @@ _DISPUTED_EDGE = 1.5
 def systematic_share(scan: Scan, first: Scan) -> float:
     """The share of the variance of a series' mismatch.
 
-    That is what neither noise nor the first series' moving slices account for.
+    That is what neither noise nor the first series' moving slices account for. Parallel series differ by what
+    each one's slices passed over, which is the detail that merging them is for.
     """
-    if first.displacement:
+    if first.displacement or not scan.is_crossed:
         return 0.0
     independent = scan.noise**2 + _INTERPOLATION_ERROR**2
     return 1 - independent / max(scan.mismatch**2, independent)

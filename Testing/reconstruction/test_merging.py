@@ -110,6 +110,12 @@ def test_a_duplicate_or_parallel_stack_does_no_harm(scanner, stacks, shift):
     assert scanner.gain(fuse([stacks[0], scanner.scan("again", shift=(0, 0, shift))]).volume, stacks[0]) > alone - 0.1
 
 
+def test_a_parallel_stack_between_the_slices_adds_detail(scanner, stacks):
+    volumes = [stacks[0], scanner.scan("between", shift=(0, 0, 2))]
+    alone, both = (scanner.gain(fuse(volumes[:count], method="edge").volume, stacks[0]) for count in (1, 2))
+    assert both > alone + 1.2
+
+
 @pytest.mark.parametrize("chosen_by", ["mask", "region"])
 def test_only_the_chosen_part_drives_the_alignment(scanner, stacks, chosen_by):
     moved = scanner.scan("moved", (90, 0, 0), motion=scanner.rigid(shift=(0, 0, 3)))

@@ -325,6 +325,7 @@ set(SCRIPTS
   SuperResolutionLib/transforms/for_monai.py
   SuperResolutionLib/transforms/for_torchio.py
   SuperResolutionLib/volume/__init__.py
+  SuperResolutionLib/volume/cosines.py
   SuperResolutionLib/volume/grid.py
   SuperResolutionLib/volume/header.py
   SuperResolutionLib/volume/intensity.py

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import scipy
 
+from ..volume.cosines import dct, idct
 from ..volume.grid import as_box
 from ..volume.header import Header
 
@@ -42,8 +42,8 @@ def without_padding(blocks: np.ndarray, band: tuple[float, ...]) -> np.ndarray:
     for axis, share in enumerate(band, 1):
         count = blocks.shape[axis]
         if (kept := max(round(share * count), 1)) < count:
-            spectrum = scipy.fft.dct(blocks, axis=axis).take(np.arange(kept), axis)
-            blocks = scipy.fft.idct(spectrum, axis=axis) * (kept / count)
+            cropped = idct(dct(blocks.swapaxes(axis, -1))[..., :kept]) * (kept / count)
+            blocks = cropped.swapaxes(axis, -1).astype(blocks.dtype)
     return blocks
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
+from ..volume.cosines import idct
 from ..volume.matrices import box_matrix, spline_matrix
 
 FWHM_PER_SIGMA = 2.354820045
@@ -88,4 +88,4 @@ def _band_limited(positions: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Samples, at `positions`, of a mirrored signal whose cosine components are scaled by `gains`."""
     count = gains.shape[1]
     cosines = np.cos(np.pi / count * np.outer(positions + 0.5, np.arange(count)))
-    return scipy.fft.idct(cosines * gains, axis=1)
+    return idct(cosines * gains)

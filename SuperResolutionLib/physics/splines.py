@@ -10,7 +10,6 @@ from functools import lru_cache
 from math import comb, factorial
 
 import numpy as np
-import scipy
 import torch
 from numpy.polynomial import Polynomial
 from torch import Tensor
@@ -18,6 +17,7 @@ from torch.nn import functional
 
 from ..runtime.products import along_all_axes
 from ..runtime.transfers import constant
+from ..volume.cosines import dct, idct
 
 
 def cubic_coefficients(volume: Tensor) -> Tensor:
@@ -90,5 +90,5 @@ def _prefilter(size: int, order: int) -> np.ndarray:
 
 def cosine_filter(gains: np.ndarray) -> np.ndarray:
     """The symmetric matrix that scales the cosine components of a mirrored axis."""
-    matrix = scipy.fft.idct(gains[:, None] * scipy.fft.dct(np.eye(len(gains)), axis=0), axis=0)
+    matrix = idct(gains * dct(np.eye(len(gains))))
     return np.where(np.abs(matrix) < 1e-9, 0, matrix).astype(np.float32)  # denormal numbers are slow

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-import scipy
 import torch
 from torch import Tensor
 
@@ -14,6 +13,7 @@ from ..physics.oblique import ObliqueOperator
 from ..physics.operator import Operator, as_tensor
 from ..physics.scan import Scan
 from ..runtime.transfers import constant
+from ..volume.cosines import dct
 
 SHARED_CUTOFF = 0.3
 """In cycles a slice spacing. Towards 0.5, slices blur and alias too much to say what lies across them."""
@@ -84,4 +84,6 @@ def own_detail(scan: Scan, partner: Scan, operator: Operator, residual: Tensor, 
 
 @lru_cache(64)
 def _cosines(size: int) -> np.ndarray:
-    return scipy.fft.dct(np.eye(size, dtype=np.float32), axis=0, norm="ortho")
+    """Orthonormal, with one component in each row."""
+    rows = dct(np.eye(size)).T
+    return np.ascontiguousarray(rows / np.linalg.norm(rows, axis=1, keepdims=True), np.float32)

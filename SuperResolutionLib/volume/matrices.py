@@ -7,7 +7,8 @@ from operator import matmul
 from typing import Any
 
 import numpy as np
-import scipy
+
+from .cosines import dct, idct
 
 
 def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarray:
@@ -21,7 +22,7 @@ def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarr
     if order == 1:
         return matrix
     spline_response = (4 + 2 * np.cos(np.pi * np.arange(count) / count)) / 6
-    matrix = scipy.fft.idct(scipy.fft.dct(matrix, axis=1) / spline_response, axis=1)
+    matrix = idct(dct(matrix) / spline_response)
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)
 
 

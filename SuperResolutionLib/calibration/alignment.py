@@ -168,15 +168,13 @@ class _Comparison:
             self.cross(part_of(progress, number / _MOST_ROUNDS, (number + 1) / _MOST_ROUNDS))
             if number == 0:
                 self.adjust(move=False)
+            else:
+                self.measure_profiles()
             mismatch = np.array(self.mismatch())
             # Series that differ in other ways too have no exact rigid motion to settle on. Along fibres they would
             # slide on and on, for next to no gain.
             is_stalled = mismatch.min() > _STILL_MISMATCH and mismatch.sum() > _STALLED * before
-            if number:
-                profiles = [scan.slice_profile for scan in self.scans]
-                self.measure_profiles()
-                is_stalled &= profiles == [scan.slice_profile for scan in self.scans]
-            before = sum(self.mismatch())
+            before = mismatch.sum()
             if is_stalled or (self.adjust(move=True) < _SETTLED and number >= 2):
                 break
         for index, scan in enumerate(self.scans):

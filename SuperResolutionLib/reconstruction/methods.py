@@ -32,6 +32,8 @@ _FURTHER_CONTEXT_SAMPLES = 1
 """Fewer, because the first scan is sharp where further ones are thick."""
 _CONTEXT_LIMITS = (4, 32)
 """In voxels."""
+_SINC_CONTEXT = 12
+"""In voxels, from a ratio of 2."""
 _NETWORK_RATIO, _NETWORK_VOXEL_MM = 7, 0.9
 _MULTIPLY_ADD_SECONDS = 0.14e-6
 """On one core, for each voxel that the built-in network gives. Others cost in proportion to their arithmetic."""
@@ -66,7 +68,6 @@ class Tiled(ABC):
         """The voxels of `grid` along each axis that a tile needs around its own, for scans on `grids`."""
         steps = np.array([np.abs(each.index_map_to(grid)[:3, :3]).max(axis=1) for each in grids])
         reach = np.maximum(_CONTEXT_SAMPLES * steps[0], _FURTHER_CONTEXT_SAMPLES * steps.max(axis=0))
-        reach = np.maximum(reach, np.minimum(3 * steps[0], 6))  # the tails of k-space truncation, at small ratios
         return np.ceil(reach - 0.05).clip(*_CONTEXT_LIMITS)
 
     @abstractmethod
@@ -117,7 +118,9 @@ class EdgeMethod(Method):
     takes_guides = True
 
     def context(self, grids: Sequence[Grid], grid: Grid) -> np.ndarray:
-        return 2 + super().context(grids, grid)
+        """A scan that is coarse on every axis may be truncated in k-space, and a sinc's tails reach far."""
+        least_ratio = (grids[0].spacing / grid.spacing.max()).min()
+        return np.maximum(2 + super().context(grids, grid), _SINC_CONTEXT * np.clip(least_ratio - 1, 0, 1) // 1)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(0.24e-6 + 0.17e-6 * (len(grids) - 1), 130 + 20 * len(grids))

@@ -1,5 +1,7 @@
 """Jobs as for a graphics card, with none at hand."""
 
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -101,3 +103,18 @@ def test_weights_that_cross_in_one_piece_are_the_same_weights():
 @pytest.mark.parametrize(("cores", "tiles", "count"), [(2, 8, 1), (2, 64, 2), (16, 64, 8), (16, 400, 16), (24, 3, 3)])
 def test_tiles_spread_over_all_cores(cores, tiles, count):
     assert thread_count(cores, tiles, 12) == count
+
+
+@pytest.mark.parametrize(("method", "guides"), [("mtvnet", 0), ("edge", 0), ("edge", 1), ("inr", 1)])
+def test_no_tile_waits_for_the_garbage_collector_to_be_freed(method, guides):
+    """Python counts objects and not their bytes, so it would come too late for a card's memory or a laptop's."""
+    request = Request(method, device="cpu", uncertainty=True)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        pipeline.enlarge([SCAN], request, guides=[make_phantom((64, 80, 72))] * guides)
+        gc.collect()
+        assert sum(each.nbytes for each in gc.garbage if type(each) is torch.Tensor) == 0
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

@@ -25,8 +25,8 @@ from .layout import TileSize, lattices_for, working_grid
 from .methods import Method, Refinement, Tiled, Unchanged
 from .refinement import RefiningSolver
 from .resident import ResidentVoxels
-from .residuals import Residuals
-from .tiles import STAGE, Solved, TileSolver
+from .residuals import Residuals, TileResiduals
+from .tiles import STAGE, TileSolver
 from .uncertainty.model import Uncertainty
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class Reconstruction:
             method = Unchanged()
         self.is_continuous = method.is_continuous
         self.device, self.notes, self._grid = device, method.notes(scans, grid), grid
-        if device.type != "cpu" and method.reads_tensors and not is_working:
+        if method.reads_tensors and not is_working:
             scans = [replace(scan, voxels=ResidentVoxels(scan.voxels, device)) for scan in scans]
         self._scans = scans
         self._solver: TileSolver
@@ -118,22 +118,23 @@ class Reconstruction:
         tiles, share = list(map(tiling.with_context, indices)), self._solver.preparing_share
         around = as_box((side.start for side in tiles[0]), (side.stop for side in tiles[-1]))
         for scan in self._scans:
-            if isinstance(scan.voxels, ResidentVoxels):
+            if isinstance(scan.voxels, ResidentVoxels) and self.device.type != "cpu":
                 scan.voxels.hold(scan.samples_near(self._grid.cropped(widened(around, _HELD_MARGIN, self._grid.shape))))
         self._solver.prepare(around, part_of(progress, 0, share))
         progress = part_of(progress, share, 1)
 
-        def solve(index: Index, progress: Progress) -> tuple[Solved, Tensor]:
-            tile = tiling.with_context(index)
-            solver, span = self._solver, relative_box(tiling.span(index), tile)
+        def solve(index: Index, progress: Progress) -> tuple[Tensor, TileResiduals | None]:
+            tile, span, solver = tiling.with_context(index), tiling.span(index), self._solver
             solved = sampled.solve(solver, tiling, index, progress) if sampled else solver.solve(tile, progress)
-            own = solved[0][span]
-            return solved, torch.stack([own, uncertainty.of_tile(*solved, tile, span)]) if uncertainty else own[None]
+            missed = residuals.of_tile(*solved, tile, intersection(span, box)) if residuals else None
+            own = solved[0][within := relative_box(span, tile)]
+            layers = torch.stack([own, uncertainty.of_tile(*solved, tile, within)]) if uncertainty else own[None]
+            return layers, missed
 
         outcomes = side_by_side(solve, indices, self.device, progress, STAGE, self._work.tiles_a_thread)
-        for index, tile, (solved, layers) in zip(indices, tiles, outcomes, strict=True):
-            if residuals:
-                residuals.add(*solved, tile, intersection(tiling.span(index), box))
+        for index, (layers, missed) in zip(indices, outcomes, strict=True):
+            if residuals and missed:
+                residuals.add(missed)
             yield index, layers
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from ..physics.guide import Guide
 from ..physics.operator import as_tensor
 from ..physics.separable import SeparableOperator
 from ..runtime.products import along_all_axes
+from ..runtime.transfers import constant
 from ..volume.grid import Grid, as_shape, whole_box
 from ..volume.matrices import along_axes, box_matrix
 from ..volume.resample import narrowed, resampling_matrices
@@ -88,7 +90,9 @@ class GuidedEdgePrior(EdgePrior):
     ) -> None:
         self._scan = scan
         super().__init__(like, settings, bounds)
-        self._window = [as_tensor(window_matrices(size, _WINDOW)[0], like.device) for size in like.shape]
+        window = [constant(window_matrices(size, _WINDOW)[0], like.device) for size in like.shape]
+        # No method, which its lenders would hold in a cycle that keeps a tile's memory from the next.
+        self.local = partial(_local, window, like.shape)
         self._lenders = [_Lender(self, guide, scan.tile, like) for guide in guides]
         self._covered = torch.stack([lender.covered for lender in self._lenders])
         isotropy = settings.isotropy + self._covered.amax(0) * (_ISOTROPY - settings.isotropy)
@@ -106,9 +110,6 @@ class GuidedEdgePrior(EdgePrior):
         """The steps, the slopes and the structure tensor of a volume."""
         self._differentiate(flat)
         return [steps.clone() for steps in self._steps], self._slopes.clone(), self._structure()
-
-    def local(self, product: Tensor) -> Tensor:
-        return along_all_axes(self._window, product.view(self._shape)) / 4
 
     def _edges(self, volume: Tensor) -> list[Tensor]:
         self._differentiate(volume.view(-1))
@@ -156,6 +157,10 @@ def edge_points(tile: Grid) -> Grid:
     """Where a tile's edges are measured."""
     shape = as_shape(-(-size // STRIDE) for size in tile.shape)
     return Grid(shape, tile.index_to_lps @ np.diag([STRIDE, STRIDE, STRIDE, 1]))
+
+
+def _local(window: Sequence[Tensor], shape: torch.Size, product: Tensor) -> Tensor:
+    return along_all_axes(window, product.view(shape)) / 4
 
 
 def _inner(first: Tensor, second: Tensor) -> Tensor:

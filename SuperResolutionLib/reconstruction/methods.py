@@ -80,6 +80,7 @@ class Refinement(Tiled):
 
     cell = 1
     tile_voxels = (2_000_000, 2_000_000)
+    tiles_a_thread = 12
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
         return Cost(0.03e-6, 24)

@@ -1,4 +1,4 @@
-"""A scan's voxels kept on a graphics card, so that they cross to it once and not once a tile."""
+"""A scan's voxels as tensors. A graphics card holds them, so that they cross to it once and not once a tile."""
 
 from __future__ import annotations
 

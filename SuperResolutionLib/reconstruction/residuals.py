@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,11 @@ from ..physics.scan import Scan
 from ..volume.grid import Box, Grid, box_shape, intersection, relative_box, widened
 from ..volume.volume import Volume
 from .bands import own_detail, squarest_partner
+
+
+class TileResiduals(NamedTuple):
+    sums: Tensor
+    difference: tuple[Box, Tensor] | None
 
 
 class Residuals:
@@ -26,9 +32,9 @@ class Residuals:
         self._samples = self._samples_in(box)
         self._difference = np.zeros(box_shape(self._samples), np.float32) if keep_difference else None
 
-    def add(self, volume: Tensor, operators: Mapping[int, Operator], tile: Box, own: Box) -> None:
-        """`volume` is the box `tile` of the domain, and answers for its part `own`."""
-        sums = volume.new_zeros(len(self._scans), 4)
+    def of_tile(self, volume: Tensor, operators: Mapping[int, Operator], tile: Box, own: Box) -> TileResiduals:
+        """`volume` is the box `tile` of the domain, and answers for its part `own`. Any thread may call this."""
+        sums, difference = volume.new_zeros(len(self._scans), 4), None
         counted = relative_box(widened(own, self._reach, self._domain.shape), tile)
         for number, operator in operators.items():
             residual, used = operator.residual(volume), operator.within(counted)
@@ -41,8 +47,14 @@ class Residuals:
             if not number and self._difference is not None:
                 held = self._first.samples_near(self._domain.cropped(tile))
                 shared = intersection(intersection(self._samples_in(own), held), self._samples)
-                self._difference[relative_box(shared, self._samples)] = residual[relative_box(shared, held)].cpu()
-        self._sums.append(sums)
+                difference = relative_box(shared, self._samples), residual[relative_box(shared, held)]
+        return TileResiduals(sums, difference)
+
+    def add(self, tile: TileResiduals) -> None:
+        self._sums.append(tile.sums)
+        if tile.difference and self._difference is not None:
+            place, values = tile.difference
+            self._difference[place] = values.cpu()
 
     def sums(self) -> np.ndarray:
         """[scan, 4]: the sum of squared residuals, the number of samples in it, and the two sums of `own_detail`."""

@@ -18,13 +18,16 @@ _BRIEF_SPIN = {
     "GOMP_SPINCOUNT": "3000",  # GNU's runtime, on Linux; in turns of its loop
     "KMP_BLOCKTIME": "0",  # Intel's and LLVM's, on Windows and macOS; in milliseconds
 }
+_BRIEF_NUMPY_SPIN = "16"
+"""As a power of two, in cycles. After each product numpy's threads would keep their cores from torch's for 0.1 s."""
 _MOST_TILES_AT_ONCE = 32
 """Each is held in memory, and holds Python's lock for a few hundredths of its time."""
 _SAMPLE_SECONDS = 0.1
 
 
 def share_cores() -> None:
-    """For a process of our own, before torch is imported, which is when OpenMP reads its settings."""
+    """For a process of our own, before numpy and torch are imported, which is when they read their settings."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _BRIEF_NUMPY_SPIN)
     if not _user_has_chosen():
         os.environ.update(_BRIEF_SPIN)
 

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
 from .grid import Grid
+
+_SLAB_VOXELS = 2**19
+"""Given to one thread at a time. scipy itself uses one core."""
 
 
 def warp(voxels: np.ndarray, source: Grid, target: Grid, order: int) -> np.ndarray:
@@ -14,7 +20,16 @@ def warp(voxels: np.ndarray, source: Grid, target: Grid, order: int) -> np.ndarr
     if order > 1:
         voxels = scipy.ndimage.spline_filter(voxels, order, np.float32, mode="nearest")
     matrix = target.index_map_to(source).round(7)
-    return scipy.ndimage.affine_transform(voxels, matrix, 0, target.shape, order=order, mode="nearest", prefilter=False)
+    warped = np.empty(target.shape, voxels.dtype)
+    planes = max(_SLAB_VOXELS // warped[0].size, 1)
+
+    def fill(start: int) -> None:
+        offset, slab = matrix[:3, 3] + start * matrix[:3, 0], warped[start : start + planes]
+        scipy.ndimage.affine_transform(voxels, matrix[:3, :3], offset, None, slab, order, "nearest", prefilter=False)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, range(0, len(warped), planes)))
+    return warped
 
 
 def depth_within(grid: Grid, other: Grid, unit: ArrayLike = 1.0) -> np.ndarray:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import torch
@@ -48,10 +47,15 @@ class CrossedSlices:
             _correlated(slices[own], kernel_across(scans[own], scans[other]))
             for own, other in zip(self.sides.ravel(), self.sides[::-1].ravel(), strict=True)
         ]
-        self.images = cache(self._images)
+        self._images: dict[float, Images] = {}
 
-    def _images(self, blur: float) -> Images:
+    def images(self, blur: float) -> Images:
         """With further blur within the slices, as a standard deviation in mm."""
+        if blur not in self._images:
+            self._images[blur] = self._further_blurred(blur)
+        return self._images[blur]
+
+    def _further_blurred(self, blur: float) -> Images:
         parts = []
         for number, slices in zip(self.sides.ravel(), self._blurred, strict=True):
             if blur:

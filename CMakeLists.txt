@@ -275,6 +275,7 @@ set(SCRIPTS
   SuperResolutionLib/result.py
   SuperResolutionLib/runtime/__init__.py
   SuperResolutionLib/runtime/atomic.py
+  SuperResolutionLib/runtime/cores.py
   SuperResolutionLib/runtime/defaults.py
   SuperResolutionLib/runtime/device.py
   SuperResolutionLib/runtime/executors.py

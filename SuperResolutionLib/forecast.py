@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from .reconstruction.layout import TileSize, lattices_for, working_grid
 from .reconstruction.methods import Method, Refinement, Tiled
+from .runtime.cores import usable_cores
 from .runtime.threads import thread_count
 from .volume.grid import Box, Grid, box_shape, whole_box, widened
 
@@ -41,7 +41,7 @@ class Forecast:
 
     def seconds(self, on_gpu: bool = False) -> float:
         """A rough duration on this computer."""
-        cores = _GPU_SPEED_IN_CORES if on_gpu else min(os.cpu_count() or 1, 16) ** 0.85
+        cores = _GPU_SPEED_IN_CORES if on_gpu else min(usable_cores(), 16) ** 0.85
         return self.fixed_seconds + self.core_seconds / cores
 
 
@@ -94,7 +94,7 @@ def _in_tiles(method: Tiled, grids: Sequence[Grid], grid: Grid, box: Box) -> For
         sides = zip(lattices_for(method, grids, grid, TileSize()), box, strict=True)
         lengths = [[axis.length_with_context(tile) for tile in axis.tiles_over(side)] for axis, side in sides]
     cost, count = method.cost(grids, grid), math.prod(map(len, lengths))
-    at_once = thread_count(os.cpu_count() or 1, count, method.tiles_a_thread)
+    at_once = thread_count(usable_cores(), count, method.tiles_a_thread)
     # The runtime's own memory has room for two of a CPU's tiles.
     counted = at_once if method.solves_any_box else max(at_once - 2, 0)
     tile_bytes = counted * cost.tile_bytes * math.prod(map(max, lengths))

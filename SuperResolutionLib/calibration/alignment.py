@@ -74,9 +74,8 @@ def align(
     from .registration import register  # SimpleITK is needed for nothing else
 
     scans = [(even := scan.evened()).cropped(whole_box(even.grid.shape)) for scan in given]
-    for index in range(1, len(scans)):
-        progress(0.3 * index / len(scans), "Aligning")
-        scans[index] = scans[index].with_motion(register(scans[0], scans[index], region, region.shift_in(index)))
+    for index, motion in enumerate(register(scans, region, part_of(progress, 0, 0.3)), 1):
+        scans[index] = scans[index].with_motion(motion)
 
     if erased := erased_parts(scans, region.grid):
         region = region.without(erased)

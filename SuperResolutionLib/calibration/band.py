@@ -9,6 +9,7 @@ import numpy as np
 from ..volume.cosines import dct, idct
 from ..volume.grid import as_box
 from ..volume.header import Header
+from ..volume.matrices import along_axes
 
 NARROWEST = 0.25
 """As a share of the Nyquist band. Scanners make up to four pixels of one."""
@@ -39,12 +40,11 @@ def sampled_band(voxels: Any, header: Header) -> tuple[float, ...]:
 
 def without_padding(blocks: np.ndarray, band: tuple[float, ...]) -> np.ndarray:
     """[block, k, j, i] on the samples that were acquired, where the noise is white and as strong as it was."""
-    for axis, share in enumerate(band, 1):
-        count = blocks.shape[axis]
-        if (kept := max(round(share * count), 1)) < count:
-            cropped = idct(dct(blocks.swapaxes(axis, -1))[..., :kept]) * (kept / count)
-            blocks = cropped.swapaxes(axis, -1).astype(blocks.dtype)
-    return blocks
+    matrices = []
+    for count, share in zip(blocks.shape[1:], band, strict=True):
+        kept = max(round(share * count), 1)
+        matrices.append(idct(dct(np.eye(count))[:, :kept]).T * (kept / count) if kept < count else None)
+    return along_axes(matrices, blocks)
 
 
 def _band_along(voxels: Any, axis: int, stated: float) -> float:

@@ -51,6 +51,6 @@ class BiasField:
         return replace(scan, voxels=voxels, noise=scan.noise * gain, gain=scan.gain * gain)
 
     def _monomials(self, points_lps: np.ndarray) -> np.ndarray:
-        place = (2 * (points_lps - self.low) / (self.high - self.low) - 1).clip(-1, 1)
+        place = (2 * (points_lps.T.copy() - self.low[:, None]) / (self.high - self.low)[:, None] - 1).clip(-1, 1)
         powers = np.stack([np.ones_like(place), place, place * place, place * place * place])
-        return (powers[_POWERS[:, 0], :, 0] * powers[_POWERS[:, 1], :, 1] * powers[_POWERS[:, 2], :, 2]).T
+        return (powers[_POWERS[:, 0], 0] * powers[_POWERS[:, 1], 1] * powers[_POWERS[:, 2], 2]).T

@@ -6,8 +6,6 @@ scan's detail is locally a multiple of the guide's, then find the pose to a smal
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import SimpleITK as sitk
 from scipy import ndimage
@@ -18,6 +16,7 @@ from ..volume.resample import resample
 from ..volume.volume import Volume
 from ..volume.warp import depth_within, voxel_extent, warp
 from .region import Region
+from .registration import as_image, as_matrix
 
 CONVINCING = 0.35
 """A pose that explains this share of the detail ends the search for a better one."""
@@ -73,12 +72,11 @@ def _searched(scan: Volume, guide: Volume, start: np.ndarray, region: Region) ->
         found = sitk.Euler3DTransform(transform)
         method.SetInitialTransform(found, inPlace=True)
         try:
-            method.Execute(_image(fixed), _image(moving))
+            method.Execute(as_image(fixed.voxels, fixed.grid), as_image(moving.voxels, moving.grid))
         except RuntimeError:  # too thin, featureless, or slid apart: the fit judges where the search has got to
             continue
         transform = found
-    rotation, origin = np.reshape(transform.GetMatrix(), (3, 3)), transform.TransformPoint((0.0, 0.0, 0.0))
-    return np.linalg.solve(np.vstack([np.column_stack([rotation, origin]), [0, 0, 0, 1]]), start)
+    return np.linalg.solve(as_matrix(transform), start)
 
 
 def _fitted(scan: Volume, guide: Volume, motion: np.ndarray, region: Region) -> tuple[np.ndarray, float]:
@@ -137,11 +135,3 @@ def _shrunk(volume: Volume, count: int, finest: float = 0.0) -> Volume:
     while grid.voxel_count > count:
         grid = volume.grid.with_spacing(np.maximum(grid.spacing, 1.1 * grid.spacing.min()))
     return Volume(resample(volume.voxels, volume.grid, grid, order=1), grid)
-
-
-def _image(volume: Volume) -> Any:
-    image, matrix = sitk.GetImageFromArray(volume.voxels), volume.grid.ijk_to_lps
-    image.SetOrigin(matrix[:3, 3].tolist())
-    image.SetDirection((matrix[:3, :3] / volume.grid.spacing_ijk).ravel().tolist())
-    image.SetSpacing(volume.grid.spacing_ijk.tolist())
-    return image

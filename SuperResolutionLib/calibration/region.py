@@ -105,4 +105,5 @@ class Region:
 
 
 def is_within(grid: Grid, indices: np.ndarray) -> np.ndarray:
-    return (np.abs(indices - np.subtract(grid.shape, 1) / 2) <= np.divide(grid.shape, 2)).all(axis=-1)
+    k, j, i = (np.abs(indices[..., axis] - (size - 1) / 2) <= size / 2 for axis, size in enumerate(grid.shape))
+    return k & j & i

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
 
 from ..physics.scan import Scan
+from ..runtime.cores import in_threads
+from ..runtime.progress import Progress
 from ..volume.grid import Grid
 from ..volume.resample import resample
 from .region import Region
@@ -17,8 +20,23 @@ _SAMPLES_AN_EDGE = (12, 24)
 _ITERATIONS = 60
 
 
-def register(fixed: Scan, moving: Scan, region: Region, shift: np.ndarray) -> np.ndarray:
-    """`Scan.motion` for `moving`, sought from a guess that the anatomy lies `shift` (LPS, mm) further on in it."""
+def register(scans: Sequence[Scan], region: Region, progress: Progress) -> list[np.ndarray]:
+    """`Scan.motion` for each scan after the first."""
+    warnings, motions = sitk.ProcessObject.GetGlobalWarningDisplay(), list[np.ndarray]()
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+    try:
+        for motion in in_threads(
+            lambda n: _motion(scans[0], scans[n], region, region.shift_in(n)), range(1, len(scans))
+        ):
+            motions.append(motion)
+            progress(len(motions) / len(scans), "Aligning")
+    finally:
+        sitk.ProcessObject.SetGlobalWarningDisplay(warnings)
+    return motions
+
+
+def _motion(fixed: Scan, moving: Scan, region: Region, shift: np.ndarray) -> np.ndarray:
+    """Sought from a guess that the anatomy lies `shift` (LPS, mm) further on in `moving`."""
     transform = sitk.Euler3DTransform(region.centre.tolist(), 0.0, 0.0, 0.0, shift.tolist())
     for samples in _SAMPLES_AN_EDGE:
         step = region.volume ** (1 / 3) / samples
@@ -27,31 +45,24 @@ def register(fixed: Scan, moving: Scan, region: Region, shift: np.ndarray) -> np
         method = sitk.ImageRegistrationMethod()
         method.SetNumberOfWorkUnits(1)  # sums in a fixed order, so that a run repeats exactly
         method.SetMetricAsCorrelation()
-        method.SetMetricFixedMask(_image(inside.astype(np.uint8), fixed_grid))
+        method.SetMetricFixedMask(as_image(inside.astype(np.uint8), fixed_grid))
         method.SetMetricUseFixedImageGradientFilter(False)
         method.SetMetricUseMovingImageGradientFilter(False)
         method.SetSmoothingSigmasPerLevel([0])
         method.SetInterpolator(sitk.sitkLinear)
         method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 50, _ITERATIONS, 0.6, 1e-12)
         method.SetOptimizerScales([region.radius**2] * 3 + [1.0] * 3)
-        images = _image(fixed_voxels, fixed_grid), _image(*_coarse(moving, step))
+        images = as_image(fixed_voxels, fixed_grid), as_image(*_coarse(moving, step))
         candidate = sitk.Euler3DTransform(transform)
         method.SetInitialTransform(candidate, inPlace=True)
-        warnings = sitk.ProcessObject.GetGlobalWarningDisplay()
-        sitk.ProcessObject.SetGlobalWarningDisplay(False)
         try:
             before = method.MetricEvaluate(*images)
             method.Execute(*images)
         except RuntimeError:  # the scans slid apart; the comparison that follows judges the placement
             continue
-        finally:
-            sitk.ProcessObject.SetGlobalWarningDisplay(warnings)
         if method.GetMetricValue() < before:
             transform = candidate
-    fixed_to_moving = np.eye(4)
-    fixed_to_moving[:3, :3] = np.reshape(transform.GetMatrix(), (3, 3))
-    fixed_to_moving[:3, 3] = transform.TransformPoint((0.0, 0.0, 0.0))
-    return np.linalg.inv(fixed_to_moving)
+    return np.linalg.inv(as_matrix(transform))
 
 
 def _coarse(scan: Scan, step: float) -> tuple[np.ndarray, Grid]:
@@ -59,9 +70,16 @@ def _coarse(scan: Scan, step: float) -> tuple[np.ndarray, Grid]:
     return resample(scan.voxels, scan.grid, grid), grid
 
 
-def _image(voxels: np.ndarray, grid: Grid) -> Any:
+def as_image(voxels: np.ndarray, grid: Grid) -> Any:
     image = sitk.GetImageFromArray(voxels)
     image.SetSpacing(grid.spacing_ijk.tolist())
     image.SetDirection((grid.ijk_to_lps[:3, :3] / grid.spacing_ijk).ravel().tolist())
     image.SetOrigin(grid.ijk_to_lps[:3, 3].tolist())
     return image
+
+
+def as_matrix(transform: Any) -> np.ndarray:
+    """4 x 4 in LPS, from the fixed image to the moving one."""
+    matrix = np.eye(4)
+    matrix[:3] = np.column_stack([np.reshape(transform.GetMatrix(), (3, 3)), transform.TransformPoint((0.0, 0.0, 0.0))])
+    return matrix

@@ -28,8 +28,9 @@ def cubic_at(coefficients: Tensor, indices: Tensor) -> Tensor:
     """[4, n]: the cubic spline at indices [3, n], and then its slopes along the three axes to within 15%."""
     places, shares = _look_ups(indices, coefficients.shape, 3)
     k, j, i = places.unbind(1)
-    grid = torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), dim=-1).view(1, 8, 1, -1, 3)
-    found = functional.grid_sample(coefficients[None, None], grid, "bilinear", "border", False).view(1, 2, 2, 2, -1)
+    grid = torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), dim=-1).view(8, 1, 1, -1, 3)
+    batch = coefficients.expand(8, 1, -1, -1, -1)  # a CPU's cores share only the batch
+    found = functional.grid_sample(batch, grid, "bilinear", "border", False).view(1, 2, 2, 2, -1)
     for share in shares[1]:  # each axis in turn is interpolated, and adds the difference along it
         lower, upper = found.unbind(1)
         found = torch.cat([lower.lerp(upper, share), upper[:1] - lower[:1]])

@@ -54,7 +54,7 @@ class Tiled(ABC):
 
     cell: ClassVar[int] = 2
     """Tiles begin and end on multiples of this many voxels, so that neighbours see the anatomy in the same phase."""
-    tile_voxels: ClassVar[tuple[int, int]] = (1_100_000, 1_100_000)
+    tile_voxels: ClassVar[tuple[int, int]] = (1_000_000, 1_000_000)
     """The voxels of a tile with its context, on a CPU, for a small and for a large result.
 
     More would fall out of the cache.

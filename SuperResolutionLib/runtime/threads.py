@@ -6,7 +6,9 @@ the spinning threads keep the one that they wait for off the other cores, and a 
 
 from __future__ import annotations
 
+import ctypes
 import os
+import platform
 import sys
 import threading
 import time
@@ -20,6 +22,7 @@ _BRIEF_SPIN = {
 }
 _BRIEF_NUMPY_SPIN = "16"
 """As a power of two, in cycles. After each product numpy's threads would keep their cores from torch's for 0.1 s."""
+_M_ARENA_MAX = -8
 _MOST_TILES_AT_ONCE = 32
 """Each is held in memory, and holds Python's lock for a few hundredths of its time."""
 _SAMPLE_SECONDS = 0.1
@@ -30,6 +33,9 @@ def share_cores() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _BRIEF_NUMPY_SPIN)
     if not _user_has_chosen():
         os.environ.update(_BRIEF_SPIN)
+    if platform.libc_ver()[0] == "glibc":
+        # Each thread would keep a heap of its own, and what one stage of a job has freed would not serve the next.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 @contextmanager

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
 
+from ..runtime.cores import in_threads
 from .grid import Grid
 
 _SLAB_VOXELS = 2**19
-"""Given to one thread at a time. scipy itself uses one core."""
+"""Given to one thread at a time."""
 
 
 def warp(voxels: np.ndarray, source: Grid, target: Grid, order: int) -> np.ndarray:
@@ -27,8 +25,7 @@ def warp(voxels: np.ndarray, source: Grid, target: Grid, order: int) -> np.ndarr
         offset, slab = matrix[:3, 3] + start * matrix[:3, 0], warped[start : start + planes]
         scipy.ndimage.affine_transform(voxels, matrix[:3, :3], offset, None, slab, order, "nearest", prefilter=False)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(fill, range(0, len(warped), planes)))
+    list(in_threads(fill, range(0, len(warped), planes)))
     return warped
 
 

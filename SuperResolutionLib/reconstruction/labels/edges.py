@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import ndimage
 
+from ...runtime.cores import in_threads
 from ...runtime.progress import Progress
 from ...volume.grid import as_shape, widened
 from .drawing import REACH, Drawing
@@ -28,7 +29,7 @@ _CHANCE = 1.7
 """The distance that chance gives, times the square root of the number of pairs."""
 _DEPTH_PER_LOG_RATIO = 0.25
 """In slice spacings: the depth within a label's shape that weighs as much as a likelihood ratio of e."""
-_CHUNK = 2**20
+_CHUNK = 2**17
 
 
 def follow_edges(
@@ -38,31 +39,37 @@ def follow_edges(
 
     `pixel` is the sharp image's finest spacing, in mm.
     """
-    ranks, is_known = drawing.ranks, np.isfinite(sharp)
+    ranks, spacing = drawing.ranks, drawing.grid.spacing
     with np.errstate(invalid="ignore", over="ignore"):  # NaN where the sharp image does not reach
         means = np.bincount(owners, sharp, ranks.size) / np.bincount(owners, minlength=ranks.size)
         thick = means.astype(np.float32).reshape(ranks.shape)
-    spacing = drawing.grid.spacing
-    contenders = zip(*(_by_rank(each, len(drawing.values)) for each in (contest.first, contest.second)), strict=True)
-    for rank, (bounds, (leading, trailing)) in enumerate(zip(ndimage.find_objects(ranks + 1), contenders, strict=True)):
-        progress(rank / len(drawing.values), "Carrying labels")
-        if drawing.values[rank] == 0:
-            continue
-        box = widened(bounds, REACH * spacing.max() / spacing, as_shape(ranks.shape))
-        inside = ranks[box] == rank
+    bounds = ndimage.find_objects(ranks + 1)
+    leading, trailing = (_by_rank(each, len(drawing.values)) for each in (contest.first, contest.second))
+
+    def evidence_for(rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Voxels of the contest, and what to add to their leads."""
+        box = widened(bounds[rank], REACH * spacing.max() / spacing, as_shape(ranks.shape))
+        inside, found = ranks[box] == rank, list[tuple[np.ndarray, np.ndarray]]()
         if not (edge := _Edge.fit(inside, thick[box], spacing, pixel)):
-            continue
+            return found
         weights = edge.heeded(inside, thick[box], spacing) * np.float32(_DEPTH_PER_LOG_RATIO * spacing.max())
         corner = np.array([[side.start] for side in box])
-        for sign, voxels, rivals in ((1, leading, contest.second), (-1, trailing, contest.first)):
+        for sign, voxels, rivals in ((1, leading[rank], contest.second), (-1, trailing[rank], contest.first)):
             for start in range(0, len(voxels), _CHUNK):
                 part = voxels[start : start + _CHUNK]
                 places = np.array(np.unravel_index(owners[part], ranks.shape)) - corner
                 weight = weights.take(np.ravel_multi_index(tuple(places), inside.shape, mode="clip"))
-                counts = (weight > 0) & is_known[part]
+                counts = (weight > 0) & np.isfinite(sharp[part])
                 part, evidence = part[counts], weight[counts] * edge.log_ratio(places[:, counts], sharp[part[counts]])
                 # The background has no evidence of its own: what speaks for its rival speaks against it.
-                contest.lead[part] += sign * evidence * np.where(drawing.values[rivals[part]] == 0, 2, 1)
+                found.append((part, sign * evidence * np.where(drawing.values[rivals[part]] == 0, 2, 1)))
+        return found
+
+    progress(0.0, "Carrying labels")
+    for done, found in enumerate(in_threads(evidence_for, np.flatnonzero(drawing.values).tolist()), 1):
+        for part, evidence in found:
+            contest.lead[part] += evidence
+        progress(done / len(drawing.values), "Carrying labels")
 
 
 class _Edge:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ...runtime.cores import in_threads
 from ...runtime.progress import Progress
 from ...volume.grid import ANISOTROPY, Grid
 from ...volume.warp import voxel_extent
@@ -54,12 +55,15 @@ def contest_of_shapes(drawing: Drawing, target: Grid, progress: Progress) -> Con
     """For every voxel of the target, the two labels that it lies deepest in."""
     leaders = np.zeros((2, *target.shape), np.uint16)
     depths = np.full((2, *target.shape), -np.finfo(np.float16).max, np.float32)
-    for rank, bounds in enumerate(ndimage.find_objects(drawing.ranks + 1)):
+    nears = list(map(drawing.near, ndimage.find_objects(drawing.ranks + 1)))
+    as_drawn = in_threads(
+        lambda rank: _depth(drawing.ranks[nears[rank]] == rank, drawing.grid, target), range(len(nears))
+    )
+    for rank, (near, depth) in enumerate(zip(nears, as_drawn, strict=True)):
         progress(rank / len(drawing.values), "Carrying labels")
-        near = drawing.near(bounds)
         if (box := target.box_around(drawing.extent(near).corners_lps())) is None:
             continue
-        depth = drawing.placed(_depth(drawing.ranks[near] == rank, drawing.grid, target), near, target.cropped(box))
+        depth = drawing.placed(depth, near, target.cropped(box))
         (first, second), (deepest, next_deepest) = leaders[:, *box], depths[:, *box]
         is_deepest = depth > deepest
         np.copyto(second, np.uint16(rank), where=depth > next_deepest)

@@ -14,7 +14,7 @@ import time
 from collections import Counter
 
 import torch
-from common import ROOT, clinical_ct, head, large_ct, three_heads
+from common import ROOT, clinical_ct, head, large_ct, moving_stacks, three_heads
 
 from SuperResolutionLib import pipeline
 from SuperResolutionLib.inputs import Inputs
@@ -23,13 +23,6 @@ from SuperResolutionLib.request import Request
 
 sys.path.insert(0, str(ROOT))
 from Testing.card import counted_as_for_a_card
-
-
-def moving_stacks():
-    from release import moving_stacks
-
-    return moving_stacks()
-
 
 JOBS = {
     "head": lambda: [head()],

@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import fusion
 import numpy as np
 import psutil
 
@@ -20,10 +21,10 @@ HEAD = (160, 224, 192)
 
 
 def checked_out(commit, folder):
-    """A folder that holds that commit's library; `commit` may be such a folder already."""
+    """A folder that holds that commit; `commit` may be such a folder already."""
     if Path(commit).is_dir():
         return Path(commit).resolve()
-    archive = subprocess.check_output(["git", "archive", commit, "SuperResolutionLib"], cwd=ROOT)
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
     return folder
@@ -64,6 +65,10 @@ def head():
 
 def three_heads():
     return [thick_heads(HEAD, 4, axis) for axis in range(3)]
+
+
+def moving_stacks(edge=120):
+    return fusion.simulate(make_phantom((edge,) * 3), edge, 1.0, edge // 4, moving=True)
 
 
 def clinical_ct():

@@ -15,9 +15,11 @@ from .runtime.threads import thread_count
 from .volume.grid import Box, Grid, box_shape, whole_box, widened
 
 _START_SECONDS = 1.15
-_ALIGNING_SECONDS = 0.6
-"""Whether slices moved is not known before the job, and takes far longer."""
+_ALIGNING_SECONDS = (0.5, 0.18)
+"""To load what aligns, and for each further series."""
 _RUNTIME_BYTES = 2**30
+_SPARE_BYTES = 0.6e9
+"""What the runtime's share leaves for tiles."""
 _INPUT_BYTES = 12
 _GPU_SPEED_IN_CORES = 10
 
@@ -48,7 +50,8 @@ class Forecast:
 def starting(grids: Sequence[Grid], share: float) -> Forecast:
     """Starting the program, and reading and calibrating that share of scans on `grids`."""
     read_bytes = _INPUT_BYTES * share * sum(grid.voxel_count for grid in grids)
-    return Forecast(0.0, _START_SECONDS + _ALIGNING_SECONDS * (len(grids) > 1), _RUNTIME_BYTES + read_bytes)
+    aligning = _ALIGNING_SECONDS[0] * (len(grids) > 1) + _ALIGNING_SECONDS[1] * (len(grids) - 1)
+    return Forecast(0.0, _START_SECONDS + aligning, _RUNTIME_BYTES + read_bytes)
 
 
 def solving(method: Method, grids: Sequence[Grid], domain: Grid, kept: Box, ratio: float, band: ArrayLike) -> Forecast:
@@ -80,11 +83,11 @@ def estimating_uncertainty(method: Method, computed: Grid, grid: Grid, frame_cou
 
 
 def carrying_labels(grid: Grid) -> Forecast:
-    return Forecast(0.45e-6 * grid.voxel_count, peak_bytes=48 * grid.voxel_count)
+    return Forecast(0.65e-6 * grid.voxel_count, peak_bytes=48 * grid.voxel_count)
 
 
 def guiding(grid: Grid, guide: Grid) -> Forecast:
-    return Forecast(0.5e-6 * grid.voxel_count, peak_bytes=24 * guide.voxel_count)
+    return Forecast(0.4e-6 * grid.voxel_count, _ALIGNING_SECONDS[0], 24 * guide.voxel_count)
 
 
 def _in_tiles(method: Tiled, grids: Sequence[Grid], grid: Grid, box: Box) -> Forecast:
@@ -95,7 +98,6 @@ def _in_tiles(method: Tiled, grids: Sequence[Grid], grid: Grid, box: Box) -> For
         lengths = [[axis.length_with_context(tile) for tile in axis.tiles_over(side)] for axis, side in sides]
     cost, count = method.cost(grids, grid), math.prod(map(len, lengths))
     at_once = thread_count(usable_cores(), count, method.tiles_a_thread)
-    # The runtime's own memory has room for two of a CPU's tiles.
-    counted = at_once if method.solves_any_box else max(at_once - 2, 0)
-    tile_bytes = counted * cost.tile_bytes * math.prod(map(max, lengths))
+    tile_bytes = at_once * cost.tile_bytes * math.prod(map(max, lengths))
+    tile_bytes = tile_bytes if method.solves_any_box else max(tile_bytes - _SPARE_BYTES, 0)
     return Forecast(cost.core_seconds * math.prod(map(sum, lengths)), cost.start_seconds, tile_bytes)

@@ -13,10 +13,12 @@ import sys
 import time
 from collections import Counter
 
+import fusion
 import torch
 from common import ROOT, clinical_ct, head, large_ct, moving_stacks, three_heads
 
 from SuperResolutionLib import pipeline
+from SuperResolutionLib.evaluation.phantom import make_phantom
 from SuperResolutionLib.inputs import Inputs
 from SuperResolutionLib.plan import plan_for
 from SuperResolutionLib.request import Request
@@ -29,6 +31,7 @@ JOBS = {
     "large CT": lambda: [large_ct()],
     "clinical CT": lambda: [clinical_ct()],
     "merge": three_heads,
+    "merge, turned": lambda: fusion.simulate(make_phantom((176,) * 3), 176, 1.0, 44),
     "merge, moving": moving_stacks,
 }
 

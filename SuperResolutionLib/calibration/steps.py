@@ -59,10 +59,11 @@ def _rises_to_steps(voxels: Any, axes: Iterable[int]) -> np.ndarray:
             edges = np.minimum(edges, _LONGEST)
         starts, stride = (voxels.shape - edges) // 2, -(-np.delete(edges, axis).max() // _COLUMNS_AN_EDGE)
         columns = np.moveaxis(np.asarray(voxels[as_box(starts, starts + edges)]), axis, 0)[:, ::stride, ::stride]
+        columns = columns.reshape(len(columns), -1).copy()
         for ordered in (columns, columns[::-1]):
             rises = np.diff(ordered, axis=0, prepend=ordered[:1])
-            steep = np.abs(rises[3:]) > _LEAST_STEP
-            found.append([rises[n : n + len(steep)][steep] for n in range(4)])
+            steep = np.flatnonzero(np.abs(rises[3:]) > _LEAST_STEP)
+            found.append([rises[n:].take(steep) for n in range(4)])
     return np.hstack(found)
 
 

@@ -57,7 +57,7 @@ class ScatteredOperator(Operator):
         self.voxels_per_sample = abs(float(np.linalg.det(scan.grid.index_map_to(tile)[:3, :3])))
         k, j, i = (as_tensor(weights, device) for weights in part.weights)
         self.weights = self.within(whole_box(tile.shape)) * k[:, None, None] * j[:, None] * i
-        self._seen = self.weights > 0
+        self._seen = self.weights.sign()
         self._used = self._seen.view(-1).nonzero()[:, 0] if device.type in _PICKING_DEVICES else slice(None)
 
         size = as_tensor(np.array(tile.shape), device)
@@ -68,7 +68,7 @@ class ScatteredOperator(Operator):
             return torch.addcmul(centres, as_tensor(taps.offsets[:, None], device), steps)
 
         across = _taps_across(scan, tile)
-        inside = (places(across).abs_() <= 1 + 0.02 / size).all(dim=-1).to(self.samples.dtype)
+        inside = _along_all(places(across).abs_() <= 1 + 0.02 / size).to(self.samples.dtype)
         self.weights.view(-1)[self._used] *= (as_tensor(across.weights, device) @ inside).clamp_(0, 1) ** 8
 
         taps = _few_taps(scan, tile) or across
@@ -82,7 +82,7 @@ class ScatteredOperator(Operator):
         seen = functional.grid_sample(filtered[None, None], self._places, "bilinear", "border", False)
         samples = volume.new_zeros(self.samples.numel())
         samples[self._used] = self._tap_weights @ seen[0, 0, ..., 0]
-        return samples.view(self.samples.shape) * self._seen
+        return samples.view(self.samples.shape).mul_(self._seen)
 
     def adjoint(self, samples: Tensor) -> Tensor:
         """torch offers the transpose of look-ups only as their gradient. The matrices are symmetric."""
@@ -100,13 +100,19 @@ class ScatteredOperator(Operator):
 
     def within(self, box: Box) -> Tensor:
         starts, stops = as_tensor(np.array([(side.start, side.stop) for side in box]).T - 0.5, self.samples.device)
-        return ((self._centres >= starts) & (self._centres < stops)).all(dim=-1).to(self.samples.dtype)
+        return _along_all((self._centres >= starts) & (self._centres < stops)).to(self.samples.dtype)
 
     def _coverage(self) -> Tensor:
         """Where slices moved together it is above 1, and where they left a gap it is below."""
         if self._cover is None:
             self._cover = self.adjoint(self.weights * self.voxels_per_sample).clamp_(min=0.3)
         return self._cover
+
+
+def _along_all(holds: Tensor) -> Tensor:
+    """From [..., 3]. On a CPU, `all` is slow over so short an axis."""
+    k, j, i = holds.unbind(-1)
+    return k & j & i
 
 
 def _taps_across(scan: Scan, tile: Grid) -> _Taps:

@@ -47,6 +47,14 @@ class Cost:
     """Bytes of working memory, for each voxel of a tile."""
     start_seconds: float = 0.0
 
+    def merging(self, count: int) -> Cost:
+        """With `count` series in all. One that moved costs four times what a still one does, and only aligning tells.
+
+        Three may have kept still, so they are taken to lie between the two. Among more, most will have moved.
+        """
+        seconds = 0.28e-6 * min(count - 1, 2) + 0.55e-6 * max(count - 3, 0)
+        return Cost(self.core_seconds + seconds, self.tile_bytes + 45 * (count - 1), self.start_seconds)
+
 
 @dataclass(frozen=True)
 class Tiled(ABC):
@@ -124,7 +132,7 @@ class EdgeMethod(Method):
         return np.maximum(2 + super().context(grids, grid), _SINC_CONTEXT * np.clip(least_ratio - 1, 0, 1) // 1)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
-        return Cost(0.24e-6 + 0.17e-6 * (len(grids) - 1), 130 + 20 * len(grids))
+        return Cost(0.24e-6, 150).merging(len(grids))
 
     def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
         from .pyramid import PyramidSolver
@@ -146,7 +154,7 @@ class FieldMethod(EdgeMethod):
         return 1.3 * super().context(grids, grid)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
-        return Cost(1.5e-6 + 0.5e-6 * (len(grids) - 1), 400 + 20 * len(grids), 0.3)
+        return Cost(1.4e-6 + 0.3e-6 * (len(grids) - 1), 420, 0.3).merging(len(grids))
 
     def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
         from .field.solver import FieldSolver
@@ -235,7 +243,7 @@ class UnrolledMethod(NetworkMethod):
         return np.maximum(1.3 * reach, 1.6 * reach.max() / _CONTEXT_SAMPLES)
 
     def cost(self, grids: Sequence[Grid], grid: Grid) -> Cost:
-        return Cost(0.06e-6 + self._seconds_a_voxel() + 0.17e-6 * (len(grids) - 1), 100 * (2 if self.exact else 1))
+        return Cost(0.06e-6 + self._seconds_a_voxel(), 100 * (2 if self.exact else 1)).merging(len(grids))
 
     def solver(self, scans: Sequence[Scan], guides: Sequence[Guide], grid: Grid, device: Device) -> TileSolver:
         from .unrolled import UnrolledSolver

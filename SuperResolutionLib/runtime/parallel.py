@@ -52,17 +52,21 @@ def side_by_side(
 
     keeps_gradients = torch.is_grad_enabled()  # which each thread has for itself
 
-    def begin() -> None:
+    left_over = len(items) % count
+
+    def worked(number: int) -> Outcome:
+        """The last few items, which would leave threads idle, share their cores."""
         torch.get_num_threads()  # torch sets a thread's count on first use, which would undo the next line
-        torch.set_num_threads(cores // count)
+        torch.set_num_threads(cores // (count if number < len(items) - left_over else left_over))
         torch.set_grad_enabled(keeps_gradients)
+        return work(items[number], partial(note, number))
 
     running: deque[Future[Outcome]] = deque()
-    pool = ThreadPoolExecutor(count, initializer=begin)
+    pool = ThreadPoolExecutor(count)
     try:
         for number in range(len(items)):
             for ahead in range(number + len(running), min(number + count + 1, len(items))):
-                running.append(pool.submit(work, items[ahead], partial(note, ahead)))
+                running.append(pool.submit(worked, ahead))
             progress(sum(shares) / len(items), stage)
             while wait([running[0]], _POLL_SECONDS).not_done:
                 progress(sum(shares) / len(items), stage)

@@ -21,9 +21,17 @@ def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarr
     np.add.at(matrix, (np.arange(len(positions))[:, None], mirrored(knots, count)), weights)
     if order == 1:
         return matrix
-    spline_response = (4 + 2 * np.cos(np.pi * np.arange(count) / count)) / 6
-    matrix = idct(dct(matrix) / spline_response)
+    if len(positions) > count:  # fewer rows to transform
+        matrix = matrix @ _to_coefficients(np.eye(count))
+    else:
+        matrix = _to_coefficients(matrix)
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)
+
+
+def _to_coefficients(rows: np.ndarray) -> np.ndarray:
+    """The cubic B-spline's prefilter, which is symmetric."""
+    count = rows.shape[1]
+    return idct(dct(rows) * 6 / (4 + 2 * np.cos(np.pi * np.arange(count) / count)))
 
 
 def linear_matrix(positions: np.ndarray, count: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ..runtime.cores import in_threads
 from .grid import Grid
 
-_SLAB_VOXELS = 2**19
+_SLAB_VOXELS = 2**17
 """Given to one thread at a time."""
 
 

@@ -21,10 +21,8 @@ def spline_matrix(positions: np.ndarray, count: int, order: int = 3) -> np.ndarr
     np.add.at(matrix, (np.arange(len(positions))[:, None], mirrored(knots, count)), weights)
     if order == 1:
         return matrix
-    if len(positions) > count:  # fewer rows to transform
-        matrix = matrix @ _to_coefficients(np.eye(count))
-    else:
-        matrix = _to_coefficients(matrix)
+    # Whichever has fewer rows is transformed.
+    matrix = matrix @ _to_coefficients(np.eye(count)) if len(positions) > count else _to_coefficients(matrix)
     return np.where(np.abs(matrix) < 1e-9, 0, matrix)
 
 

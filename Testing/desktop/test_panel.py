@@ -13,7 +13,12 @@ from SuperResolutionLib.evaluation.phantom import make_phantom, thick_slice_scan
 from Testing.desktop.application import Slicer
 from tools import package
 
-_CHECKS = ast.parse(Path(__file__).with_name("inside").joinpath("checks.py").read_text(encoding="utf-8")).body
+_CHECKS = [
+    f"{topic}.{node.name}"
+    for topic in ("panel", "dicom", "scenes", "exams", "worker")
+    for node in ast.parse((Path(__file__).parent / f"inside/checks/{topic}.py").read_text(encoding="utf-8")).body
+    if isinstance(node, ast.FunctionDef) and node.name[0] != "_"
+]
 
 
 @pytest.fixture(scope="class")
@@ -24,9 +29,7 @@ def application(tmp_path_factory):
 
 
 class TestInOneApplication:
-    @pytest.mark.parametrize(
-        "name", [node.name for node in _CHECKS if isinstance(node, ast.FunctionDef) and node.name[0] != "_"]
-    )
+    @pytest.mark.parametrize("name", _CHECKS)
     def test(self, application, tmp_path, name):
         application.call(f"checks.{name}", folder=tmp_path)
 

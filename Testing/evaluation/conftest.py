@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from SuperResolutionLib.networks.loading import build_model
-from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import save_weights
+from Testing.one_pass import COMPACT
 
 
 @pytest.fixture(scope="session")

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import torch
 
-from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT, AnyRatioMTVNet
+from SuperResolutionLib.networks.mtvnet.one_pass.network import AnyRatioMTVNet
 from SuperResolutionLib.networks.weights import save_weights
+from Testing.one_pass import COMPACT
 
 
 def save_small_network(path):

@@ -9,16 +9,17 @@ from SuperResolutionLib.calibration.description import describe
 from SuperResolutionLib.errors import SuperResolutionError, TooLargeError
 from SuperResolutionLib.networks.loading import cached_model
 from SuperResolutionLib.networks.mtvnet import engine
+from SuperResolutionLib.networks.mtvnet.caveats import caveats
 from SuperResolutionLib.networks.mtvnet.engine import Engine, Savings
 from SuperResolutionLib.networks.mtvnet.enlarger import Enlarger
 from SuperResolutionLib.networks.mtvnet.network import central_cube
-from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.weights import WeightsInfo, save_weights
 from SuperResolutionLib.plan import output_grid
 from SuperResolutionLib.reconstruction import device_choice as device
 from SuperResolutionLib.request import Request
 from SuperResolutionLib.volume.grid import Grid, as_box, whole_box
 from SuperResolutionLib.volume.volume import Volume
+from Testing.one_pass import COMPACT
 
 FLOAT32 = Savings(half_precision=False)
 
@@ -149,10 +150,10 @@ def test_the_small_overlap_is_taken_only_where_it_is_cheap(tiny, noise, scale, e
 @pytest.mark.parametrize(
     ("trained", "scale", "notes"), [(None, 8, []), (2, 2, []), (2, 3, ["2 times"]), (None, 9, ["up to 8"])]
 )
-def test_any_ratio_weights_say_when_a_job_is_unlike_their_training(tiny, noise, trained, scale, notes):
+def test_any_ratio_weights_say_when_a_job_is_unlike_their_training(tiny, trained, scale, notes):
     model = tiny(COMPACT, shallow_channels=(0, 8))
     model.info = WeightsInfo(trained_scale=trained)
-    found = enlarger_for(model, job_for(noise(4, 4, 4), scale=scale)).notes
+    found = caveats(model, np.full(3, scale))
     assert all(words in note for words, note in zip(notes, found, strict=True))
 
 

@@ -12,9 +12,9 @@ from SuperResolutionLib.errors import SuperResolutionError
 from SuperResolutionLib.networks.loading import build_model, load_model
 from SuperResolutionLib.networks.mtvnet.arithmetic import multiply_adds_per_voxel
 from SuperResolutionLib.networks.mtvnet.config import preset
-from SuperResolutionLib.networks.mtvnet.one_pass.network import COMPACT
 from SuperResolutionLib.networks.outline import NetworkOutline, outline_network
 from SuperResolutionLib.networks.weights import save_weights
+from Testing.one_pass import COMPACT
 
 
 def test_the_built_in_network_is_outlined_with_neither_torch_nor_safetensors():

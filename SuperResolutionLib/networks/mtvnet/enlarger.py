@@ -16,7 +16,6 @@ from ...runtime.progress import Progress, silent
 from ...runtime.transfers import download
 from ...volume.grid import Box, Grid, box_shape
 from ..weights import config_of, info_of
-from .caveats import caveats
 from .engine import STAGE, Engine, Savings
 from .one_pass.adapter import OnePassAdapter
 from .placement import Placement, Rescaled, network_grid
@@ -31,10 +30,6 @@ class Enlarger:
         config = config_of(model)
         adapter = OnePassAdapter if config.any_ratio else _FixedScaleAdapter
         self._adapter = adapter(model, scan, target, device, savings or Savings.default(config))
-        self.is_final = not config.any_ratio
-        """The paper's networks run as published, with no solver after them."""
-        self.notes = caveats(model, scan.grid.spacing / target.spacing)
-        """Sentences for the user."""
 
     def block(self, box: Box, progress: Progress = silent) -> np.ndarray:
         """float32, on the scan's normalised scale."""

@@ -127,3 +127,11 @@ class Person:
         for module in ("Data", "SuperResolution"):
             slicer.util.selectModule(module)
             settle()
+
+
+def reopen(folder):
+    path = f"{folder}/scene.mrb"
+    assert slicer.util.saveScene(path)
+    slicer.mrmlScene.Clear()
+    slicer.util.loadScene(path)
+    settle()

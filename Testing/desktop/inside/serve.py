@@ -14,7 +14,7 @@ _answered, _exceptions = [], []
 
 
 def call(function, arguments):
-    file, name = function.split(".")
+    file, name = function.rsplit(".", 1)
     _exceptions.clear()
     try:
         value = getattr(importlib.import_module(file), name)(**arguments)

@@ -107,7 +107,7 @@ class SlabHead(nn.Module):
         self.steps = [step.to(dtype) for stage in head.stages for step in as_subvoxel(stage)]
         if head.fine:
             self.steps.append(_plain(head.fine, LEAK).to(dtype))
-        self.owned = nn.ModuleList(self.steps)
+        self.owned = nn.ModuleList(self.steps)  # so that they move to a device with this module
         self.factor = r = self.steps[-1].factor if self.steps else 1
         self.span = 1 + -(-2 // r)
         """Blocks along an axis that one block's share covers, counted from one voxel before it."""

@@ -33,7 +33,7 @@ def share_cores() -> None:
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", _BRIEF_NUMPY_SPIN)
     if not _user_has_chosen():
         os.environ.update(_BRIEF_SPIN)
-    if platform.libc_ver()[0] == "glibc":
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         # Each thread would keep a heap of its own, and what one stage of a job has freed would not serve the next.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -25,6 +25,15 @@ def convolve(
     return functional.conv3d(inputs, weight, bias, stride, padding)
 
 
+def convolve_and_rectify(inputs: Tensor, weight: Tensor, padding: tuple[int, ...], negative_slope: float) -> Tensor:
+    """With a leaky rectifier, which oneDNN applies before the result leaves the registers."""
+    if not uses_onednn(inputs):
+        return functional.leaky_relu_(convolve(inputs, weight, padding=padding), negative_slope)
+    inputs, ones = inputs.contiguous(memory_format=torch.channels_last_3d), [1] * 3
+    rectifier = "leaky_relu", [negative_slope], ""
+    return torch.ops.mkldnn._convolution_pointwise(inputs, weight, None, padding, ones, ones, 1, *rectifier)
+
+
 class Dense(nn.Module):
     weight: Tensor
     bias: Tensor | None

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..fast.kernels import convolve
+from ..fast.kernels import convolve, convolve_and_rectify
 from .cells import gathered, interleaved, scattered, spread
 from .config import CELL, UnrolledConfig
 from .context import TEXTURE_CHANNELS, ContextTransformer
@@ -59,10 +59,10 @@ class Block(nn.Module):
             stop = min(start + planes, depth)
             slab = grid[:, :, max(start - 1, 0) : stop + 1]
             is_inner = start > 0 and stop < depth
-            hidden = convolve(slab, first, padding=(int(not is_inner), 1, 1))
+            hidden = convolve_and_rectify(slab, first, (int(not is_inner), 1, 1), _NEGATIVE_SLOPE)
             if not is_inner:
                 hidden = hidden[:, :, int(start > 0) :][:, :, : stop - start + 1]
-            due.append((grid[:, :, start:stop], convolve(functional.leaky_relu_(hidden, _NEGATIVE_SLOPE), second)))
+            due.append((grid[:, :, start:stop], convolve(hidden, second)))
             if len(due) == 2:  # the slab before was still needed as it was
                 Tensor.add_(*due.pop(0))
         Tensor.add_(*due.pop())

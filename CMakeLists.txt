@@ -280,6 +280,7 @@ set(SCRIPTS
   SuperResolutionLib/runtime/device.py
   SuperResolutionLib/runtime/executors.py
   SuperResolutionLib/runtime/graphs.py
+  SuperResolutionLib/runtime/imports.py
   SuperResolutionLib/runtime/locks.py
   SuperResolutionLib/runtime/memory.py
   SuperResolutionLib/runtime/nvidia.py

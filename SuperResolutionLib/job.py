@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from .plan import Plan
 from .reconstruction.layout import TileSize
 from .reconstruction.methods import Method
 from .request import BASELINES
+from .runtime.imports import importing_torch
 from .runtime.progress import Progress
 from .volume.grid import Box, Shape, as_box, relative_box, shifted_box
 from .volume.restoring import as_voxels, restored, restored_deviation
@@ -75,7 +75,7 @@ class Job:
 
     def compute(self, box: Box, layers: Sequence[np.ndarray], progress: Progress) -> BlockReport:
         """A box of the output, into `empty_layers` of its shape."""
-        with _no_garbage_collection():
+        with importing_torch():
             import torch  # the process that only hands out blocks to a cluster needs none
 
         from .runtime.device import first_line, is_device_failure, is_out_of_memory
@@ -161,22 +161,10 @@ class _Prepared:
 
 def device_for(plan: Plan) -> tuple[torch.device, list[str]]:
     """Where a plan's work is done in this process, and sentences for the user about that."""
-    with _no_garbage_collection():
+    with importing_torch():
         from .reconstruction.device_choice import choose_device
 
     return choose_device(plan.request.device, plan.seconds() - plan.fixed_seconds)
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """While torch is imported, Python would search its objects again and again, for a fifth of that time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 _prepared: dict[uuid.UUID, _Prepared] = {}

@@ -34,8 +34,6 @@ COMMANDS = {
     "explain": "show which input voxels a result depends on",
 }
 USER_ERRORS = (SuperResolutionError, OSError, MemoryError)
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
-"""More than torch and scipy make as they are imported, so that those are not searched again and again."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,7 +45,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     share_cores()
     if argv is None:
         atexit.register(gc.freeze)  # or Python would search all of torch for garbage as it exits
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     words = list(map(unquoted, sys.argv[1:] if argv is None else argv))
     if "participant" in words[2:] and words[0] not in COMMANDS:  # as a BIDS App is called
         words.insert(0, "bids")

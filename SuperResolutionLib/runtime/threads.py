@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .imports import importing_torch
+
 _BRIEF_SPIN = {
     "GOMP_SPINCOUNT": "3000",  # GNU's runtime, on Linux; in turns of its loop
     "KMP_BLOCKTIME": "0",  # Intel's and LLVM's, on Windows and macOS; in milliseconds
@@ -48,7 +50,8 @@ def cores_shared() -> Iterator[None]:
     if _user_has_chosen() or sys.platform != "linux":
         yield
         return
-    import torch
+    with importing_torch():
+        import torch
 
     started, finished = threading.Event(), threading.Event()
 

@@ -15,8 +15,9 @@ from .runtime.threads import thread_count
 from .volume.grid import Box, Grid, box_shape, whole_box, widened
 
 _START_SECONDS = 1.15
-_ALIGNING_SECONDS = (0.5, 0.18)
-"""To load what aligns, and for each further series."""
+_ALIGNING_SECONDS, _SERIES_SECONDS = 0.85, 0.18
+"""For a merge, which may have to search for moving slices; and for each of its further series."""
+_GUIDE_SECONDS = 0.5
 _RUNTIME_BYTES = 2**30
 _SPARE_BYTES = 0.6e9
 """What the runtime's share leaves for tiles."""
@@ -50,7 +51,7 @@ class Forecast:
 def starting(grids: Sequence[Grid], share: float) -> Forecast:
     """Starting the program, and reading and calibrating that share of scans on `grids`."""
     read_bytes = _INPUT_BYTES * share * sum(grid.voxel_count for grid in grids)
-    aligning = _ALIGNING_SECONDS[0] * (len(grids) > 1) + _ALIGNING_SECONDS[1] * (len(grids) - 1)
+    aligning = _ALIGNING_SECONDS * (len(grids) > 1) + _SERIES_SECONDS * (len(grids) - 1)
     return Forecast(0.0, _START_SECONDS + aligning, _RUNTIME_BYTES + read_bytes)
 
 
@@ -87,7 +88,7 @@ def carrying_labels(grid: Grid) -> Forecast:
 
 
 def guiding(grid: Grid, guide: Grid) -> Forecast:
-    return Forecast(0.4e-6 * grid.voxel_count, _ALIGNING_SECONDS[0], 24 * guide.voxel_count)
+    return Forecast(0.4e-6 * grid.voxel_count, _GUIDE_SECONDS, 24 * guide.voxel_count)
 
 
 def _in_tiles(method: Tiled, grids: Sequence[Grid], grid: Grid, box: Box) -> Forecast:

@@ -52,7 +52,7 @@ class Cost:
 
         Three may have kept still, so they are taken to lie between the two. Among more, most will have moved.
         """
-        seconds = 0.28e-6 * min(count - 1, 2) + 0.55e-6 * max(count - 3, 0)
+        seconds = 0.25e-6 * min(count - 1, 2) + 0.55e-6 * max(count - 3, 0)
         return Cost(self.core_seconds + seconds, self.tile_bytes + 45 * (count - 1), self.start_seconds)
 
 

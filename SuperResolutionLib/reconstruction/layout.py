@@ -15,6 +15,8 @@ from .methods import Method, Tiled
 
 _TILES_A_VOLUME = 32
 """Larger tiles are less margin. Beside a large output their memory hardly counts."""
+_SERIES_A_TILE = 8
+"""Each series keeps an operator as large as the tile, so with more of them the tiles shrink."""
 _LEAST_WIDENING = 1.00001
 
 
@@ -43,6 +45,7 @@ def working_grid(method: Method, output: Grid, ratio: float, band: ArrayLike = 1
 def lattices_for(method: Tiled, grids: Sequence[Grid], grid: Grid, size: TileSize) -> list[AxisLattice]:
     """The tiles of `grid`, for scans on `grids`."""
     voxels = float(np.clip(grid.voxel_count / _TILES_A_VOLUME, *method.tile_voxels))
+    voxels *= min(_SERIES_A_TILE / len(grids), 1)
     on_card = max(size.free_bytes / method.cost(grids, grid).tile_bytes, voxels) if size.free_bytes else None
     context = method.context(grids, grid)
     return cut_into_tiles(grid.shape, context, method.cell, on_card or voxels, reversed_axes(grid), size.in_blocks)

@@ -29,7 +29,9 @@ def test_series_merge_where_their_parent_transforms_put_them(user, head, add_vol
     assert not user.can_use("adaptBox") and "MTVNet" in user.reads("needsLabel")
     user.pick("methodBox", "Automatic")
     assert "merging 3 series" in user.reads("needsLabel")
-    assert user.can_use("input4Selector") and not user.can_use("input5Selector") and not user.can_use("checkButton")
+    assert user.can_use("input4Selector") and not user.can_use("checkButton")
+    # Selectors are made as they are needed, and hidden afterwards.
+    assert not (hasattr(user.panel.ui, "input5Selector") and user.can_use("input5Selector"))
     mask = add_volume(replace(truth, voxels=(truth.voxels > 100).astype(np.uint8)), "Mask", "vtkMRMLLabelMapVolumeNode")
     mask.SetAndObserveTransformNodeID(head.GetTransformNodeID())
     user.pick("maskSelector", mask)

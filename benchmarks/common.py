@@ -7,7 +7,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import fusion
 import numpy as np
 import psutil
 
@@ -68,6 +67,8 @@ def three_heads():
 
 
 def moving_stacks(edge=120):
+    import fusion  # brings torch, which the panel's benchmark must not have
+
     return fusion.simulate(make_phantom((edge,) * 3), edge, 1.0, edge // 4, moving=True)
 
 

@@ -10,7 +10,6 @@ Every run has a process of its own, so that its peak memory is its own. Needs Li
 
 import argparse
 import multiprocessing
-import resource
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
@@ -77,6 +76,8 @@ def simulate(head, pixels, pixel_mm, slices, moving=False, count=3):
 
 
 def run_here(stacks):
+    import resource  # Windows lacks it, and other benchmarks take their stacks from here
+
     result, seconds = timed(pipeline.enlarge, stacks, Request(device="cpu"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return result.volume, seconds, peak

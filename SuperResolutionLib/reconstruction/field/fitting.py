@@ -22,15 +22,15 @@ from .objective import Objective
 from .preconditioner import Modes
 
 NODE_SPACING = 1.2
-"""As a share of the finest basis grid, in voxels. No grid of the field is finer."""
+"""The spacing of the finest basis grid, in voxels. No grid of the field is finer."""
 _REPEATING_SPACING = 2.4
 _COEFFICIENT_SPACING = 2.0
 """In sample spacings. Coefficients that changed faster would turn what no scan sees into what one contradicts."""
 _HIDDEN = 8
 _STEPS = 4
-"""As a share of conjugate gradients, before the edges are measured again."""
+"""Steps of conjugate gradients before the edges are measured again."""
 _MOST_START = 3.0
-"""As a share of a coefficient, at the strongest edges."""
+"""The largest start value of a coefficient, at the strongest edges."""
 _MOST_FREEDOM = 30.0
 """The most that a step is lengthened at an edge, where the penalty hardly resists."""
 _FAINT = 0.002
@@ -80,7 +80,7 @@ def field_for(
 
 
 def finest_lookups(field: TwoFactorField, cells: Shape) -> list[np.ndarray]:
-    """The finest lookups of the first of the field's grids."""
+    """The look-up matrices of the field's finest grid, one an axis."""
     return (field.layout.levels[0] if field.basis else field.layout.coefficient_level).lookups(cells)
 
 

@@ -21,7 +21,7 @@ STATISTICS = 8
 """How many of the local features are logarithms of mean squares. They come first."""
 CONDITIONS = 8
 _POINTS_ACROSS_SLICES, _POINTS_WITHIN_SLICES = 2.2, 4.0
-"""As a share of the lattice, on the length of one slice spacing. Its points are never closer than two voxels."""
+"""Points of the lattice along one slice spacing. Its points are never closer than two voxels."""
 _NEAR_SIGMA = 0.55
 """In steps of the lattice."""
 _WIDE_SIGMA_SLICES, _LEAST_WIDE_SIGMA = 0.6, 3.0
